@@ -1,0 +1,6 @@
+#include "python/binding.h"
+
+bool py_pipeline_register(PyObject *module)
+{
+    return module != NULL;
+}

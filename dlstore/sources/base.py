@@ -1,0 +1,72 @@
+"""What a source format gives to `build`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+
+class Entry(NamedTuple):
+    """One record of a source."""
+
+    record: Any
+    #: Where to look, for messages: "train.csv, line 7".
+    place: str
+    #: The relative path or key that the record had in the source, if any. The store keeps it.
+    name: str | None = None
+
+
+class BadEntry(NamedTuple):
+    """A row or file that gave no record. It stops the build, or is skipped and listed."""
+
+    place: str
+    cause: str
+
+
+@dataclass
+class Source:
+    """An opened source. A problem with it as a whole is a `SourceError`."""
+
+    #: What was found: "CSV, 12 columns, separated by ';', Windows-1252".
+    summary: str
+    #: Streams the entries in order, in bounded memory, from the start on each call.
+    entries: Callable[[], Iterator[Entry | BadEntry]]
+    #: How many entries there are, if that is cheap to know.
+    count: int | None = None
+    #: Gives the entry at a position directly, where the format can; it needs `count`.
+    entry_at: Callable[[int], Entry | BadEntry] | None = None
+    #: Names for the positions of tuple records.
+    names: Sequence[str] | None = None
+    classes: Sequence[str] | None = None
+    #: Becomes `ds.metadata`. Read after the last entry, as are the two below.
+    metadata: dict[str, Any] = field(default_factory=dict)
+    #: What was passed over, by reason: {"hidden files": 3}.
+    passed_over: Counter[str] = field(default_factory=Counter)
+    #: Anything else that the user must be told, a sentence each.
+    notes: list[str] = field(default_factory=list)
+
+
+class Option(NamedTuple):
+    """A keyword of `build`, and the flag of the same name, that some formats take."""
+
+    name: str
+    help: str
+    parse: Callable[[str], Any] = str
+    #: The flag may be repeated, and the keyword takes a list.
+    many: bool = False
+
+
+@dataclass(frozen=True)
+class Format:
+    """A kind of source. Each is the `FORMAT` of a module in this package."""
+
+    #: The value of `--format`.
+    name: str
+    #: Whether a file or folder is of this format. Cheap, and imports no optional library.
+    recognises: Callable[[Path], bool]
+    #: Opens the paths as one source, given those of `options` that the user set.
+    open: Callable[[Sequence[Path], Mapping[str, Any]], Source]
+    options: Sequence[Option] = ()
