@@ -70,3 +70,5 @@ class Format:
     #: Opens the paths as one source, given those of `options` that the user set.
     open: Callable[[Sequence[Path], Mapping[str, Any]], Source]
     options: Sequence[Option] = ()
+    #: Of the formats that recognise a path, the highest wins: COCO is also JSON.
+    precedence: int = 0

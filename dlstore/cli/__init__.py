@@ -1,0 +1,67 @@
+"""The command line.
+
+Each module of this package is the command of its name, unless that starts with an underscore. It
+has `HELP`, `add_arguments(parser)` and `run(args)`, which returns the exit status. A command reports
+an expected failure by raising `dlstore.Error`, `OSError` or `UsageError`.
+"""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import io
+import os
+import pkgutil
+import signal
+import sys
+from collections.abc import Sequence
+
+from dlstore.errors import Error
+from dlstore.text import describe_error, printable
+
+FAILURE = 1
+
+
+class UsageError(Exception):
+    """Arguments that parse but make no sense. The exit status is 2."""
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs a command and returns its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        status = _run(make_parser().parse_args(argv))
+        sys.stdout.flush()
+    except KeyboardInterrupt:
+        return 128 + signal.SIGINT
+    except BrokenPipeError:
+        # Python flushes stdout once more on exit, which would complain again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    return status
+
+
+def make_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="dlstore", description="Pack, inspect and check stores.")
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for found in pkgutil.iter_modules(__path__):
+        if not found.name.startswith("_"):
+            module = importlib.import_module(f"{__name__}.{found.name}")
+            command = commands.add_parser(
+                found.name, help=module.HELP, description=module.HELP, allow_abbrev=False
+            )
+            module.add_arguments(command)
+            command.set_defaults(_run=module.run, _prog=command.prog)
+    return parser
+
+
+def _run(args: argparse.Namespace) -> int:
+    try:
+        return int(args._run(args))
+    except BrokenPipeError:
+        raise
+    except (UsageError, Error, OSError) as error:
+        message = "\n".join(map(printable, describe_error(error).split("\n")))
+        print(f"{args._prog}: {message}", file=sys.stderr)
+        return 2 if isinstance(error, UsageError) else FAILURE

@@ -1,0 +1,39 @@
+"""Text for people: sizes, counts, and users' strings made safe for a terminal."""
+
+from __future__ import annotations
+
+import os
+
+
+def printable(text: object) -> str:
+    """The text with control characters and undecodable bytes written as escapes."""
+    return "".join(c if c.isprintable() else _escape(c) for c in str(text))
+
+
+def _escape(character: str) -> str:
+    if "\udc80" <= character <= "\udcff":
+        return f"\\x{ord(character) - 0xDC00:02x}"
+    return ascii(character)[1:-1]
+
+
+def describe_error(error: BaseException) -> str:
+    """An exception's message, without Python's "[Errno 2]"."""
+    if isinstance(error, OSError) and error.strerror:
+        if isinstance(error.filename, str | bytes | os.PathLike):
+            return f"{os.fsdecode(error.filename)}: {error.strerror}"
+        return error.strerror
+    return str(error) or type(error).__name__
+
+
+def counted(count: int, noun: str, plural: str = "") -> str:
+    """Gives "1 record" or "60,000 records"."""
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def format_size(size: float) -> str:
+    """Gives "512 B" or "45.2 MiB"."""
+    for unit in ("B", "KiB", "MiB", "GiB"):
+        if size < 1024:
+            return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
+        size /= 1024
+    return f"{size:.1f} TiB"
