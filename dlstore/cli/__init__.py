@@ -1,8 +1,8 @@
 """The command line.
 
 Each module of this package is the command of its name, unless that starts with an underscore. It
-has `HELP`, `add_arguments(parser)` and `run(args)`, which returns the exit status. A command reports
-an expected failure by raising `dlstore.Error`, `OSError` or `UsageError`.
+has `HELP`, `add_arguments(parser)` and `run(args)`, which returns the exit status. A command
+reports an expected failure by raising `dlstore.Error`, `OSError` or `UsageError`.
 """
 
 from __future__ import annotations

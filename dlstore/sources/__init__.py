@@ -1,7 +1,7 @@
 """The formats that `build` reads: each is the `FORMAT` of a module in this package.
 
-All of these modules are imported to recognise a source, so they import their libraries late, through
-`require`.
+All of these modules are imported to recognise a source, so they import their libraries late,
+through `require`.
 """
 
 from __future__ import annotations

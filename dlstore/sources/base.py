@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from dlstore.errors import SourceError
+
 
 class Entry(NamedTuple):
     """One record of a source."""
@@ -24,6 +26,18 @@ class BadEntry(NamedTuple):
 
     place: str
     cause: str
+
+    def error(self) -> SourceError:
+        return SourceError(f"{self.place}: {self.cause}")
+
+
+@dataclass(frozen=True, slots=True)
+class Unread:
+    """Stands for a file in a record. `build` reads it, on threads, only if the record is wanted."""
+
+    path: str
+    #: Turns the file's bytes into the field's value. A `ValueError` makes it a bad entry.
+    parse: Callable[[bytes], Any] = bytes
 
 
 @dataclass
@@ -47,6 +61,13 @@ class Source:
     passed_over: Counter[str] = field(default_factory=Counter)
     #: Anything else that the user must be told, a sentence each.
     notes: list[str] = field(default_factory=list)
+    #: False spares `build` the search of each record for images and `Unread` files.
+    may_hold_files: bool = True
+    #: Where all `Unread` files are images, named by their entries: the folder that the names are
+    #: relative to. It makes `--link` possible.
+    link_root: str | None = None
+    #: How the records were made, if they come from an earlier build. `info` and `export` use it.
+    history: Mapping[str, Any] = field(default_factory=dict)
 
 
 class Option(NamedTuple):

@@ -1,0 +1,81 @@
+"""Lists folders as they really are: with litter, links and loops."""
+
+from __future__ import annotations
+
+import heapq
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+
+from dlstore.sources.base import BadEntry
+
+_LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"})
+
+
+def list_folder(folder: str | Path, passed_over: Counter[str]) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's visible files, and of its visible folders.
+
+    A broken link counts as a file, so that reading it fails rather than a record going missing.
+    """
+    files, folders = [], []
+    with os.scandir(folder) as found:
+        for entry in found:
+            if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+                passed_over["hidden and system files or folders"] += 1
+            elif entry.is_file(follow_symlinks=False) or not os.path.exists(entry):
+                files.append(entry.name)
+            elif entry.is_symlink() and _is_loop(entry):
+                passed_over["link loops"] += 1
+            elif entry.is_dir():
+                folders.append(entry.name)
+            elif entry.is_file():
+                files.append(entry.name)
+            else:
+                passed_over["pipes, sockets and devices"] += 1
+    return sorted(files), sorted(folders)
+
+
+def _is_loop(link: os.DirEntry[str]) -> bool:
+    """Whether the link leads to a folder that was passed on the way to it."""
+    return link.is_dir() and any(map(Path(link).samefile, Path(link).absolute().parents))
+
+
+def scan(root: str | Path, passed_over: Counter[str]) -> Iterator[str | BadEntry]:
+    """The visible files under a folder, relative to it, and the folders that cannot be listed.
+
+    The order is torchvision's: folders by their whole path, then files by name.
+    """
+    pending = [""]
+    while pending:
+        folder = heapq.heappop(pending)
+        try:
+            files, folders = list_folder(os.path.join(root, folder), passed_over)
+        except OSError as error:
+            yield BadEntry(os.path.join(root, folder), f"cannot be listed: {error.strerror}")
+            continue
+        prefix = folder and folder + "/"
+        for name in folders:
+            heapq.heappush(pending, prefix + name)
+        for name in files:
+            yield prefix + name
+
+
+def walk(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
+    """The visible files under a folder, in order."""
+    for found in scan(root, passed_over):
+        if isinstance(found, BadEntry):
+            raise found.error()
+        yield root / found
+
+
+def common_root(paths: Sequence[Path]) -> str:
+    """The absolute path of the deepest folder that holds, or is, each of the paths."""
+    folders = [path if path.is_dir() else path.parent for path in paths]
+    return os.path.commonpath([os.path.abspath(folder) for folder in folders])
+
+
+def prefix_of(folder: str | Path, root: str) -> str:
+    """What turns a name within the folder into one relative to the root."""
+    relative = os.path.relpath(folder, root)
+    return "" if relative == "." else relative + "/"
