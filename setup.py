@@ -1,26 +1,115 @@
+"""Builds the C extension. The package's metadata is in pyproject.toml.
+
+DLSTORE_WERROR=1                    makes compiler warnings errors
+DLSTORE_SANITIZE=address,undefined  builds with those sanitizers
+"""
+
+import hashlib
+import os
+import shlex
+import shutil
 import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from glob import glob
+from pathlib import Path
 
 import numpy
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
 
-LIBRARIES = ["liburing", "liblz4", "libxxhash", "libjpeg"]
+INSTALLERS = ("apt-get install", "dnf install", "pacman -S")
+PKG_CONFIG = ("pkg-config", "pkgconf-pkg-config", "pkgconf")
+LIBRARIES = {
+    "liburing": ("liburing-dev", "liburing-devel", "liburing"),
+    "liblz4": ("liblz4-dev", "lz4-devel", "lz4"),
+    "libxxhash": ("libxxhash-dev", "xxhash-devel", "xxhash"),
+    "libjpeg": ("libjpeg-dev", "libjpeg-turbo-devel", "libjpeg-turbo"),
+}
 
 
-def flags(kind):
-    return subprocess.check_output(["pkg-config", kind, *LIBRARIES], text=True).split()
+def missing_libraries() -> dict[str, tuple[str, ...]]:
+    if not shutil.which("pkg-config"):
+        return {"pkg-config": PKG_CONFIG, **LIBRARIES}
+    return {
+        name: packages
+        for name, packages in LIBRARIES.items()
+        if subprocess.call(["pkg-config", "--exists", name]) != 0
+    }
+
+
+def library_flags(kind: str) -> list[str]:
+    if missing := missing_libraries():
+        commands = "".join(
+            f"\n    sudo {installer} {' '.join(packages)}"
+            for installer, *packages in zip(INSTALLERS, *missing.values(), strict=True)
+        )
+        sys.exit(f"dlstore needs {', '.join(missing)} to build. Run one of:{commands}")
+    return shlex.split(subprocess.check_output(["pkg-config", kind, *LIBRARIES], text=True))
+
+
+def switched_flags() -> list[str]:
+    flags = []
+    if os.environ.get("DLSTORE_WERROR") == "1":
+        flags += ["-Werror"]
+    if sanitizers := os.environ.get("DLSTORE_SANITIZE"):
+        flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
+        flags += ["-O1", "-g", "-fno-omit-frame-pointer", "-fno-wrapv", "-UNDEBUG"]
+    return flags
+
+
+def is_current(object_file: Path) -> bool:
+    """Whether an object is newer than all that the compiler read to make it."""
+    try:
+        inputs = object_file.with_suffix(".d").read_text().replace("\\\n", " ").partition(": ")[2]
+        newest = max(os.stat(path).st_mtime_ns for path in shlex.split(inputs))
+        return object_file.stat().st_mtime_ns > newest
+    except (OSError, ValueError):
+        return False
+
+
+class IncrementalBuild(build_ext):
+    """Compiles on all cores, and only what has changed."""
+
+    def build_extension(self, extension: Extension) -> None:
+        extension.extra_compile_args += [*library_flags("--cflags"), *switched_flags()]
+        extension.extra_link_args += [*library_flags("--libs"), *switched_flags()]
+        compile_serially = self.compiler.compile
+
+        def compile_changed(sources: list[str], output_dir: str, **options: object) -> list[str]:
+            # A folder per set of flags, so that switching them never mixes objects.
+            settings = repr((self.compiler.compiler_so, {**options, "depends": None}))
+            folder = Path(output_dir, hashlib.sha256(settings.encode()).hexdigest()[:12])
+
+            def compile_one(source: str) -> str:
+                (object_file,) = self.compiler.object_filenames([source], output_dir=str(folder))
+                if not is_current(Path(object_file)):
+                    Path(object_file).parent.mkdir(parents=True, exist_ok=True)
+                    compile_serially([source], output_dir=str(folder), **options)
+                return object_file
+
+            with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
+                return list(pool.map(compile_one, sources))
+
+        self.compiler.compile = compile_changed
+        self.compiler.force = self.force = True  # always link: the flags may have changed
+        super().build_extension(extension)
 
 
 setup(
+    cmdclass={"build_ext": IncrementalBuild},
     ext_modules=[
         Extension(
             "dlstore._core",
             sorted(glob("csrc/*/*.c")),
-            depends=glob("csrc/*/*.h"),
             include_dirs=["csrc", numpy.get_include()],
             define_macros=[("_GNU_SOURCE", None)],
-            extra_compile_args=["-std=c11", "-O3", "-fvisibility=hidden", *flags("--cflags")],
-            extra_link_args=[*flags("--libs"), "-lm"],
+            extra_compile_args=[
+                *("-std=c11", "-O3", "-Wall", "-Wextra", "-MMD", "-pthread"),
+                *("-fvisibility=hidden", "-fno-plt"),
+                "-ffp-contract=off",  # vector and portable code must round alike
+            ],
+            extra_link_args=["-pthread", "-lm"],
         )
-    ]
+    ],
 )

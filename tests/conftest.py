@@ -1,0 +1,15 @@
+import os
+from pathlib import Path
+
+from hypothesis import HealthCheck, settings
+
+# Programs that the tests start must import this checkout, from whatever folder they run in.
+ROOT = str(Path(__file__).resolve().parent.parent)
+os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ROOT, os.environ.get("PYTHONPATH")]))
+
+# The same examples on every run, and no verdict that depends on the machine's speed.
+# `--hypothesis-profile thorough` searches for new failures instead.
+untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
+settings.register_profile("repeatable", untimed, derandomize=True)
+settings.register_profile("thorough", untimed, derandomize=False, max_examples=5000)
+settings.load_profile("repeatable")
