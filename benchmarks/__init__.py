@@ -1,0 +1,1 @@
+"""dlstore against what people use today. Run `python -m benchmarks --help`."""

@@ -1,0 +1,88 @@
+"""What a scenario found, and how it reads as a table and as JSON."""
+
+import statistics
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+
+@dataclass
+class Verdict:
+    """One figure beside its target, if it has one."""
+
+    what: str
+    value: float
+    unit: str
+    at_least: float | None
+    at_most: float | None
+
+    @property
+    def met(self) -> bool | None:
+        if self.at_least is None and self.at_most is None:
+            return None
+        high_enough = self.at_least is None or self.value >= self.at_least
+        return high_enough and (self.at_most is None or self.value <= self.at_most)
+
+    def __str__(self) -> str:
+        unit = self.unit if self.unit in ("", "x", "%") else f" {self.unit}"
+        text = f"{self.what}: {rounded(self.value)}{unit}"
+        if self.met is None:
+            return text
+        bounds = (("at least", self.at_least), ("at most", self.at_most))
+        target = " and ".join(f"{word} {at:g}{unit}" for word, at in bounds if at is not None)
+        return f"{text} (target: {target}) {'met' if self.met else 'MISSED'}"
+
+
+@dataclass
+class Result:
+    """Each side's figures for one piece of work, and the verdicts drawn from them."""
+
+    work: str
+    unit: str = ""
+    samples: dict[str, list[float]] = field(default_factory=dict)
+    verdicts: list[Verdict] = field(default_factory=list)
+
+    def __getitem__(self, side: str) -> float:
+        """A side's median."""
+        return statistics.median(self.samples[side])
+
+    def ratio(
+        self, ours: str, *peers: str, target: float | None = None, at_most: float | None = None
+    ) -> float:
+        """Report `ours` divided by the peer with the highest median. `target` is a lower bound."""
+        best = max(peers, key=self.__getitem__)
+        value = self[ours] / self[best]
+        self.figure(f"{ours} / {best}", value, "x", at_least=target, at_most=at_most)
+        return value
+
+    def figure(
+        self,
+        what: str,
+        value: float,
+        unit: str = "",
+        *,
+        at_least: float | None = None,
+        at_most: float | None = None,
+    ) -> None:
+        """Report any other figure, with its target if it has one."""
+        self.verdicts.append(Verdict(what, float(value), unit, at_least, at_most))
+
+    def lines(self) -> Iterator[str]:
+        yield self.work
+        width = max(map(len, self.samples), default=0)
+        for side, samples in self.samples.items():
+            spread = f"{rounded(min(samples))} to {rounded(max(samples))}, {len(samples)} runs"
+            detail = f"({spread})" if len(samples) > 1 else "(1 run)"
+            yield f"  {side:{width}}  {rounded(self[side]):>11} {self.unit}  {detail}"
+        for verdict in self.verdicts:
+            yield f"  -> {verdict}"
+
+    def as_json(self) -> dict[str, Any]:
+        sides = {side: {"median": self[side], "runs": runs} for side, runs in self.samples.items()}
+        verdicts = [{**asdict(verdict), "met": verdict.met} for verdict in self.verdicts]
+        return {"work": self.work, "unit": self.unit, "sides": sides, "verdicts": verdicts}
+
+
+def rounded(value: float) -> str:
+    """Three significant digits, without an exponent for large values."""
+    return f"{float(f'{value:.3g}'):,.0f}" if abs(value) >= 100 else f"{value:.3g}"
