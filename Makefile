@@ -42,7 +42,7 @@ lint-python: $(VENV)/.has-dev
 lint-c: $(VENV)/.has-build
 	@scripts/install-system-packages build lint
 	@clang-format --dry-run -Werror $(C_FILES)
-	@$(MAKE) $(IN_PARALLEL) $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(C_FILES)))
+	@$(MAKE) $(IN_PARALLEL) $(patsubst %.c,build/tidy/%.ok,$(filter %.c,$(wildcard $(C_FILES))))
 
 format: $(VENV)/.has-dev
 	@scripts/install-system-packages lint

@@ -4,17 +4,15 @@ import argparse
 import ast
 import importlib
 import json
-import multiprocessing
 import os
 import sys
 import textwrap
 import traceback
-from concurrent.futures import ProcessPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import HERE, Bench, Unavailable
+from benchmarks.harness import HERE, Bench, Unavailable, in_child
 from benchmarks.machine import describe_machine
 
 
@@ -73,11 +71,10 @@ def run_here(name: str, bench: Bench) -> tuple[str, Bench]:
 
 def run_apart(name: str, bench: Bench) -> dict[str, Any]:
     """Run and print a scenario in a process of its own, so that none inherits another's heap."""
-    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
-        try:
-            status, bench = pool.submit(run_here, name, bench).result()
-        except BrokenProcessPool:
-            status, bench.notes = "failed", ["FAILED: the scenario's process died"]
+    try:
+        status, bench = in_child(run_here, name, bench)
+    except BrokenProcessPool:
+        status, bench.notes = "failed", ["FAILED: the scenario's process died"]
     for result in bench.results:
         print("", *result.lines(), sep="\n")
     for note in bench.notes:

@@ -4,6 +4,7 @@ import fcntl
 import gc
 import importlib
 import importlib.util
+import multiprocessing
 import os
 import shlex
 import shutil
@@ -12,6 +13,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -161,6 +163,12 @@ class Bench:
                 self._label = ""
                 # Closing the pipe is not enough: forked workers may hold it open.
                 print(file=holder.stdin, flush=True)
+
+
+def in_child(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Call a module-level function in a forked process, and return its result."""
+    with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
+        return pool.submit(function, *arguments).result()
 
 
 def rate_of(work: Callable[[], float]) -> float:
