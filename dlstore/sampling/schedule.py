@@ -1,0 +1,329 @@
+"""Epochs, passes and resuming: the part of a sampler that needs no torch."""
+
+import sys
+import warnings
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from operator import length_hint
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from dlstore.sampling import arguments, labels, state
+from dlstore.sampling.feed import Draw, Feed
+from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
+from dlstore.sampling.records import fingerprint, records_of
+
+_RESTARTS_BEFORE_WARNING = 3
+
+
+class Pass:
+    """One iteration over a rank's samples.
+
+    Taking is not consuming: the owner may take far ahead, and reports what it has handed over.
+    """
+
+    def __init__(self, plan: Plan, start: Place, feed: Feed | None, infinite: bool) -> None:
+        self.start = start
+        self.feed = feed
+        self._end = sys.maxsize if infinite else plan.length(start)
+        self._taken = self._consumed = start.consumed
+        self._in_hand: Iterator[int] = iter(())
+        self._ended = False
+
+    @property
+    def remaining(self) -> int:
+        """The samples still to be taken; about `sys.maxsize` in an endless pass."""
+        return 0 if self._ended else max(self._end - self._taken, 0)
+
+    @property
+    def place(self) -> Place:
+        return self.start._replace(consumed=self._consumed - length_hint(self._in_hand))
+
+    @property
+    def ended(self) -> bool:
+        return self._ended
+
+    @property
+    def exhausted(self) -> bool:
+        return self._ended or self.place.consumed >= self._end
+
+    def ready(self, count: int) -> bool:
+        """Whether `take(count)` would return without waiting for the disk."""
+        count = min(count, self.remaining)
+        return not (count and self.feed) or self.feed.ready(count)
+
+    def take(self, count: int) -> Draw:
+        """The next `count` samples, once they are read; fewer only at the end of the pass."""
+        count = min(count, self.remaining)
+        if not (count and self.feed):
+            return Draw(*np.empty((3, 0), np.int64))
+        draw = self.feed.take(count)
+        self._taken += count
+        return draw
+
+    def consume(self, count: int) -> None:
+        """Reports that `count` more samples have been handed over."""
+        self._consumed += count
+
+    def finish(self) -> None:
+        """Reports that the last batch has been handed over, even if samples are left."""
+        self._ended = True
+
+    def close(self) -> None:
+        """Stops the reads of an abandoned pass."""
+        if self.feed and not self.exhausted:
+            self.feed.cancel()
+
+    def runs(self) -> Iterator[Iterator[int]]:
+        """Iterators to chain, whose indices count as consumed one by one, with no Python call."""
+        try:
+            while self.feed and self.remaining:
+                indices = self.take(self.feed.next_chunk_length()).indices.tolist()
+                self._in_hand = iter(indices)
+                self.consume(len(indices))
+                yield self._in_hand
+            self.finish()
+        finally:
+            self.close()
+
+
+class Schedule:
+    """Decides where each pass over a dataset starts. `Sampler` documents the arguments.
+
+    With `split=False`, the data is split among ranks only if `world_size` is given.
+    With `prefetch=False`, nothing is read ahead.
+    """
+
+    def __init__(
+        self,
+        dataset: Any,
+        shuffle: Shuffle = True,
+        seed: int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        uneven: Uneven = "pad",
+        infinite: bool = False,
+        window: int | str = "1GiB",
+        *,
+        weights: ArrayLike | None = None,
+        split: bool = True,
+        prefetch: bool = True,
+    ) -> None:
+        self.records = records = records_of(dataset)
+        self.infinite: bool = arguments.one_of("infinite", infinite, False, True)
+        shuffle = arguments.one_of("shuffle", shuffle, False, True, "block")
+        uneven = arguments.one_of("uneven", uneven, "pad", "drop", "keep")
+        if weights is not None and not shuffle:
+            raise ValueError("weights need shuffle=True or shuffle='block'")
+        sums = None if weights is None else labels.weight_sums(records, weights)
+        self._digest = fingerprint(records.digest, sums)
+        self._prefetch = prefetch
+        self._seed = None if seed is None else arguments.whole_number("seed", seed, None)
+        self._ranks = (0, 1) if world_size is None and not split else (rank, world_size)
+        self._job = self._find_job()
+        rank, world_size = arguments.resolve_ranks(*self._ranks, self._job)
+        self._plan = Plan(
+            count=records.count,
+            mean_size=records.mean_size,
+            shuffle=shuffle,
+            seed=self._choose_seed(world_size),
+            rank=rank,
+            world_size=world_size,
+            # Endless ranks must cross into the next epoch together to share one state.
+            uneven="pad" if infinite and uneven == "keep" else uneven,
+            window=arguments.window_bytes(window),
+            weight_sums=sums,
+        )
+        self._check_endless()
+        if shuffle == "block" and records.count * records.mean_size > self._plan.window:
+            labels.warn_if_sorted(records)
+
+        self._pass: Pass | None = None  # the latest one, until set_epoch or a load supersedes it
+        self._start = Place(0)  # of the next pass, while there is no latest one
+        self._start_finished = False  # whether `_start` is the end of a finished epoch
+        self._repeat_at: Place | None = None  # where set_epoch last named the current epoch
+        self._spare: tuple[int, Feed] | None = None  # the read-ahead into an epoch
+        self._restarts = 0
+
+    @property
+    def plan(self) -> Plan:
+        self._follow_job()
+        return self._plan
+
+    @property
+    def seed(self) -> int:
+        return self.plan.seed
+
+    @property
+    def rank(self) -> int:
+        return self.plan.rank
+
+    @property
+    def world_size(self) -> int:
+        return self.plan.world_size
+
+    @property
+    def epoch(self) -> int:
+        """The epoch under way, or else the next one."""
+        if self._pass and not self._pass.exhausted:
+            return self._carried(self._pass.place).epoch
+        return self._carried(self.upcoming()).epoch
+
+    @property
+    def consumed(self) -> int:
+        """The samples that this rank has handed over in `epoch`."""
+        running = self._pass and not self._pass.exhausted
+        return (self._pass.place if self._pass and running else self.upcoming()).consumed
+
+    def __len__(self) -> int:
+        return self.plan.length(Place(0))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Chooses the next pass's epoch. Naming the current one never undoes a resume."""
+        epoch = arguments.whole_number("epoch", epoch)
+        self._restarts = 0
+        place = self._pass.place if self._pass else self._start
+        if epoch in (place.epoch, self._carried(place).epoch):
+            self._repeat_at = place
+        else:
+            self._move_to(Place(epoch))
+
+    def upcoming(self) -> Place:
+        """Where the next pass will start."""
+        plan, latest = self.plan, self._pass
+        if latest is None:
+            if not self._start_finished:
+                return self._start
+            if self._repeat_at:
+                return self._start._replace(consumed=plan.steps(self._start))
+            return Place(self._start.epoch + 1)
+        place = latest.place
+        if place == self._repeat_at:
+            return Place(place.epoch) if latest.exhausted else latest.start
+        if latest.exhausted or plan.world_size == 1:
+            return Place(self._carried(place).epoch + 1)
+        return latest.start
+
+    def begin(self) -> Pass:
+        """Starts a pass. Call it when the first sample is wanted, and not in `__iter__`."""
+        plan, start = self.plan, self.upcoming()
+        self._note_restart(start)
+        self._move_to(start)
+        spare, self._spare = self._spare, None
+        if spare and start == Place(spare[0]) and spare[1].skip_to(start.epoch):
+            feed = spare[1]
+        else:
+            if spare:
+                spare[1].cancel()
+            feed = Feed(plan, self.records, self._carried(start), self._prefetch)
+        self._pass = Pass(plan, start, feed, self.infinite)
+        return self._pass
+
+    def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
+        self._follow_job()
+        latest = self._pass
+        place = latest.place if latest else self._start
+        finished = latest.ended if latest else self._start_finished
+        if consumed is not None:
+            place = self._check_consumed(arguments.whole_number("consumed", consumed))
+            finished = finished and not latest
+        return self.state_at(place, finished)
+
+    def state_at(self, place: Place, finished: bool = False) -> dict[str, Any]:
+        plan = self.plan
+        finished = not self.infinite and (finished or 0 < place.consumed >= plan.steps(place))
+        return state.encode(plan, self._digest, place, finished)
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        old, place, finished = state.decode(saved, self.plan, self._digest)
+        if not self.infinite and place.consumed > old.steps(place):
+            place = old.carry(place)
+        self._seed = old.seed
+        self._plan = replace(self._plan, seed=old.seed)
+        if finished and self.infinite:
+            self._move_to(Place(place.epoch + 1))
+        else:
+            self._move_to(state.hand_over(place, old, self._plan), finished)
+        self._spare = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy starts where the next pass would, and reads ahead for itself."""
+        fresh = {"_start": self.upcoming(), "_pass": None, "_repeat_at": None} if self._pass else {}
+        return {**vars(self), **fresh, "_spare": None}
+
+    def _move_to(self, start: Place, finished: bool = False) -> None:
+        if latest := self._pass:
+            latest.close()
+            if latest.exhausted and latest.feed:
+                self._spare = latest.start.epoch + 1, latest.feed
+        self._pass, self._repeat_at = None, None
+        self._start, self._start_finished = start, finished
+
+    def _carried(self, place: Place) -> Place:
+        return self._plan.carry(place) if self.infinite else place
+
+    def _follow_job(self) -> None:
+        """Adopts ranks that appear late: Lightning starts them after the script has made us."""
+        job = self._find_job()
+        if job is None or job == self._job:
+            return
+        self._job, old = job, self._plan
+        rank, world_size = arguments.resolve_ranks(*self._ranks, job)
+        seed = self._choose_seed(world_size)
+        if (rank, world_size, seed) == (old.rank, old.world_size, old.seed):
+            return
+        self._plan = replace(old, rank=rank, world_size=world_size, seed=seed)
+        self._check_endless()
+        # Whatever a lone process drew before the others joined was a peek.
+        start = self._pass.start if self._pass else self._start
+        self._move_to(state.hand_over(start, old, self._plan), self._start_finished)
+        self._spare = None
+
+    def _find_job(self) -> tuple[int, int] | None:
+        rank, world_size = self._ranks
+        given = rank is not None and world_size not in (None, 1)
+        return None if given else arguments.job_ranks()
+
+    def _choose_seed(self, world_size: int) -> int:
+        if self._seed is not None:
+            return self._seed
+        torch = sys.modules.get("torch")
+        alone = world_size == 1 and not (self._job and self._job[1] > 1)
+        entropy = torch.initial_seed() if torch and alone else 0
+        # 53 bits survive any JSON reader.
+        return int.from_bytes(fingerprint(self.records.digest, entropy)[:8], "little") >> 11
+
+    def _check_endless(self) -> None:
+        plan = self._plan
+        if self.infinite and not plan.length(Place(0)):
+            raise ValueError(
+                f"infinite=True has nothing to repeat: {plan.count} records on "
+                f"{plan.world_size} ranks with uneven={plan.uneven!r} leave a rank none"
+            )
+
+    def _check_consumed(self, consumed: int) -> Place:
+        start = self._pass.start if self._pass else self._start
+        if consumed < start.consumed and not self._start_finished:
+            raise ValueError(
+                f"consumed is {consumed}, but this epoch was resumed at {start.consumed}: count "
+                "on from the sampler's `consumed` after load_state_dict"
+            )
+        if not self.infinite and consumed > (steps := self._plan.steps(start)):
+            raise ValueError(
+                f"consumed is {consumed}, but a rank has at most {steps} samples in this epoch: "
+                "count this rank's samples only, and from 0 in each epoch"
+            )
+        return start._replace(consumed=consumed)
+
+    def _note_restart(self, start: Place) -> None:
+        again = self._pass and self._pass.start == start and not self._repeat_at
+        self._restarts = self._restarts + 1 if again else 0
+        if self._restarts == _RESTARTS_BEFORE_WARNING and self._plan.shuffle:
+            warnings.warn(
+                f"epoch {start.epoch} has been started {self._restarts + 1} times and never "
+                "finished, so each pass gives the same samples. On several ranks, call set_epoch "
+                "before a pass that stops early, or use infinite=True.",
+                stacklevel=4,
+            )
