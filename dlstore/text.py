@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Iterable
 
 
 def printable(text: object) -> str:
@@ -37,3 +38,10 @@ def format_size(size: float) -> str:
             return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
         size /= 1024
     return f"{size:.1f} TiB"
+
+
+def listed(items: Iterable[object], most: int = 8) -> str:
+    """Gives "'a', 'b', 'c' and 12 more"."""
+    every = list(items)
+    rest = f" and {len(every) - most:,} more" if len(every) > most else ""
+    return ", ".join(map(repr, every[:most])) + rest

@@ -36,7 +36,9 @@ class Unread:
     """Stands for a file in a record. `build` reads it, on threads, only if the record is wanted."""
 
     path: str
-    #: Turns the file's bytes into the field's value. A `ValueError` makes it a bad entry.
+    #: For an image: the mode that it is read in, or "" for its own.
+    image_mode: str | None = None
+    #: Turns any other file's bytes into its value. A `ValueError` makes it a bad entry.
     parse: Callable[[bytes], Any] = bytes
 
 

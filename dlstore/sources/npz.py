@@ -1,0 +1,78 @@
+"""NumPy's .npz files: a record per row, a field per array, and single values as metadata."""
+
+from __future__ import annotations
+
+import dataclasses
+import zipfile
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+from dlstore.errors import SourceError
+from dlstore.sources.base import Format, Option, Source
+from dlstore.sources.npy import as_fields, read_header
+from dlstore.sources.stored_arrays import StoredArray, reading
+from dlstore.text import listed
+
+
+def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
+    wanted = options.get("keys")
+    source = Source("", lambda: (entry for part in parts for entry in as_fields(part)))
+    parts = [_choose(path, wanted, source) for path in paths]
+    for path, part in zip(paths, parts, strict=True):
+        if part.keys() != parts[0].keys():
+            raise SourceError(f"{paths[0]} has {listed(parts[0])} but {path} has {listed(part)}")
+    fields = ", ".join(f"{name} {array.describe()}" for name, array in parts[0].items())
+    source.summary = f".npz, a field per array: {fields}"
+    source.count = sum(next(iter(part.values())).shape[0] for part in parts)
+    source.may_hold_files = False
+    return source
+
+
+def _choose(path: Path, wanted: Sequence[str] | None, source: Source) -> dict[str, StoredArray]:
+    """The arrays that become fields. The source is told of the others."""
+    with reading(path), zipfile.ZipFile(path) as archive:
+        members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
+    for name in wanted or ():
+        if name not in members:
+            raise SourceError(f"{path} has no array {name!r}; it has {listed(members)}")
+
+    fields = {}
+    for name in dict.fromkeys([*(wanted or ()), *members]):
+        try:
+            opener = partial(_open_member, path, members[name])
+            array = read_header(f"{path}, array {name}", opener, members[name].file_size, False)
+        except SourceError:
+            if not wanted or name in wanted:
+                raise
+            array = None
+        if array and not array.shape:
+            [value] = dataclasses.replace(array, shape=(1,)).rows()
+            source.metadata[name] = value.item() if hasattr(value, "item") else value
+        elif array and (not wanted or name in wanted):
+            fields[name] = array
+        else:
+            source.passed_over["arrays that --keys leaves out"] += 1
+    if len({array.shape[0] for array in fields.values()}) != 1:
+        found = ", ".join(f"{name} {array.describe()}" for name, array in fields.items())
+        raise SourceError(
+            f"{path}: records need arrays of one length, but it has {found or 'none'}; "
+            "choose some with --keys A,B"
+        )
+    return fields
+
+
+@contextmanager
+def _open_member(path: Path, member: zipfile.ZipInfo) -> Iterator[IO[bytes]]:
+    with zipfile.ZipFile(path) as archive, archive.open(member) as file:
+        yield file
+
+
+def _recognises(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() == ".npz"
+
+
+KEYS = Option("keys", "the arrays to pack, separated by commas", lambda text: text.split(","))
+FORMAT = Format("npz", _recognises, _open, [KEYS])

@@ -1,0 +1,134 @@
+"""Python objects: map-style datasets and iterables, given directly or as `module:name`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import random
+import re
+import sys
+import traceback
+from collections.abc import Iterable, Iterator, Mapping, Sized
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from dlstore.errors import SourceError
+from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.text import counted
+
+_REFERENCE = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
+
+
+def is_reference(text: str) -> bool:
+    return _REFERENCE.fullmatch(text) is not None and not os.path.lexists(text)
+
+
+def resolve(reference: str) -> Any:
+    """What `module:name` or `file.py:name` names. A class or function is called for it."""
+    module, _, name = reference.rpartition(":")
+    folder = ""
+    if module.endswith(".py"):
+        folder, module = os.path.split(module.removesuffix(".py"))
+    if os.path.abspath(folder) not in sys.path:
+        sys.path.insert(0, os.path.abspath(folder))
+    try:
+        found: Any = importlib.import_module(module)
+        for attribute in name.split("."):
+            found = getattr(found, attribute)
+        is_factory = isinstance(found, type) or not (_is_map(found) or isinstance(found, Iterable))
+        return found() if is_factory and callable(found) else found
+    except Exception as error:
+        raise SourceError(f"{reference}: {_describe(error)}") from error
+
+
+def open_object(records: Any, label: str, seed: int) -> Source:
+    classes = getattr(records, "classes", None)
+    if not isinstance(classes, list | tuple) or not all(isinstance(c, str) for c in classes):
+        classes = None
+    if _is_map(records):
+        source = _open_map(records, label, seed)
+    elif isinstance(records, Iterable) and not isinstance(records, Mapping | str | bytes):
+        source = Source(f"an iterable, {label}", lambda: _iterate(records, label, seed))
+    else:
+        raise SourceError(
+            f"{label}: a {type(records).__name__} is neither a dataset nor an iterable of records"
+        )
+    source.classes = classes
+    return source
+
+
+def _is_map(records: Any) -> bool:
+    data = sys.modules.get("torch.utils.data")
+    if isinstance(records, Mapping | str | bytes) or (
+        data and isinstance(records, data.IterableDataset)
+    ):
+        return False
+    return isinstance(records, Sized) and hasattr(records, "__getitem__")
+
+
+def _open_map(dataset: Any, label: str, seed: int) -> Source:
+    runs_code = type(dataset) not in (list, tuple, range, np.ndarray, np.memmap)
+
+    def entry_at(index: int) -> Entry | BadEntry:
+        place = f"{label}[{index}]"
+        if runs_code:
+            _seed_generators(hash((seed, index)))
+        try:
+            return Entry(dataset[index], place)
+        except Exception as error:
+            return BadEntry(place, _describe(error))
+
+    count = len(dataset)
+    return Source(
+        summary=f"a dataset of {counted(count, 'item')}, {label}",
+        entries=lambda: map(entry_at, range(count)),
+        count=count,
+        entry_at=entry_at,
+    )
+
+
+def _iterate(records: Iterable[Any], label: str, seed: int) -> Iterator[Entry]:
+    done = 0
+    _seed_generators(seed)
+    try:
+        for record in records:
+            yield Entry(record, f"{label}, item {done}")
+            done += 1
+    except Exception as error:
+        raise SourceError(f"{label}, item {done}: {_describe(error)}") from error
+
+
+def _describe(error: Exception) -> str:
+    """An exception from the user's code, with the line that raised it."""
+    text = f"{type(error).__name__}: {error}"
+    frame = traceback.extract_tb(error.__traceback__)[-1]
+    ours = frame.filename == __file__ or frame.filename.startswith("<frozen")
+    return text if ours else f"{text} ({frame.filename}, line {frame.lineno})"
+
+
+def _seed_generators(seed: int) -> None:
+    """Makes an item's random draws the same whichever worker or machine makes them."""
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(seed % 2**64)
+
+
+@contextmanager
+def generators_preserved() -> Iterator[None]:
+    """Hides the seeding from the caller."""
+    torch = sys.modules.get("torch")
+    python, numpy, tensor = (
+        random.getstate(),
+        np.random.get_state(),
+        torch and torch.get_rng_state(),
+    )
+    try:
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        if torch:
+            torch.set_rng_state(tensor)

@@ -1,0 +1,107 @@
+"""Reads arrays that lie in files, row by row and in bounded memory."""
+
+from __future__ import annotations
+
+import gzip
+import math
+import shutil
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore.errors import SourceError
+
+_BLOCK_SIZE = 4 << 20
+
+
+@dataclass(frozen=True)
+class StoredArray:
+    place: str
+    #: Opens the bytes that hold the array at `offset`.
+    open: Callable[[], AbstractContextManager[Any]]
+    offset: int
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    #: Whether `open` gives a plain file, rather than a stream that it unpacks.
+    plain: bool
+    fortran: bool = False
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def describe(self) -> str:
+        return f"{self.dtype.newbyteorder('=')} {list(self.shape)}"
+
+    def check_size(self, file_size: int) -> None:
+        """Refuses a file whose size belies its header."""
+        if file_size != self.offset + self.nbytes:
+            problem = "is truncated" if file_size < self.offset + self.nbytes else "is too long"
+            raise SourceError(
+                f"{self.place} {problem}: {self.describe()} takes "
+                f"{self.offset + self.nbytes:,} bytes, and it has {file_size:,}"
+            )
+
+    def rows(self) -> Iterator[Any]:
+        """The rows along the first axis. A structured row is a dict, and text is `str`."""
+        with reading(self.place), self.open() as file:
+            for block in self._blocks(file):
+                yield from _rows_of(block)
+
+    def _blocks(self, file: Any) -> Iterator[NDArray[Any]]:
+        count, *row_shape = self.shape
+        row_size = math.prod(row_shape) * self.dtype.itemsize
+        step = max(1, _BLOCK_SIZE // max(row_size, 64))
+        if not row_size or (step > 1 and not self.fortran):
+            file.seek(self.offset)
+            for start in range(0, count, step):
+                rows = min(step, count - start)
+                data = file.read(rows * row_size)
+                if len(data) < rows * row_size:
+                    raise EOFError(f"it ends in row {start + len(data) // row_size:,}")
+                yield np.ndarray((rows, *row_shape), self.dtype, data)
+            if file.read(1):  # Reaching the end also makes gzip and zip test their checksums.
+                raise SourceError(f"{self.place} has data after its {count:,} rows")
+        elif self.plain:
+            yield from self._mapped_blocks(file, step)
+        else:
+            with tempfile.TemporaryFile() as unpacked:
+                shutil.copyfileobj(file, unpacked)
+                unpacked.flush()
+                self.check_size(unpacked.tell())
+                yield from self._mapped_blocks(unpacked, step)
+
+    def _mapped_blocks(self, file: Any, step: int) -> Iterator[NDArray[Any]]:
+        """For huge rows and scattered ones. A new mapping each time lets go of the pages used."""
+        step = 8 * step if step > 1 else 1
+        for start in range(0, self.shape[0], step):
+            whole = np.memmap(
+                file, self.dtype, "r", self.offset, self.shape, "F" if self.fortran else "C"
+            )
+            yield np.ascontiguousarray(whole[start : start + step])
+
+
+def _rows_of(block: NDArray[Any]) -> Iterator[Any]:
+    if names := block.dtype.names:
+        columns = [_rows_of(block[name]) for name in names]
+        return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
+    if block.dtype.kind in "SU":
+        return iter(block.tolist())
+    return iter(block.astype(block.dtype.newbyteorder("="), copy=False))
+
+
+@contextmanager
+def reading(place: str | Path) -> Iterator[None]:
+    """Names the place in the errors of a damaged gzip or zip file."""
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+        raise SourceError(f"{place} is truncated or damaged: {error}") from error
