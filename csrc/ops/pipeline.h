@@ -5,7 +5,9 @@
 
 #include "core/scratch.h"
 
-enum { DLS_OPS_MAX_DIMS = 8 };
+enum {
+    DLS_OPS_MAX_DIMS = 8
+};
 
 typedef struct dls_pipeline dls_pipeline;
 

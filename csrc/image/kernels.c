@@ -1,0 +1,123 @@
+#include "image/kernels.h"
+
+#include <string.h>
+
+static void scale_bytes(const uint8_t *restrict in, int64_t count, dls_affine affine,
+                        float *restrict out)
+{
+    for (int64_t i = 0; i < count; i++) {
+        float amplified = (float)in[i] * affine.gain; /* apart, so that no compiler fuses them */
+        out[i] = (amplified - affine.offset) * affine.scale;
+    }
+}
+
+static uint32_t bits_of(float value)
+{
+    uint32_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    return bits;
+}
+
+/* Drops the low bits, rounding to the nearest and a tie to even. */
+static uint32_t round_off(uint32_t bits, int dropped)
+{
+    return (bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1)) >> dropped;
+}
+
+static uint32_t float16_magnitude(float value)
+{
+    uint32_t bits = bits_of(value);
+    if (bits > 0x7F800000)
+        return 0x7E00 | (bits >> 13 & 0x3FF);
+    if (value >= 0x1p16F)
+        return 0x7C00;
+    /* Floats next to one half are as far apart as subnormal float16s, so adding it rounds. */
+    if (value < 0x1p-14F)
+        return bits_of(value + 0.5F) - bits_of(0.5F);
+    return round_off(bits - ((127 - 15) << 23), 13);
+}
+
+static void narrow_to_float16(const float *in, int64_t count, uint16_t *out)
+{
+    for (int64_t i = 0; i < count; i++)
+        out[i] = (bits_of(in[i]) >> 16 & 0x8000) | float16_magnitude(__builtin_fabsf(in[i]));
+}
+
+static void narrow_to_bfloat16(const float *in, int64_t count, uint16_t *out)
+{
+    for (int64_t i = 0; i < count; i++)
+        out[i] = __builtin_isnan(in[i]) ? 0x7FC0 : round_off(bits_of(in[i]), 16);
+}
+
+static void mirror_bytes(const uint8_t *restrict in, int64_t width, uint8_t *restrict out)
+{
+    for (int64_t x = 0; x < width; x++)
+        out[x] = in[width - 1 - x];
+}
+
+static void mirror_rgb(const uint8_t *in, int64_t width, uint8_t *out)
+{
+    for (int64_t x = 0; x < width; x++)
+        memcpy(out + 3 * x, in + 3 * (width - 1 - x), 3);
+}
+
+static void split_rgb(const uint8_t *restrict in, int64_t width, bool mirrored, int64_t plane,
+                      uint8_t *restrict out)
+{
+    for (int64_t x = 0; x < width; x++)
+        for (int c = 0; c < 3; c++)
+            out[c * plane + x] = in[3 * (mirrored ? width - 1 - x : x) + c];
+}
+
+static uint8_t byte_of(int32_t sum)
+{
+    sum = (sum + (1 << (DLS_WEIGHT_BITS - 1))) >> DLS_WEIGHT_BITS;
+    return sum < 0 ? 0 : sum > 255 ? 255 : sum;
+}
+
+static inline void resample_row(const uint8_t *restrict in, int64_t channels,
+                                const dls_weights *weights, uint8_t *restrict out)
+{
+    for (int64_t x = 0; x < weights->outputs; x++) {
+        const uint8_t *pixels = in + weights->first[x] * channels;
+        const int16_t *values = weights->values + x * weights->taps;
+        for (int64_t c = 0; c < channels; c++) {
+            int32_t sum = 0;
+            for (int64_t t = 0; t < weights->taps; t++)
+                sum += values[t] ? pixels[t * channels + c] * values[t] : 0;
+            *out++ = byte_of(sum);
+        }
+    }
+}
+
+static void resample_across(const uint8_t *const in[2], int64_t channels,
+                            const dls_weights *weights, uint8_t *const out[2])
+{
+    for (int row = 0; row < 2; row++)
+        resample_row(in[row], channels, weights, out[row]);
+}
+
+static void resample_down(const uint8_t *in, int64_t stride, int64_t size, const int16_t *weights,
+                          int64_t taps, uint8_t *out)
+{
+    for (int64_t x = 0; x < size; x += DLS_RESAMPLE_SPILL) {
+        int32_t sums[DLS_RESAMPLE_SPILL] = {0};
+        for (int64_t t = 0; t < taps; t++)
+            for (int i = 0; i < DLS_RESAMPLE_SPILL; i++)
+                sums[i] += in[t * stride + x + i] * weights[t];
+        for (int i = 0; i < DLS_RESAMPLE_SPILL; i++)
+            out[x + i] = byte_of(sums[i]);
+    }
+}
+
+const dls_kernels dls_kernels_portable = {
+    .name = "portable",
+    .scale_bytes = scale_bytes,
+    .narrow_to_float16 = narrow_to_float16,
+    .narrow_to_bfloat16 = narrow_to_bfloat16,
+    .mirror_bytes = mirror_bytes,
+    .mirror_rgb = mirror_rgb,
+    .split_rgb = split_rgb,
+    .resample_across = resample_across,
+    .resample_down = resample_down,
+};

@@ -1,0 +1,95 @@
+"""The mode that an image field is decoded to, and Pillow for the files that C leaves to it."""
+
+from __future__ import annotations
+
+import io
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore.errors import CorruptError
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+#: DLS_PIXEL_LIMIT.
+PIXEL_LIMIT = 178_956_970
+#: Modes whose pixels are labels or measurements, which RGB would destroy.
+MASK_MODES = frozenset({"P", "1", "I;16", "I"})
+#: What libjpeg decodes to.
+JPEG_CHANNELS = {"RGB": 3, "L": 1}
+
+
+def layout(mode: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
+    """The dtype of a mode's pixels, and their axes after height and width."""
+    from PIL import ImageMode
+
+    try:
+        description = ImageMode.getmode(mode)
+    except KeyError:
+        raise ValueError(f"{mode!r} is not one of Pillow's modes") from None
+    bands = len(description.bands)
+    return np.dtype(description.typestr).newbyteorder("="), (bands,) if bands > 1 else ()
+
+
+def choose_mode(first: bytes) -> str:
+    """The mode of a whole field that asks for none, by its first image."""
+    mode = _open(first).mode
+    mode = "I;16" if mode.startswith("I;16") else mode
+    return mode if mode in MASK_MODES or mode == "F" else "RGB"
+
+
+def _undecodable(error: Exception) -> CorruptError:
+    from PIL import UnidentifiedImageError
+
+    cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
+    return CorruptError(f"the image cannot be decoded: {cause}")
+
+
+def _open(file: bytes) -> Image:
+    import PIL.Image
+
+    try:
+        image = PIL.Image.open(io.BytesIO(file))
+    except MemoryError:
+        raise
+    except Exception as error:  # Pillow's readers raise all kinds for a bad file
+        raise _undecodable(error) from error
+    if image.width * image.height > PIXEL_LIMIT:
+        raise CorruptError(
+            f"the image has {image.width} x {image.height} pixels, over the limit of {PIXEL_LIMIT}"
+        )
+    return image
+
+
+def decode(file: bytes, mode: str, keep_values: bool) -> NDArray[Any]:
+    """The pixels in `mode`: converted as Pillow does, or with `keep_values` as they are stored."""
+    image = _open(file)
+    try:
+        image.load()
+    except MemoryError:
+        raise
+    except Exception as error:
+        raise _undecodable(error) from error
+    dtype, _ = layout(mode)
+    if keep_values:
+        own_dtype, bands = layout(image.mode)
+        if bands or not np.can_cast(own_dtype, dtype):
+            raise ValueError(
+                f"an image in mode {image.mode} cannot join a field whose first is in mode {mode}; "
+                "choose one mode for all with the dataset's decode={field: mode}"
+            )
+    elif image.mode != mode:
+        image = image.convert(mode)
+    pixels = np.asarray(image)
+    # Pillow's true is 255, which is no valid NumPy bool.
+    return (pixels.view(np.uint8) != 0 if image.mode == "1" else pixels).astype(dtype, copy=False)
+
+
+def to_pil(pixels: NDArray[Any], mode: str) -> Image:
+    import PIL.Image
+
+    if mode == "1":
+        return PIL.Image.fromarray(pixels)
+    return PIL.Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
