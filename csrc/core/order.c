@@ -1,6 +1,14 @@
 #include "core/order.h"
 
+#include <math.h>
+
 #include "core/order_permutation.h"
+#include "core/random.h"
+#include "core/sys.h"
+
+enum {
+    TILE = 512
+};
 
 /* Each use of randomness has a key of its own. */
 enum {
@@ -36,24 +44,32 @@ static void apply_weights(const dls_order *order, size_t length, int64_t *record
     }
 }
 
-/* Replaces slots by their records. The short block, if there is one, is read last. */
+/* The first record of a block, by its number in the order of reading. A short block is last. */
+static uint64_t block_start(const dls_order *order, uint64_t number)
+{
+    uint64_t whole_blocks = order->count / order->block;
+    int64_t place = (int64_t)number;
+    if (number < whole_blocks)
+        dls_permute(whole_blocks, key_for(order, KEY_BLOCKS, 0), 1, &place);
+    uint64_t rotation = dls_random_below(key_for(order, KEY_ROTATION, 0), order->count);
+    return ((uint64_t)place * order->block + rotation) % order->count;
+}
+
+/* Replaces slots by their records. */
 static void resolve_slots(const dls_order *order, size_t length, int64_t *slots)
 {
     /* Only about `depth` neighbouring blocks are in use at a time. */
     struct {
-        uint64_t number_plus_one, place;
+        uint64_t number_plus_one, start;
     } known[2 * DLS_ORDER_MAX_DEPTH] = {{0}};
-    uint64_t rotation = dls_random_below(key_for(order, KEY_ROTATION, 0), order->count);
-    dls_permutation blocks;
-    dls_permutation_init(order->count / order->block, key_for(order, KEY_BLOCKS, 0), &blocks);
     for (size_t i = 0; i < length; i++) {
-        uint64_t number = slots[i] / order->block, offset = slots[i] % order->block;
+        uint64_t number = dls_quotient(slots[i], order->block);
         size_t at = number % (sizeof known / sizeof *known);
         if (known[at].number_plus_one != number + 1) {
             known[at].number_plus_one = number + 1;
-            known[at].place = number < blocks.count ? dls_permutation_at(&blocks, number) : number;
+            known[at].start = block_start(order, number);
         }
-        uint64_t record = known[at].place * order->block + offset + rotation;
+        uint64_t record = known[at].start + slots[i] - number * order->block;
         slots[i] = (int64_t)(record < order->count ? record : record - order->count);
     }
 }
@@ -95,7 +111,8 @@ static uint64_t newest_group(const share *share, uint64_t round)
 /* How many slots a group that is in the mix has given up before a round. */
 static uint64_t given_before(const share *share, uint64_t group, uint64_t round)
 {
-    return (uint64_t)((__uint128_t)group_length(share, group) * (round - group) / share->depth);
+    uint64_t length = group_length(share, group), age = round - group;
+    return length / share->depth * age + length % share->depth * age / share->depth;
 }
 
 static uint64_t round_start(const share *share, uint64_t round)
@@ -120,47 +137,59 @@ static uint64_t round_at(const share *share, uint64_t position)
     return low;
 }
 
-/* What one group gives to a round. */
-typedef struct {
-    uint64_t first_slot, given;
-    dls_permutation slots;
-} portion;
+/* Replaces turns, which number the slots that a round takes, group by group, by those slots. */
+static void take_turns(const dls_order *order, const share *share, uint64_t round, size_t length,
+                       int64_t *turns)
+{
+    uint64_t oldest = oldest_group(share, round), active = newest_group(share, round) - oldest + 1;
+    uint64_t first_turn[DLS_ORDER_MAX_DEPTH + 1] = {0}, given[DLS_ORDER_MAX_DEPTH] = {0};
+    for (uint64_t at = 0; at < active; at++) {
+        given[at] = given_before(share, oldest + at, round);
+        uint64_t taken = given_before(share, oldest + at, round + 1) - given[at];
+        first_turn[at + 1] = first_turn[at] + taken;
+    }
+
+    uint64_t groups[TILE];
+    int64_t ranks[TILE];
+    for (size_t i = 0; i < length; i++) {
+        uint64_t turn = turns[i], at = 0;
+        for (uint64_t left = active; left > 1; left -= left / 2)
+            at += (first_turn[at + left / 2] <= turn) * (left / 2);
+        groups[i] = oldest + at;
+        turns[i] = ranks[i] = (int64_t)(given[at] + turn - first_turn[at]);
+    }
+
+    /* All whole groups give up their slots in the same random order. */
+    uint64_t key = key_for(order, KEY_GROUP, share->first);
+    dls_permute(share->group, key, length, turns);
+    for (size_t i = 0; i < length; i++) {
+        uint64_t slots = group_length(share, groups[i]);
+        if (slots < share->group) {
+            turns[i] = ranks[i];
+            dls_permute(slots, key, 1, &turns[i]);
+        }
+        turns[i] += (int64_t)(share->first + groups[i] * share->group);
+    }
+}
+
+static void count_from(uint64_t first, uint64_t stride, size_t length, int64_t *out)
+{
+    for (size_t i = 0; i < length; i++)
+        out[i] = (int64_t)(first + i * stride);
+}
 
 /* Writes the slots of positions up to the end of the first one's round. Returns their number. */
 static size_t mix_round(const dls_order *order, uint64_t first, uint64_t stride, size_t length,
                         int64_t *out)
 {
     share share = share_at(order, first);
-    uint64_t round = round_at(&share, first), oldest = oldest_group(&share, round);
-    uint64_t active = newest_group(&share, round) - oldest + 1;
-
-    portion portions[DLS_ORDER_MAX_DEPTH];
-    uint64_t starts[DLS_ORDER_MAX_DEPTH], size = 0;
-    for (uint64_t i = 0; i == 0 || i < active; i++) {
-        uint64_t group = oldest + i, first_slot = share.first + group * share.group;
-        portions[i].first_slot = first_slot;
-        portions[i].given = given_before(&share, group, round);
-        dls_permutation_init(group_length(&share, group), key_for(order, KEY_GROUP, first_slot),
-                             &portions[i].slots);
-        starts[i] = size;
-        size += given_before(&share, group, round + 1) - portions[i].given;
-    }
-
-    uint64_t start = round_start(&share, round);
-    dls_permutation turns;
-    dls_permutation_init(size, key_for(order, KEY_ROUND, start), &turns);
-    length = dls_min(length, (start + size - first - 1) / stride + 1);
-    /* Short loops let the processor work on several positions at once. */
-    for (size_t i = 0; i < length; i++)
-        out[i] = (int64_t)dls_permutation_at(&turns, first - start + i * stride);
-    for (size_t i = 0; i < length; i++) {
-        uint64_t turn = out[i], at = 0;
-        for (uint64_t left = active; left > 1; left -= left / 2)
-            at += starts[at + left / 2] <= turn ? left / 2 : 0;
-        const portion *from = &portions[at];
-        uint64_t offset = dls_permutation_at(&from->slots, from->given + turn - starts[at]);
-        out[i] = (int64_t)(from->first_slot + offset);
-    }
+    uint64_t round = round_at(&share, first), start = round_start(&share, round);
+    uint64_t end = dls_min(round_start(&share, round + 1), share.first + share.length);
+    length = dls_min(length, (end - first - 1) / stride + 1);
+    count_from(first - start, stride, length, out);
+    dls_permute(end - start, key_for(order, KEY_ROUND, start), length, out);
+    for (size_t done = 0; done < length; done += TILE)
+        take_turns(order, &share, round, dls_min(TILE, length - done), out + done);
     return length;
 }
 
@@ -172,10 +201,8 @@ void dls_order_records(const dls_order *order, uint64_t first, uint64_t stride, 
             done += mix_round(order, first + done * stride, stride, length - done, out + done);
         resolve_slots(order, length, out);
     } else {
-        dls_permutation records;
-        dls_permutation_init(order->count, key_for(order, KEY_FULL, 0), &records);
-        for (size_t i = 0; i < length; i++)
-            out[i] = (int64_t)dls_permutation_at(&records, first + i * stride);
+        count_from(first, stride, length, out);
+        dls_permute(order->count, key_for(order, KEY_FULL, 0), length, out);
     }
     apply_weights(order, length, out);
 }
@@ -192,8 +219,7 @@ void dls_order_window(const dls_order *order, uint64_t position, uint64_t *begin
 
 void dls_order_slots(const dls_order *order, uint64_t first, size_t length, int64_t *out)
 {
-    for (size_t i = 0; i < length; i++)
-        out[i] = (int64_t)(first + i);
+    count_from(first, 1, length, out);
     resolve_slots(order, length, out);
     apply_weights(order, length, out);
 }

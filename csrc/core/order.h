@@ -21,7 +21,7 @@ enum {
 };
 
 typedef struct {
-    uint64_t count; /* of records, and of positions; at least 1 */
+    uint64_t count; /* of records, and of positions; 1 to 2^62 */
     uint64_t key;
     uint64_t block;  /* records in a block, at most `count`; 0 for a full shuffle */
     uint64_t depth;  /* 1 to DLS_ORDER_MAX_DEPTH */

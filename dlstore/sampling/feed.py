@@ -35,47 +35,51 @@ class _Chunk(NamedTuple):
     tickets: list[Ticket]
 
 
+NOTHING = Draw(*np.empty((3, 0), np.int64))
+
+
 class Feed:
     """The order from a place on, through all later epochs. It works only when it is called."""
 
     def __init__(self, plan: Plan, records: Records, start: Place, prefetch: bool) -> None:
         self._pace = _Pace(plan, prefetch and records.on_disk)
         self._source = _chunks(plan, records, start, self._pace)
+        self._open = NOTHING  # the chunk in use, whose records have been read
+        self._offset = 0  # samples taken from it
         self._queue: deque[_Chunk] = deque()
-        self._queued = 0  # samples in the queue that are not yet taken
-        self._offset = 0  # samples taken from its first chunk
+        self._queued = 0  # samples in the queue
 
     def ready(self, count: int) -> bool:
         return all(ticket.done for chunk in self._cover(count) for ticket in chunk.tickets)
 
     def take(self, count: int) -> Draw:
+        if self._offset + count <= len(self._open.indices):
+            return self._take_open(count)
         chunks = self._cover(count)
         # Waiting keeps readers from making seeks of their own. It comes before any change of
         # state, because Ctrl-C can end it.
         for chunk in chunks:
-            while chunk.tickets:
-                chunk.tickets[-1].wait()
-                chunk.tickets.pop()
-        draw = Draw(*np.empty((3, count), np.int64))
-        done = 0
-        for chunk in chunks:
-            part = slice(self._offset, self._offset + count - done)
-            positions = chunk.positions[part]
-            into = slice(done, done + len(positions))
-            draw.indices[into] = chunk.indices[part]
-            draw.epochs[into] = chunk.epoch
-            draw.positions[into] = as_array(positions)
-            done += len(positions)
-            self._advance(len(positions))
-        return draw
+            for ticket in chunk.tickets:
+                ticket.wait()
+        parts = [self._take_open(count)] if self._offset < len(self._open.indices) else []
+        count -= sum(len(part.indices) for part in parts)
+        for _ in chunks:
+            epoch, positions, indices, _tickets = self._pop()
+            self._open = Draw(indices, np.full(len(indices), epoch, np.int64), as_array(positions))
+            self._offset = 0
+            parts.append(self._take_open(count))
+            count -= self._offset
+        return parts[0] if len(parts) == 1 else Draw(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def next_chunk_length(self) -> int:
-        return len(self._cover(1)[0].indices) - self._offset
+    def rest_of_chunk(self) -> int:
+        """How many samples can be taken at the price of one. They are all of one epoch."""
+        return len(self._open.indices) - self._offset or len(self._cover(1)[0].indices)
 
     def skip_to(self, epoch: int) -> bool:
-        """Moves on to the start of a later epoch, if the read-ahead has reached it."""
+        """Moves on to the start of the next epoch, if the read-ahead has reached it."""
+        self._offset = len(self._open.indices)
         while self._queue and self._queue[0].epoch < epoch:
-            self._advance(len(self._queue[0].indices) - self._offset)
+            self._pop()
         return bool(self._queue)
 
     def cancel(self) -> None:
@@ -84,19 +88,23 @@ class Feed:
             while chunk.tickets:
                 chunk.tickets.pop().cancel()
 
-    def _advance(self, count: int) -> None:
-        self._queued -= count
-        self._offset += count
-        if self._offset == len(self._queue[0].indices):
-            self._queue.popleft()
-            self._offset = 0
+    def _take_open(self, count: int) -> Draw:
+        indices, epochs, positions = self._open
+        start = self._offset
+        self._offset = stop = min(start + count, len(indices))
+        return Draw(indices[start:stop], epochs[start:stop], positions[start:stop])
+
+    def _pop(self) -> _Chunk:
+        self._queued -= len(self._queue[0].indices)
+        return self._queue.popleft()
 
     def _cover(self, count: int) -> list[_Chunk]:
-        """Tops up the queue, and returns the chunks that hold the next `count` samples."""
-        while self._queued < count + self._pace.ahead:
+        """Tops up the queue, and returns the chunks in it that the next `count` samples need."""
+        needed = self._offset + count - len(self._open.indices)
+        while needed > 0 and self._queued < needed + self._pace.ahead:
             self._queue.append(chunk := next(self._source))
             self._queued += len(chunk.indices)
-        chunks, needed = [], count + self._offset
+        chunks = []
         for chunk in self._queue:
             if needed <= 0:
                 break
@@ -141,9 +149,10 @@ class _Pace:
 
 
 def _chunks(plan: Plan, records: Records, place: Place, pace: _Pace) -> Iterator[_Chunk]:
+    runs, whole_epoch = plan.positions(place), plan.positions(Place(0))
     while True:
         order = plan.order(place)
-        for run in plan.positions(place):
+        for run in runs:
             padding = run.start >= plan.count
             requested = 0  # for blocks, the slot up to which reads have been started
             while run:
@@ -157,11 +166,9 @@ def _chunks(plan: Plan, records: Records, place: Place, pace: _Pace) -> Iterator
                 wanted = indices
                 if pace.reads and order.block and not padding:
                     wanted, requested = _entering(order, positions, requested)
-                tickets = (
-                    records.prefetch(wanted, place.epoch) if pace.reads and len(wanted) else []
-                )
+                tickets = records.prefetch(wanted, order.key) if pace.reads and len(wanted) else []
                 yield _Chunk(place.epoch, positions, indices, tickets)
-        place = Place(place.epoch + 1)
+        place, runs = Place(place.epoch + 1), whole_epoch
 
 
 def _entering(order: Order, positions: range, requested: int) -> tuple[Indices, int]:

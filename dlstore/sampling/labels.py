@@ -30,8 +30,12 @@ def weight_sums(records: Records, weights: ArrayLike) -> NDArray[np.float64]:
     return np.cumsum(values / values.max())
 
 
+def _targets(dataset: Any) -> object:
+    return getattr(dataset, "targets", None)
+
+
 def _balanced(records: Records) -> NDArray[Any]:
-    labels = records.labels(np.arange(records.count))
+    labels = records.pick(_targets, np.arange(records.count))
     if labels is None or labels.ndim != 1:
         raise ValueError(
             "weights='balanced' needs one label a record in the dataset's targets: "
@@ -47,7 +51,7 @@ def warn_if_sorted(records: Records) -> None:
         return
     firsts = np.random.default_rng(0).integers(records.count - 1, size=_PAIRS_SAMPLED)
     try:
-        labels = records.labels(np.concatenate([firsts, firsts + 1]))
+        labels = records.pick(_targets, np.concatenate([firsts, firsts + 1]))
     except (ValueError, IndexError):  # ragged targets, which are not classes
         return
     if labels is None or labels.ndim != 1 or labels.dtype.kind not in "biuSU":

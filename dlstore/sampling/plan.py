@@ -69,12 +69,14 @@ class Plan:
     window: int
     weight_sums: NDArray[np.float64] | None
 
+    def key(self, epoch: int) -> int:
+        return int.from_bytes(fingerprint(self.seed, epoch)[:8], "little")
+
     def order(self, place: Place) -> Order:
-        key = int.from_bytes(fingerprint(self.seed, place.epoch)[:8], "little")
         # An epoch keeps the shares that it began with.
         shares = place.earlier[0][0] if place.earlier else self.world_size
         block, depth = self.blocks(shares) if self.shuffle == "block" else (0, 1)
-        return Order(self.count, key, block, depth, shares, self.weight_sums)
+        return Order(self.count, self.key(place.epoch), block, depth, shares, self.weight_sums)
 
     def blocks(self, shares: int) -> tuple[int, int]:
         """The records in a block, and the blocks in the mix."""

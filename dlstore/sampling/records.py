@@ -2,13 +2,14 @@
 
 import hashlib
 import sys
-from collections.abc import Sized
+from collections.abc import Callable, Sized
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 Indices = NDArray[np.int64]
+Column = Callable[[Any], object]  # reads a value for each record from an innermost dataset
 
 # For a dataset that does not say: about a photograph.
 _ASSUMED_RECORD_SIZE = 128 * 1024
@@ -40,15 +41,16 @@ class Records:
         self.mean_size: float = _ASSUMED_RECORD_SIZE
         self.on_disk = False
 
-    def prefetch(self, indices: Indices, epoch: int) -> list[Ticket]:
-        """Starts to read the records that `indices` stand for in `epoch`."""
+    def prefetch(self, indices: Indices, key: int) -> list[Ticket]:
+        """Starts to read the records that `indices` stand for in the order with this key."""
         return []
 
-    def labels(self, indices: Indices) -> NDArray[Any] | None:
-        targets = getattr(self.dataset, "targets", None)
-        if not isinstance(targets, Sized) or len(targets) != self.count:
+    def pick(self, column: Column, indices: Indices) -> NDArray[Any] | None:
+        """These records' values, or None unless `column` finds one for every record."""
+        values = column(self.dataset)
+        if not isinstance(values, Sized) or len(values) != self.count:
             return None
-        return np.asarray(targets)[indices]
+        return np.asarray(values)[indices]
 
 
 class _Store(Records):
@@ -58,7 +60,7 @@ class _Store(Records):
         self.mean_size = dataset._mean_record_size
         self.on_disk = not dataset._in_memory
 
-    def prefetch(self, indices: Indices, epoch: int) -> list[Ticket]:
+    def prefetch(self, indices: Indices, key: int) -> list[Ticket]:
         if not self.on_disk:
             return []
         try:
@@ -83,11 +85,11 @@ class _Subset(Records):
             found = self._chosen.take(indices, mode="clip")
         return np.where(found < 0, found + self._whole.count, found)
 
-    def prefetch(self, indices: Indices, epoch: int) -> list[Ticket]:
-        return self._whole.prefetch(self._in_whole(indices), epoch)
+    def prefetch(self, indices: Indices, key: int) -> list[Ticket]:
+        return self._whole.prefetch(self._in_whole(indices), key)
 
-    def labels(self, indices: Indices) -> NDArray[Any] | None:
-        return self._whole.labels(self._in_whole(indices))
+    def pick(self, column: Column, indices: Indices) -> NDArray[Any] | None:
+        return self._whole.pick(column, self._in_whole(indices))
 
 
 class _Concatenation(Records):
@@ -107,13 +109,13 @@ class _Concatenation(Records):
             if len(piece)
         ]
 
-    def prefetch(self, indices: Indices, epoch: int) -> list[Ticket]:
+    def prefetch(self, indices: Indices, key: int) -> list[Ticket]:
         pieces = self._by_part(np.sort(indices))
-        return [ticket for part, piece in pieces for ticket in part.prefetch(piece, epoch)]
+        return [ticket for part, piece in pieces for ticket in part.prefetch(piece, key)]
 
-    def labels(self, indices: Indices) -> NDArray[Any] | None:
+    def pick(self, column: Column, indices: Indices) -> NDArray[Any] | None:
         ascending, back = np.unique(indices, return_inverse=True)
-        pieces = [part.labels(piece) for part, piece in self._by_part(ascending)]
+        pieces = [part.pick(column, piece) for part, piece in self._by_part(ascending)]
         found = [piece for piece in pieces if piece is not None]
         return np.concatenate(found)[back] if found and len(found) == len(pieces) else None
 

@@ -2,91 +2,19 @@
 
 import sys
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
-from operator import length_hint
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 
 from dlstore.sampling import arguments, labels, state
-from dlstore.sampling.feed import Draw, Feed
+from dlstore.sampling.feed import Feed
+from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
 from dlstore.sampling.records import fingerprint, records_of
 
 _RESTARTS_BEFORE_WARNING = 3
-
-
-class Pass:
-    """One iteration over a rank's samples.
-
-    Taking is not consuming: the owner may take far ahead, and reports what it has handed over.
-    """
-
-    def __init__(self, plan: Plan, start: Place, feed: Feed | None, infinite: bool) -> None:
-        self.start = start
-        self.feed = feed
-        self._end = sys.maxsize if infinite else plan.length(start)
-        self._taken = self._consumed = start.consumed
-        self._in_hand: Iterator[int] = iter(())
-        self._ended = False
-
-    @property
-    def remaining(self) -> int:
-        """The samples still to be taken; about `sys.maxsize` in an endless pass."""
-        return 0 if self._ended else max(self._end - self._taken, 0)
-
-    @property
-    def place(self) -> Place:
-        return self.start._replace(consumed=self._consumed - length_hint(self._in_hand))
-
-    @property
-    def ended(self) -> bool:
-        return self._ended
-
-    @property
-    def exhausted(self) -> bool:
-        return self._ended or self.place.consumed >= self._end
-
-    def ready(self, count: int) -> bool:
-        """Whether `take(count)` would return without waiting for the disk."""
-        count = min(count, self.remaining)
-        return not (count and self.feed) or self.feed.ready(count)
-
-    def take(self, count: int) -> Draw:
-        """The next `count` samples, once they are read; fewer only at the end of the pass."""
-        count = min(count, self.remaining)
-        if not (count and self.feed):
-            return Draw(*np.empty((3, 0), np.int64))
-        draw = self.feed.take(count)
-        self._taken += count
-        return draw
-
-    def consume(self, count: int) -> None:
-        """Reports that `count` more samples have been handed over."""
-        self._consumed += count
-
-    def finish(self) -> None:
-        """Reports that the last batch has been handed over, even if samples are left."""
-        self._ended = True
-
-    def close(self) -> None:
-        """Stops the reads of an abandoned pass."""
-        if self.feed and not self.exhausted:
-            self.feed.cancel()
-
-    def runs(self) -> Iterator[Iterator[int]]:
-        """Iterators to chain, whose indices count as consumed one by one, with no Python call."""
-        try:
-            while self.feed and self.remaining:
-                indices = self.take(self.feed.next_chunk_length()).indices.tolist()
-                self._in_hand = iter(indices)
-                self.consume(len(indices))
-                yield self._in_hand
-            self.finish()
-        finally:
-            self.close()
 
 
 class Schedule:
@@ -167,15 +95,12 @@ class Schedule:
     @property
     def epoch(self) -> int:
         """The epoch under way, or else the next one."""
-        if self._pass and not self._pass.exhausted:
-            return self._carried(self._pass.place).epoch
-        return self._carried(self.upcoming()).epoch
+        return self._carried(self._now()).epoch
 
     @property
     def consumed(self) -> int:
         """The samples that this rank has handed over in `epoch`."""
-        running = self._pass and not self._pass.exhausted
-        return (self._pass.place if self._pass and running else self.upcoming()).consumed
+        return self._now().consumed
 
     def __len__(self) -> int:
         return self.plan.length(Place(0))
@@ -184,9 +109,9 @@ class Schedule:
         """Chooses the next pass's epoch. Naming the current one never undoes a resume."""
         epoch = arguments.whole_number("epoch", epoch)
         self._restarts = 0
-        place = self._pass.place if self._pass else self._start
-        if epoch in (place.epoch, self._carried(place).epoch):
-            self._repeat_at = place
+        start = self._pass.start if self._pass else self._start
+        if epoch in (start.epoch, self._carried(start).epoch):
+            self._repeat_at = self._pass.place if self._pass else start
         else:
             self._move_to(Place(epoch))
 
@@ -253,10 +178,13 @@ class Schedule:
         fresh = {"_start": self.upcoming(), "_pass": None, "_repeat_at": None} if self._pass else {}
         return {**vars(self), **fresh, "_spare": None}
 
+    def _now(self) -> Place:
+        return self._pass.place if self._pass and not self._pass.exhausted else self.upcoming()
+
     def _move_to(self, start: Place, finished: bool = False) -> None:
         if latest := self._pass:
             latest.close()
-            if latest.exhausted and latest.feed:
+            if latest.exhausted:
                 self._spare = latest.start.epoch + 1, latest.feed
         self._pass, self._repeat_at = None, None
         self._start, self._start_finished = start, finished

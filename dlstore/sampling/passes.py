@@ -1,0 +1,69 @@
+"""One iteration over a rank's samples."""
+
+import sys
+from collections.abc import Iterator
+from operator import length_hint
+
+from dlstore.sampling.feed import Draw, Feed
+from dlstore.sampling.plan import Place, Plan
+
+
+class Pass:
+    """Taking is not consuming: the owner may take far ahead, and reports what it hands over."""
+
+    def __init__(self, plan: Plan, start: Place, feed: Feed, infinite: bool) -> None:
+        self.start = start
+        self.feed = feed
+        self._end = sys.maxsize if infinite else plan.length(start)
+        self._taken = self._consumed = start.consumed
+        self._in_hand: Iterator[int] = iter(())
+        self.ended = False
+
+    @property
+    def remaining(self) -> int:
+        """The samples still to be taken; about `sys.maxsize` in an endless pass."""
+        return 0 if self.ended else max(self._end - self._taken, 0)
+
+    @property
+    def place(self) -> Place:
+        return self.start._replace(consumed=self._consumed - length_hint(self._in_hand))
+
+    @property
+    def exhausted(self) -> bool:
+        return self.ended or self.place.consumed >= self._end
+
+    def ready(self, count: int) -> bool:
+        """Whether `take(count)` would return without waiting for the disk."""
+        return not self.remaining or self.feed.ready(min(count, self.remaining))
+
+    def take(self, count: int) -> Draw:
+        """The next `count` samples, once they are read; fewer only at the end of the pass."""
+        count = min(count, self.remaining)
+        draw = self.feed.take(count)
+        self._taken += count
+        return draw
+
+    def consume(self, count: int) -> None:
+        """Reports that `count` more samples have been handed over."""
+        self._consumed += count
+
+    def finish(self) -> None:
+        """Reports that the last batch has been handed over, even if samples are left."""
+        self.ended = True
+
+    def close(self) -> None:
+        """Stops the reads of an abandoned pass."""
+        if not self.exhausted:
+            self.feed.cancel()
+
+    def runs(self) -> Iterator[tuple[int, Iterator[int]]]:
+        """Epochs with iterators of indices, which count as consumed as they are drawn."""
+        try:
+            while self.remaining:
+                draw = self.take(self.feed.rest_of_chunk())
+                self._in_hand = iter(draw.indices.tolist())
+                self.consume(len(draw.indices))
+                yield int(draw.epochs[0]), self._in_hand
+            self.finish()
+        finally:
+            self.close()
