@@ -1,10 +1,9 @@
 #include "image/jpeg.h"
 
 #include <setjmp.h>
-#include <stdio.h>
 #include <string.h>
 
-#include <jpeglib.h>
+#include "image/scan.h"
 
 #include <jerror.h>
 
@@ -16,7 +15,10 @@ struct dls_jpeg {
     struct jpeg_decompress_struct info; /* first, so that libjpeg's pointer is ours too */
     struct jpeg_error_mgr errors;
     jmp_buf escape;
-    bool in_one_scan;
+    const uint8_t *file;
+    size_t file_size;
+    int channels;
+    bool in_one_scan; /* of Huffman codes */
 };
 
 static void give_up(j_common_ptr info)
@@ -43,13 +45,14 @@ static void judge_warning(j_common_ptr info, int level)
         give_up(info);
 }
 
-static bool read_header(dls_jpeg *jpeg, const uint8_t *file, size_t file_size)
+static bool read_header(dls_jpeg *jpeg)
 {
     if (setjmp(jpeg->escape))
         return false;
     jpeg_create_decompress(&jpeg->info);
-    jpeg_mem_src(&jpeg->info, file, file_size);
+    jpeg_mem_src(&jpeg->info, jpeg->file, jpeg->file_size);
     jpeg_read_header(&jpeg->info, TRUE);
+    jpeg->info.out_color_space = jpeg->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     jpeg->in_one_scan = !jpeg_has_multiple_scans(&jpeg->info) && !jpeg->info.arith_code;
     return true;
 }
@@ -63,13 +66,13 @@ bool dls_jpeg_open(const uint8_t *file, size_t file_size, int channels, dls_scra
     dls_jpeg *made = dls_scratch_take(scratch, sizeof *made);
     if (!made)
         return false;
-    *made = (dls_jpeg){0};
+    *made = (dls_jpeg){.file = file, .file_size = file_size, .channels = channels};
     struct jpeg_decompress_struct *info = &made->info;
     info->err = jpeg_std_error(&made->errors);
     made->errors.error_exit = give_up;
     made->errors.emit_message = judge_warning;
 
-    if (!read_header(made, file, file_size) || info->data_precision != 8 ||
+    if (!read_header(made) || info->data_precision != 8 ||
         (info->num_components != 1 && info->num_components != 3)) {
         dls_jpeg_close(made);
         return true;
@@ -80,7 +83,6 @@ bool dls_jpeg_open(const uint8_t *file, size_t file_size, int channels, dls_scra
         return dls_fail(DLS_CORRUPT, "the image has %u x %u pixels, over the limit of %d", width,
                         height, DLS_PIXEL_LIMIT);
     }
-    info->out_color_space = channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     *jpeg = made;
     return true;
 }
@@ -142,18 +144,20 @@ static void read_rows(j_decompress_ptr info, int64_t end, int64_t stride, uint8_
     }
 }
 
-static bool decode(dls_jpeg *jpeg, int reduction, const dls_box *box, dls_scratch *scratch,
-                   dls_picture *picture)
+static bool decode(dls_jpeg *jpeg, bool own_scan, int reduction, const dls_box *box,
+                   dls_scratch *scratch, dls_picture *picture)
 {
     j_decompress_ptr info = &jpeg->info;
     dls_span rows = box->along[DLS_Y], columns = box->along[DLS_X];
     bool looks_whole = has_end_marker(info->src);
     info->scale_denom = reduction;
     jpeg_start_decompress(info);
-    if (can_crop(jpeg)) {
-        columns.start -= crop_columns(info, columns);
+    int64_t left = can_crop(jpeg) ? crop_columns(info, columns) : 0;
+    if (own_scan && jpeg->in_one_scan &&
+        !dls_scan_take_over(info, (dls_span){left, info->output_width}, scratch))
+        return false;
+    if (can_crop(jpeg))
         jpeg_skip_scanlines(info, rows.start);
-    }
     *picture = (dls_picture){.channels = info->output_components, .item_size = 1};
     /* libjpeg's vector code is faster on aligned rows. */
     uint8_t *out = dls_picture_renew(picture, rows.size + 1,
@@ -165,14 +169,25 @@ static bool decode(dls_jpeg *jpeg, int reduction, const dls_box *box, dls_scratc
     read_rows(info, dls_span_end(rows), picture->stride, out);
     if (!looks_whole) /* whether a file is refused must not depend on the crop */
         read_rows(info, info->output_height, 0, spare_row);
-    dls_picture_narrow(picture, &(dls_box){{{0, rows.size}, columns}});
+    dls_picture_narrow(picture, &(dls_box){{{0, rows.size}, {columns.start - left, columns.size}}});
     return true;
 }
 
-bool dls_jpeg_decode(dls_jpeg *jpeg, int reduction, const dls_box *box, dls_scratch *scratch,
-                     dls_picture *picture)
+static bool try_decode(dls_jpeg *jpeg, bool own_scan, int reduction, const dls_box *box,
+                       dls_scratch *scratch, dls_picture *picture)
 {
     if (setjmp(jpeg->escape))
         return false;
-    return decode(jpeg, reduction, box, scratch, picture);
+    return decode(jpeg, own_scan, reduction, box, scratch, picture);
+}
+
+bool dls_jpeg_decode(dls_jpeg *jpeg, bool own_scan, int reduction, const dls_box *box,
+                     dls_scratch *scratch, dls_picture *picture)
+{
+    if (try_decode(jpeg, own_scan, reduction, box, scratch, picture))
+        return true;
+    if (jpeg->errors.msg_code != DLS_SCAN_GAVE_UP)
+        return false;
+    jpeg_destroy_decompress(&jpeg->info);
+    return read_header(jpeg) && try_decode(jpeg, false, reduction, box, scratch, picture);
 }

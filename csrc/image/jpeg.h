@@ -21,8 +21,8 @@ void dls_jpeg_close(dls_jpeg *jpeg);
 void dls_jpeg_size(const dls_jpeg *jpeg, int64_t *size);
 
 /* Decodes `box` of the image reduced 1, 2, 4 or 8 times, its size rounded up. Works once. The
- * pixels are those of a whole decode. */
-bool dls_jpeg_decode(dls_jpeg *jpeg, int reduction, const dls_box *box, dls_scratch *scratch,
-                     dls_picture *picture) DLS_CHECKED;
+ * pixels are those of a whole decode, with `own_scan` (see scan.h) or without. */
+bool dls_jpeg_decode(dls_jpeg *jpeg, bool own_scan, int reduction, const dls_box *box,
+                     dls_scratch *scratch, dls_picture *picture) DLS_CHECKED;
 
 #endif

@@ -64,9 +64,12 @@ static void mirror_rgb(const uint8_t *in, int64_t width, uint8_t *out)
 static void split_rgb(const uint8_t *restrict in, int64_t width, bool mirrored, int64_t plane,
                       uint8_t *restrict out)
 {
-    for (int64_t x = 0; x < width; x++)
+    for (int64_t x = 0; !mirrored && x < width; x++)
         for (int c = 0; c < 3; c++)
-            out[c * plane + x] = in[3 * (mirrored ? width - 1 - x : x) + c];
+            out[c * plane + x] = in[3 * x + c];
+    for (int64_t x = 0; mirrored && x < width; x++)
+        for (int c = 0; c < 3; c++)
+            out[c * plane + x] = in[3 * (width - 1 - x) + c];
 }
 
 static uint8_t byte_of(int32_t sum)
@@ -75,26 +78,35 @@ static uint8_t byte_of(int32_t sum)
     return sum < 0 ? 0 : sum > 255 ? 255 : sum;
 }
 
-static inline void resample_row(const uint8_t *restrict in, int64_t channels,
+/* Does `group` channels, at most four, of pixels that have `channels`. */
+static inline void resample_row(const uint8_t *restrict in, int64_t channels, int64_t group,
                                 const dls_weights *weights, uint8_t *restrict out)
 {
-    for (int64_t x = 0; x < weights->outputs; x++) {
-        const uint8_t *pixels = in + weights->first[x] * channels;
-        const int16_t *values = weights->values + x * weights->taps;
-        for (int64_t c = 0; c < channels; c++) {
-            int32_t sum = 0;
-            for (int64_t t = 0; t < weights->taps; t++)
-                sum += values[t] ? pixels[t * channels + c] * values[t] : 0;
-            *out++ = byte_of(sum);
+    const int16_t *values = weights->values;
+    for (int64_t x = 0, taps = weights->taps; x < weights->outputs; x++, out += channels) {
+        const uint8_t *pixel = in + weights->first[x] * channels;
+        int32_t sums[4] = {0};
+        for (int64_t t = 0; t < taps; t += 2, values += 2, pixel += 2 * channels) {
+            /* A last weight of zero may lie past the row by a pixel, which may be a large one. */
+            int64_t next = channels > 4 && values[1] == 0 ? 0 : channels;
+            for (int64_t c = 0; c < group; c++)
+                sums[c] += pixel[c] * values[0] + pixel[next + c] * values[1];
         }
+        for (int64_t c = 0; c < group; c++)
+            out[c] = byte_of(sums[c]);
     }
 }
 
 static void resample_across(const uint8_t *const in[2], int64_t channels,
                             const dls_weights *weights, uint8_t *const out[2])
 {
-    for (int row = 0; row < 2; row++)
-        resample_row(in[row], channels, weights, out[row]);
+    for (int row = 0; row < 2; row++) {
+        if (channels == 3)
+            resample_row(in[row], 3, 3, weights, out[row]);
+        else
+            for (int64_t c = 0; c < channels; c++)
+                resample_row(in[row] + c, channels, 1, weights, out[row] + c);
+    }
 }
 
 static void resample_down(const uint8_t *in, int64_t stride, int64_t size, const int16_t *weights,

@@ -9,11 +9,6 @@
 #define AVX2 __attribute__((target("avx2,f16c")))
 #define AVX2_INLINE __attribute__((target("avx2,f16c"), always_inline)) inline
 
-/* Counts `i` up to `count - step`, landing on it exactly. */
-#define FOR_OVERLAPPING(i, count, step)                                                            \
-    for (int64_t next = 0, i = 0;                                                                  \
-         next<(count); next += (step), (i) = next + (step)>(count) ? (count) - (step) : next)
-
 static AVX2_INLINE __m128i load16(const void *in)
 {
     return _mm_loadu_si128(in);
@@ -22,6 +17,11 @@ static AVX2_INLINE __m128i load16(const void *in)
 static AVX2_INLINE void store16(void *out, __m128i value)
 {
     _mm_storeu_si128(out, value);
+}
+
+static AVX2_INLINE __m256i twice(__m128i half)
+{
+    return _mm256_set_m128i(half, half);
 }
 
 static AVX2_INLINE void scale_eight(const uint8_t *in, dls_affine affine, float *out)
@@ -87,10 +87,9 @@ static AVX2 void mirror_bytes(const uint8_t *in, int64_t width, uint8_t *out)
         dls_kernels_portable.mirror_bytes(in, width, out);
         return;
     }
-    FOR_OVERLAPPING(x, width, 16)
-    {
+    for (int64_t x = 0; x < width - 16; x += 16)
         store16(out + x, reversed(load16(in + width - 16 - x)));
-    }
+    store16(out + width - 16, reversed(load16(in)));
 }
 
 static AVX2 void mirror_rgb(const uint8_t *in, int64_t width, uint8_t *out)
@@ -103,29 +102,35 @@ static AVX2 void mirror_rgb(const uint8_t *in, int64_t width, uint8_t *out)
     dls_kernels_portable.mirror_rgb(in, width - x, out + 3 * x);
 }
 
-/* Channel `c` of the 16 pixels in three vectors. Each position holds that channel in exactly one
- * of them, so two blends collect it and one shuffle sorts it. */
-static AVX2_INLINE __m128i channel_of(const __m128i *thirds, int c, bool mirrored)
+/* Channel `c` of the 16 pixels in each half of three vectors. Each position holds that channel in
+ * exactly one of them, so two blends collect it and one shuffle sorts it. */
+static AVX2_INLINE __m256i channel_of(const __m256i *thirds, int c, bool mirrored)
 {
-    __m128i phase = _mm_setr_epi8(0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0);
-    __m128i in_second = _mm_cmpeq_epi8(phase, _mm_set1_epi8((char)((c + 2) % 3)));
-    __m128i in_third = _mm_cmpeq_epi8(phase, _mm_set1_epi8((char)((c + 1) % 3)));
-    __m128i mixed =
-        _mm_blendv_epi8(_mm_blendv_epi8(thirds[0], thirds[1], in_second), thirds[2], in_third);
+    __m256i phase = twice(_mm_setr_epi8(0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0, 1, 2, 0));
+    __m256i in_second = _mm256_cmpeq_epi8(phase, _mm256_set1_epi8((char)((c + 2) % 3)));
+    __m256i in_third = _mm256_cmpeq_epi8(phase, _mm256_set1_epi8((char)((c + 1) % 3)));
+    __m256i mixed = _mm256_blendv_epi8(_mm256_blendv_epi8(thirds[0], thirds[1], in_second),
+                                       thirds[2], in_third);
     __m128i order = _mm_setr_epi8(0, 3, 6, 9, 12, 15, 18, 21, 24, 27, 30, 33, 36, 39, 42, 45);
     order = _mm_add_epi8(order, _mm_set1_epi8((char)c));
-    return _mm_shuffle_epi8(mixed, mirrored ? reversed(order) : order);
+    return _mm256_shuffle_epi8(mixed, twice(mirrored ? reversed(order) : order));
 }
 
 static AVX2_INLINE void split_row(const uint8_t *in, int64_t width, bool mirrored, int64_t plane,
                                   uint8_t *out)
 {
-    FOR_OVERLAPPING(x, width, 16)
-    {
-        const uint8_t *pixels = in + 3 * (mirrored ? width - 16 - x : x);
-        __m128i thirds[] = {load16(pixels), load16(pixels + 16), load16(pixels + 32)};
-        for (int c = 0; c < 3; c++)
-            store16(out + c * plane + x, channel_of(thirds, c, mirrored));
+    for (int64_t x = 0, last = width - 16; x < width; x += 32) {
+        int64_t left = x < last ? x : last, right = x + 16 < last ? x + 16 : last;
+        const uint8_t *low = in + 3 * (mirrored ? last - left : left);
+        const uint8_t *high = in + 3 * (mirrored ? last - right : right);
+        __m256i thirds[3];
+        for (int i = 0; i < 3; i++)
+            thirds[i] = _mm256_set_m128i(load16(high + 16 * i), load16(low + 16 * i));
+        for (int c = 0; c < 3; c++) {
+            __m256i channel = channel_of(thirds, c, mirrored);
+            store16(out + c * plane + left, _mm256_castsi256_si128(channel));
+            store16(out + c * plane + right, _mm256_extracti128_si256(channel, 1));
+        }
     }
 }
 
@@ -174,9 +179,9 @@ static AVX2_INLINE void resample_rows(const uint8_t *const in[2], int channels,
         {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14},
         {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15},
     };
-    __m256i near = _mm256_broadcastsi128_si256(load16(PAIRS[channels - 1]));
+    __m256i near = twice(load16(PAIRS[channels - 1]));
     __m256i far = _mm256_add_epi8(near, _mm256_set1_epi8((char)(2 * channels)));
-    __m256i close_up = _mm256_broadcastsi128_si256(load16(CLOSE_UP[channels - 1]));
+    __m256i close_up = twice(load16(CLOSE_UP[channels - 1]));
     const uint8_t *upper = in[0], *lower = in[1];
     uint8_t *upper_out = out[0], *lower_out = out[1];
     const int64_t *first = weights->first, outputs = weights->outputs;

@@ -74,8 +74,10 @@ static bool read_patch(const source *source, const dls_box *box, dls_scratch *sc
 }
 
 /* Decodes once what any of the views needs, and makes their needs relative to that. */
-static bool decode(source *source, dls_route *routes, size_t views, dls_op_workspace *workspace)
+static bool decode(const dls_pipeline *pipeline, source *source, dls_route *routes,
+                   dls_op_workspace *workspace)
 {
+    size_t views = pipeline->view_count;
     int reduction = DLS_JPEG_MOST_REDUCTION;
     for (size_t v = 0; v < views; v++)
         reduction = dls_route_most_reduction(&routes[v], reduction);
@@ -93,7 +95,8 @@ static bool decode(source *source, dls_route *routes, size_t views, dls_op_works
         all.along[axis] = (dls_span){start, end - start};
     }
     uint64_t began = dls_now();
-    bool ok = dls_jpeg_decode(source->jpeg, reduction, &all, &workspace->scratch, &source->whole);
+    bool ok = dls_jpeg_decode(source->jpeg, pipeline->kernels != &dls_kernels_portable, reduction,
+                              &all, &workspace->scratch, &source->whole);
     workspace->decode_ns += dls_now() - began;
     return ok;
 }
@@ -131,7 +134,7 @@ static uint8_t *prepare_output(const dls_chain *chain, const source *source, con
 static bool run_field(const dls_pipeline *pipeline, source *source, dls_route *routes,
                       dls_op_workspace *workspace, dls_op_output *outputs)
 {
-    if (source->jpeg && !decode(source, routes, pipeline->view_count, workspace))
+    if (source->jpeg && !decode(pipeline, source, routes, workspace))
         return false;
     for (size_t v = 0; v < pipeline->view_count; v++) {
         dls_route *route = &routes[v];

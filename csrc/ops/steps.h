@@ -17,12 +17,12 @@ typedef enum {
 
 typedef struct {
     dls_step_kind kind;
+    bool pad_if_needed;
     uint64_t draw; /* steps with the same number get the same random bits */
     /* Of a crop or resize. A resize whose size[DLS_X] is 0 gives the shorter side size[DLS_Y], but
      * the longer side at most `longest`, unless that is 0. */
     int64_t size[DLS_AXES], longest;
     int64_t padding[DLS_AXES][2];
-    bool pad_if_needed;
     dls_border border;
     double area[2], ratio[2]; /* the ranges that an area crop draws from */
     dls_filter filter;
