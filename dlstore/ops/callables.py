@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from dlstore import _core
 from dlstore.ops import images
 from dlstore.ops.chain import Chain, Op, make_pipeline
-from dlstore.ops.values import _dtype
+from dlstore.ops.values import ToTensor, as_dtype
 
 Stage = Callable[[Sequence[Any]], Sequence[Any]]
 
@@ -41,7 +41,7 @@ def _is_tensor(value: object) -> bool:
 
 def as_array(value: Any) -> NDArray[Any]:
     if _is_tensor(value) and str(value.dtype) == "torch.bfloat16":
-        value = value.view(_torch().int16).numpy().view(_dtype("bfloat16"))
+        value = value.view(_torch().int16).numpy().view(as_dtype("bfloat16"))
     elif _is_pil(value):
         value = np.array(value).view(np.uint8) != 0 if value.mode == "1" else np.array(value)
     return np.asarray(value, order="C")
@@ -70,8 +70,11 @@ def _call(function: Callable[..., Any], values: Sequence[Any]) -> Sequence[Any]:
 class _LateOps:
     """C ops on what a callable returned, compiled once for each kind of value that comes."""
 
-    def __init__(self, names: Sequence[Hashable], ops: Sequence[Op]) -> None:
-        self._names, self._ops = names, ops
+    def __init__(
+        self, names: Sequence[Hashable], ops: Sequence[Op], planar: Sequence[bool]
+    ) -> None:
+        """`planar` tells, for each field, whether a ToTensor has come before."""
+        self._names, self._ops, self._planar = names, ops, planar
         self._compiled: dict[Hashable, tuple[_core.Pipeline, list[Chain]]] = {}
 
     def _compile(self, kinds: Sequence[tuple[Any, ...]]) -> tuple[_core.Pipeline, list[Chain]]:
@@ -85,9 +88,9 @@ class _LateOps:
 
     def __call__(self, values: Sequence[Any]) -> Sequence[Any]:
         arrays, kinds = [], []
-        for value in values:
+        for value, was_planar in zip(values, self._planar, strict=True):
             array = as_array(value)
-            planar = _is_tensor(value) and array.ndim == 3
+            planar = array.ndim == 3 and not _is_pil(value) and (was_planar or _is_tensor(value))
             if planar:
                 array = np.ascontiguousarray(array.transpose(1, 2, 0))
             shape = (None, None, array.shape[2]) if array.ndim == 3 else (None,) * array.ndim
@@ -110,6 +113,7 @@ class Tail:
     def __init__(self, chains: Sequence[Chain], ops: Sequence[Any]) -> None:
         self._chains = chains
         self._stages: list[Stage] = []
+        planar = [chain.planar for chain in chains]
         for in_c, group in itertools.groupby(ops, lambda op: isinstance(op, Op)):
             run = list(group)
             if not in_c:
@@ -118,7 +122,9 @@ class Tail:
             for op in run:
                 if op._is_random:
                     raise ValueError(f"{op!r} must come before the Python callable {ops[0]!r}")
-            self._stages.append(_LateOps(chains[0].names, run))
+            self._stages.append(_LateOps(chains[0].names, run, planar))
+            if any(isinstance(op, ToTensor) for op in run):
+                planar = [True] * len(chains)
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
         values: Sequence[Any] = list(map(_present, arrays, self._chains))

@@ -88,6 +88,10 @@ class Chain:
     spatial: bool = False
     _draw: int = 0
 
+    def __post_init__(self) -> None:
+        #: Whether the values are palette indices or bits, even after a cast.
+        self.holds_labels = self.mode in ("P", "PA", "1")
+
     def add(self, op: Op, draw: int) -> None:
         self._draw = draw
         try:

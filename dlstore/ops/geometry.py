@@ -63,7 +63,7 @@ def _append_resize(
     chain: Chain, interpolation: Any, size: tuple[int, int], longest: int = 0
 ) -> None:
     number = _filter(chain.own(interpolation, "bilinear"))
-    if chain.mode in ("P", "PA", "1"):  # as in Pillow: a mean of two indices means nothing
+    if chain.holds_labels:  # as in Pillow: a mean of two indices means nothing
         number = FILTERS["nearest"]
     if number and chain.dtype == bool:
         raise MisfitError("booleans need interpolation='nearest'")

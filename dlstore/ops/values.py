@@ -21,7 +21,7 @@ def _applies(chain: Chain, fields: Sequence[Hashable] | None) -> bool:
     return chain.name in names
 
 
-def _dtype(given: Any) -> np.dtype[Any]:
+def as_dtype(given: Any) -> np.dtype[Any]:
     name = str(given).removeprefix("torch.")
     if name == "bfloat16":
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
@@ -105,11 +105,11 @@ class ToDtype(Op):
             raise ValueError("ToDtype does not scale; ToTensor turns uint8 into floats from 0 to 1")
         if isinstance(self.dtype, Mapping):
             for given in self.dtype.values():
-                _dtype(given)
+                as_dtype(given)
         else:
-            _dtype(self.dtype)
+            as_dtype(self.dtype)
 
     def _lower(self, chain: Chain) -> None:
         given = chain.own(self.dtype, None)
         if given is not None:
-            chain.convert(_dtype(given))
+            chain.convert(as_dtype(given))

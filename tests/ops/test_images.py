@@ -61,6 +61,7 @@ def test_what_image_folder_accepts_gives_the_same_picture(name):
     assert in_c == (name in JPEGS)
 
 
+@pytest.mark.usefixtures("kernels")
 @pytest.mark.parametrize("name", JPEGS)
 def test_a_decoded_crop_is_a_crop_of_the_decoded_image(name):
     file, pixels = JPEGS[name], np.asarray(pillow(JPEGS[name]))
@@ -131,6 +132,11 @@ def test_unmarked_masks_keep_their_values():
     assert run([], encode(Image.fromarray(labels > 9), "PNG")).tobytes() == (labels > 9).tobytes()
     floats = depth.astype(np.float32) / 7
     assert_array_equal(run([], encode(Image.fromarray(floats), "TIFF")), floats, strict=True)
+
+
+def test_palette_indices_are_never_blended():
+    resized = run([ops.ToDtype("int64"), ops.Resize(30)], palette_mask(noise(9, 11) % 2 * 20))
+    assert set(np.unique(resized)) == {0, 20}
 
 
 def test_a_mask_field_takes_grey_images_but_not_colour():

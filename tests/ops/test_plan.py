@@ -118,6 +118,12 @@ def test_callables_get_pil_then_tensors_and_c_ops_may_follow():
     assert_allclose(got.permute(0, 2, 3, 1), (-(inverted / 255) - [1, 2, 3]) / 2, atol=1e-6)
 
 
+def test_an_array_stays_chw_through_a_callable():
+    array = noise(3, 3, 3, dtype=np.float32)
+    plan = compiled([ops.ToTensor(), np.asarray, ops.Normalize([1, 2, 3], 1)], x=array)
+    assert_array_equal(batch(plan, [array])[0][0].permute(1, 2, 0), array - [1, 2, 3])
+
+
 def test_a_callable_gets_all_fields_of_a_tuple_key():
     image, mask = encode(photo(8, 8)), encode(photo(8, 8).quantize(4), "PNG")
 
