@@ -2,7 +2,7 @@
 
 enum {
     ALIGNMENT = 64,
-    SMALLEST_BLOCK = 16 << 10,
+    SMALLEST_BLOCK = 2 << 10,
     LARGEST_KEPT = 128 << 20, /* one huge record must not pin its memory for good */
 };
 

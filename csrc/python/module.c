@@ -1,41 +1,62 @@
-/* The module dlstore._core, and the one place where C errors become exceptions. */
+/* The module dlstore._core. Its stubs, in _core.pyi, say what everything is for. */
 #define DLS_IMPORTS_NUMPY
-#include "python/binding.h"
+#include "python/objects.h"
 
-static void raise_ours(const char *name, PyObject *text)
+#include "core/io.h"
+
+static PyObject *io_uring_errno(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    PY_SCOPED PyObject *errors = PyImport_ImportModule("dlstore.errors");
-    PY_SCOPED PyObject *type = errors ? PyObject_GetAttrString(errors, name) : NULL;
-    if (type)
-        PyErr_SetObject(type, text);
+    return PyLong_FromLong(dls_io_uring_errno());
 }
 
-PyObject *py_raise(void)
+static PyObject *io_backend(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
-    const dls_error *error = dls_error_last();
-    if (error->kind == DLS_NO_MEMORY)
-        return PyErr_NoMemory();
-    PY_SCOPED PyObject *text = PyUnicode_DecodeFSDefault(error->text);
-    if (!text)
+    return PyUnicode_FromString(dls_io_uses_uring() ? "io_uring" : "threads");
+}
+
+static PyObject *decode_key(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const char *key;
+    Py_ssize_t size;
+    if (!PyArg_ParseTuple(arguments, "y#", &key, &size))
         return NULL;
-    if (error->kind == DLS_SYSTEM) {
-        errno = error->number;
-        PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, text);
-    } else if (error->kind == DLS_FORMAT || error->kind == DLS_CORRUPT) {
-        raise_ours(error->kind == DLS_FORMAT ? "FormatError" : "CorruptError", text);
-    } else {
-        PyErr_SetObject(error->kind == DLS_INDEX ? PyExc_IndexError : PyExc_ValueError, text);
-    }
-    return NULL;
+    PyObject *object = py_read_key((dls_bytes){(const uint8_t *)key, (uint64_t)size});
+    return object || !py_error_to_core() ? object : py_raise();
 }
 
-static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "dlstore._core", .m_size = -1};
+static PyObject *check_storable(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *record, *trail;
+    DLS_CLEANUP(dls_encoder_free) dls_encoder encoder = {.apart_from = DLS_PAGE};
+    PY_SCOPED PyObject *kept = PyList_New(0);
+    if (!kept || !PyArg_ParseTuple(arguments, "OO!", &record, &PyList_Type, &trail) ||
+        !py_encode(&encoder, record, kept, trail))
+        return NULL;
+    Py_RETURN_NONE;
+}
+
+static PyMethodDef functions[] = {
+    {"io_backend", io_backend, METH_NOARGS,
+     "io_backend()\n--\n\nWhat reads ahead in this process: \"io_uring\" or \"threads\"."},
+    {"io_uring_errno", io_uring_errno, METH_NOARGS, NULL},
+    {"decode_key", decode_key, METH_VARARGS, NULL},
+    {"check_storable", check_storable, METH_VARARGS, NULL},
+    {0},
+};
+
+static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "dlstore._core", .m_size = -1,
+                                 .m_methods = functions};
 
 PyMODINIT_FUNC PyInit__core(void)
 {
     import_array();
+    PyTypeObject *types[] = {&py_arena_type,  &py_fields_type, &py_records_type, &py_ticket_type,
+                             &py_writer_type, &py_gather_type, &py_task_type,    &py_pool_type};
     PY_SCOPED PyObject *module = PyModule_Create(&definition);
     if (!module || !py_order_register(module) || !py_pipeline_register(module))
         return NULL;
+    for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
+        if (PyModule_AddType(module, types[i]) < 0)
+            return NULL;
     return Py_NewRef(module);
 }

@@ -1,0 +1,378 @@
+/* Stored values to Python objects. Inside this file a failure is NULL with either an exception or
+ * a dls_error set; py_blame turns both into the exception that the caller sees. */
+#include "python/objects.h"
+
+#include "core/payload.h"
+
+enum {
+    WORTH_RELEASING_THE_GIL = 256 << 10
+};
+
+typedef struct {
+    const py_reading *reading; /* NULL while a key is read */
+    const dls_record *record;
+    dls_scratch *scratch;
+} decoder;
+
+static PyObject *decode(const decoder *decoder, dls_node *node, dls_cursor *values);
+
+static PyObject *malformed(const char *what)
+{
+    (void)dls_fail_malformed(what);
+    return NULL;
+}
+
+static PyObject *text_from(dls_bytes bytes)
+{
+    return PyUnicode_DecodeUTF8((const char *)bytes.data, (Py_ssize_t)bytes.size, "surrogatepass");
+}
+
+/* Making an object can run Python code, and so let another thread fill the slot first. */
+static PyObject *bind(void **slot, PyObject *object)
+{
+    if (object && *slot)
+        Py_DECREF(object);
+    else if (object)
+        *slot = object;
+    return object ? *slot : NULL;
+}
+
+void py_layout_forget(dls_node *node)
+{
+    Py_XDECREF((PyObject *)node->bound_key);
+    Py_XDECREF((PyObject *)node->bound_detail);
+    node->bound_key = node->bound_detail = NULL;
+    for (uint32_t i = 0; node->children && i < node->count; i++)
+        py_layout_forget(&node->children[i]);
+}
+
+PyArray_Descr *py_node_dtype(dls_node *node)
+{
+    static PyObject *parse;
+    if (node->bound_detail)
+        return node->bound_detail;
+    PY_SCOPED PyObject *text = text_from(node->detail);
+    if (!text || !py_helper("dlstore.dtypes", "parse", &parse))
+        return NULL;
+    PY_SCOPED PyObject *dtype = PyObject_CallOneArg(parse, text);
+    if (!dtype)
+        return NULL;
+    if (!PyArray_DescrCheck(dtype) || PyDataType_REFCHK((PyArray_Descr *)dtype) ||
+        (uint64_t)PyDataType_ELSIZE((PyArray_Descr *)dtype) != node->item_size)
+        return (PyArray_Descr *)malformed("a dtype does not fit its items");
+    return (PyArray_Descr *)bind(&node->bound_detail, Py_NewRef(dtype));
+}
+
+PyObject *py_array_new(PyArray_Descr *dtype, uint32_t ndim, const uint64_t *shape, const void *data,
+                       PyObject *owner)
+{
+    Py_INCREF(dtype);
+    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)ndim, (const npy_intp *)shape,
+                                           NULL, (void *)data, 0, NULL);
+    /* NumPy gives items of no size a size, and would then read past the data. */
+    if (array && PyArray_ITEMSIZE((PyArrayObject *)array) != PyDataType_ELSIZE(dtype)) {
+        Py_DECREF(array);
+        return malformed("a dtype has no size");
+    }
+    if (array && data && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0)
+        Py_CLEAR(array);
+    return array;
+}
+
+static bool is_slow(const dls_payload *payload)
+{
+    return payload->size >= WORTH_RELEASING_THE_GIL || payload->storage == DLS_LINKED;
+}
+
+static bool read_payload(const dls_payload *payload, void *out)
+{
+    PyThreadState *thread = is_slow(payload) ? PyEval_SaveThread() : NULL;
+    bool is_read = dls_payload_read(payload, out);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    return is_read;
+}
+
+static const uint8_t *view_payload(const dls_payload *payload, dls_scratch *scratch)
+{
+    if (payload->storage == DLS_INLINE)
+        return payload->data;
+    PyThreadState *thread = is_slow(payload) ? PyEval_SaveThread() : NULL;
+    const uint8_t *bytes = dls_payload_view(payload, scratch);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    return bytes;
+}
+
+static PyObject *decode_array(const decoder *decoder, dls_node *node, const dls_payload *payload)
+{
+    PyArray_Descr *dtype = py_node_dtype(node);
+    if (!dtype)
+        return NULL;
+    if (!decoder->reading->copies && dls_payload_is_mapped(payload)) {
+        const uint8_t *items = view_payload(payload, NULL);
+        PyObject *owner = (PyObject *)decoder->reading->arena;
+        return items ? py_array_new(dtype, payload->ndim, payload->shape, items, owner) : NULL;
+    }
+    PY_SCOPED PyObject *array = py_array_new(dtype, payload->ndim, payload->shape, NULL, NULL);
+    if (!array || !read_payload(payload, PyArray_DATA((PyArrayObject *)array)))
+        return NULL;
+    /* Whether a record happens to be compressed must not decide what a program may do. */
+    if (!decoder->reading->copies)
+        PyArray_CLEARFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
+    return Py_NewRef(array);
+}
+
+static PyObject *decode_scalar(dls_node *node, const dls_payload *payload)
+{
+    PyArray_Descr *dtype = py_node_dtype(node);
+    if (!dtype)
+        return NULL;
+    _Alignas(DLS_ALIGNMENT) uint8_t item[32];
+    if (PyTypeNum_ISNUMBER(dtype->type_num) && payload->size <= sizeof item)
+        return PyArray_Scalar(memcpy(item, payload->data, payload->size), dtype, NULL);
+    PyObject *array = py_array_new(dtype, 0, NULL, NULL, NULL);
+    if (!array)
+        return NULL;
+    memcpy(PyArray_DATA((PyArrayObject *)array), payload->data, payload->size);
+    return PyArray_Return((PyArrayObject *)array);
+}
+
+static PyObject *decode_bytes(const dls_payload *payload)
+{
+    PY_SCOPED PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)payload->size);
+    return bytes && read_payload(payload, PyBytes_AS_STRING(bytes)) ? Py_NewRef(bytes) : NULL;
+}
+
+static PyObject *decode_text(const decoder *decoder, const dls_payload *payload)
+{
+    const uint8_t *bytes = view_payload(payload, decoder->scratch);
+    return bytes ? text_from((dls_bytes){bytes, payload->size}) : NULL;
+}
+
+static PyObject *decode_image(const py_reading *reading, dls_node *node, const dls_payload *payload)
+{
+    if (!reading->on_image)
+        return decode_bytes(payload);
+    if (!node->bound_detail && !bind(&node->bound_detail, text_from(node->detail)))
+        return NULL;
+    if (reading->on_link && payload->storage == DLS_LINKED)
+        return PyObject_CallFunction(
+            reading->on_link, "y#KLO", payload->link.data, (Py_ssize_t)payload->link.size,
+            (unsigned long long)payload->size, (long long)payload->modified_ns, node->bound_detail);
+    PY_SCOPED PyObject *bytes = decode_bytes(payload);
+    return bytes ? PyObject_CallFunctionObjArgs(reading->on_image, bytes, node->bound_detail, NULL)
+                 : NULL;
+}
+
+/* Calls a helper on `argument`, which it takes over. */
+static PyObject *convert(const char *module, const char *name, PyObject **cache, PyObject *argument)
+{
+    PY_SCOPED PyObject *owned = argument;
+    return owned && py_helper(module, name, cache) ? PyObject_CallOneArg(*cache, owned) : NULL;
+}
+
+/* Not inlined, to keep the large dls_payload out of every level of the recursion. */
+__attribute__((noinline)) static PyObject *decode_payload(const decoder *decoder, dls_node *node,
+                                                          dls_cursor *values)
+{
+    static PyObject *path, *big_int;
+    dls_payload payload;
+    if (!dls_payload_parse(decoder->record, node, values, &payload))
+        return NULL;
+    switch (node->tag) {
+    case DLS_STR:
+        return decode_text(decoder, &payload);
+    case DLS_BYTES:
+        return decode_bytes(&payload);
+    case DLS_PATH:
+        return convert("pathlib", "Path", &path, decode_text(decoder, &payload));
+    case DLS_BIGINT:
+        return convert("dlstore.values", "int_from_bytes", &big_int, decode_bytes(&payload));
+    case DLS_SCALAR:
+        return decode_scalar(node, &payload);
+    default:
+        if (!decoder->reading)
+            return malformed("a key cannot be hashed");
+        if (node->tag == DLS_IMAGE)
+            return decode_image(decoder->reading, node, &payload);
+        PyObject *array = decode_array(decoder, node, &payload);
+        if (array && decoder->reading->on_array)
+            Py_SETREF(array, PyObject_CallOneArg(decoder->reading->on_array, array));
+        return array;
+    }
+}
+
+static inline PyObject *decode_float(dls_cursor *values)
+{
+    double value;
+    return dls_cursor_copy(values, sizeof value, &value) ? PyFloat_FromDouble(value) : NULL;
+}
+
+static inline PyObject *decode_varint(dls_cursor *values)
+{
+    uint64_t zigzag;
+    if (!dls_cursor_varint(values, &zigzag))
+        return NULL;
+    return PyLong_FromLong((int64_t)(zigzag >> 1 ^ -(zigzag & 1)));
+}
+
+static PyObject *decode_list(const decoder *decoder, dls_node *node, dls_cursor *values)
+{
+    dls_list items;
+    if (!dls_list_begin(node, values, &items))
+        return NULL;
+    PY_SCOPED PyObject *list = PyList_New((Py_ssize_t)items.count);
+    if (!list)
+        return NULL;
+    dls_tag packed = dls_list_is_packed(node) ? node->children->tag : DLS_NONE;
+    for (uint64_t i = 0; i < items.count; i++) {
+        PyObject *item;
+        if (packed != DLS_NONE) {
+            item = packed == DLS_FLOAT ? decode_float(values) : decode_varint(values);
+        } else {
+            dls_node *layout = dls_list_next(&items, values);
+            item = layout ? decode(decoder, layout, values) : NULL;
+        }
+        if (!item)
+            return NULL;
+        PyList_SET_ITEM(list, i, item);
+    }
+    return Py_NewRef(list);
+}
+
+static PyObject *decode_tuple(const decoder *decoder, dls_node *node, dls_cursor *values)
+{
+    PY_SCOPED PyObject *tuple = PyTuple_New(node->count);
+    for (uint32_t i = 0; tuple && i < node->count; i++) {
+        PyObject *item = decode(decoder, &node->children[i], values);
+        if (!item)
+            return NULL;
+        PyTuple_SET_ITEM(tuple, i, item);
+    }
+    return Py_XNewRef(tuple);
+}
+
+PyObject *py_read_key(dls_bytes key)
+{
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    dls_cursor cursor = dls_cursor_over(key.data, key.size);
+    dls_node layout;
+    if (!dls_layout_parse(&cursor, &scratch, &layout))
+        return NULL;
+    dls_record record = {.values = dls_cursor_over(cursor.at, dls_cursor_left(&cursor))};
+    PyObject *object = decode(&(decoder){NULL, &record, &scratch}, &layout, &record.values);
+    py_layout_forget(&layout);
+    return object;
+}
+
+/* A dict with the node's keys. Copying one is much faster than growing one. */
+static PyObject *make_blank(dls_node *node)
+{
+    PY_SCOPED PyObject *blank = PyDict_New();
+    for (uint32_t i = 0; blank && i < node->count; i++) {
+        dls_node *child = &node->children[i];
+        PyObject *key = bind(&child->bound_key, py_read_key(child->key));
+        if (!key || PyDict_SetItem(blank, key, Py_None) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(blank);
+}
+
+static PyObject *decode_dict(const decoder *decoder, dls_node *node, dls_cursor *values)
+{
+    if (!node->bound_detail && !bind(&node->bound_detail, make_blank(node)))
+        return NULL;
+    PY_SCOPED PyObject *dict = PyDict_Copy(node->bound_detail);
+    for (uint32_t i = 0; dict && i < node->count; i++) {
+        PY_SCOPED PyObject *value = decode(decoder, &node->children[i], values);
+        if (!value || PyDict_SetItem(dict, node->children[i].bound_key, value) < 0)
+            return NULL;
+    }
+    return Py_XNewRef(dict);
+}
+
+static PyObject *decode(const decoder *decoder, dls_node *node, dls_cursor *values)
+{
+    int64_t number = 0;
+    switch (node->tag) {
+    case DLS_NONE:
+        Py_RETURN_NONE;
+    case DLS_BOOL:
+        return dls_cursor_copy(values, 1, &number) ? PyBool_FromLong(number) : NULL;
+    case DLS_INT:
+        return dls_cursor_copy(values, sizeof number, &number) ? PyLong_FromLong(number) : NULL;
+    case DLS_FLOAT:
+        return decode_float(values);
+    case DLS_VARINT:
+        return decode_varint(values);
+    case DLS_TUPLE:
+        return decode_tuple(decoder, node, values);
+    case DLS_LIST:
+    case DLS_DICT:
+        if (!decoder->reading)
+            return malformed("a key cannot be hashed");
+        return (node->tag == DLS_LIST ? decode_list : decode_dict)(decoder, node, values);
+    default:
+        return decode_payload(decoder, node, values);
+    }
+}
+
+static PyObject *decode_fields(const decoder *decoder, const py_fields *fields)
+{
+    dls_place few[16], *places = few;
+    if (fields->finder.last >= sizeof few / sizeof *few)
+        places = dls_scratch_take(decoder->scratch, (fields->finder.last + 1UL) * sizeof *places);
+    if (!places || !dls_finder_run(&fields->finder, decoder->record, places))
+        return NULL;
+    PY_SCOPED PyObject *tuple = PyTuple_New(fields->count);
+    for (uint32_t i = 0; tuple && i < fields->count; i++) {
+        dls_place place = places[fields->numbers[i]];
+        PyObject *item =
+            place.node ? decode(decoder, place.node, &place.values) : Py_NewRef(Py_None);
+        if (!item)
+            return NULL;
+        PyTuple_SET_ITEM(tuple, i, item);
+    }
+    return Py_XNewRef(tuple);
+}
+
+static PyObject *decode_record(const py_reading *reading, dls_record *record, dls_scratch *scratch)
+{
+    decoder decoder = {reading, record, scratch};
+    PyObject *object = reading->fields ? decode_fields(&decoder, reading->fields)
+                                       : decode(&decoder, record->layout, &record->values);
+    if (record->has_own_layout)
+        py_layout_forget(record->layout);
+    return object;
+}
+
+PyObject *py_read_record(const py_reading *reading, uint64_t index)
+{
+    const dls_arena *arena = reading->arena->arena;
+    dls_scratch scratch = {0};
+    dls_record record;
+    PyObject *object = dls_arena_open_record(arena, index, &scratch, &record)
+                           ? decode_record(reading, &record, &scratch)
+                           : NULL;
+    if (scratch.block)
+        dls_scratch_free(&scratch);
+    return object ? object : py_blame(arena, index);
+}
+
+PyObject *py_read_section(py_arena *arena, const dls_store *store, dls_section_id id)
+{
+    static PyObject *open_image;
+    if (!py_helper("dlstore.images", "open_image", &open_image))
+        return NULL;
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    dls_record record;
+    py_reading reading = {arena, .on_image = open_image, .copies = true};
+    PyObject *object = dls_record_open_section(store, id, &scratch, &record)
+                           ? decode_record(&reading, &record, &scratch)
+                           : NULL;
+    if (object || !py_error_to_core())
+        return object;
+    dls_error_add_place("%s", store->file.path);
+    return py_raise();
+}

@@ -1,0 +1,67 @@
+/* The one place where the core's errors become exceptions. */
+#include "python/objects.h"
+
+static PyObject *corrupt_error(void)
+{
+    static PyObject *type;
+    return py_helper("dlstore.errors", "CorruptError", &type);
+}
+
+static PyObject *type_for(dls_error_kind kind)
+{
+    static PyObject *format_error;
+    if (kind == DLS_FORMAT)
+        return py_helper("dlstore.errors", "FormatError", &format_error);
+    if (kind == DLS_CORRUPT)
+        return corrupt_error();
+    return kind == DLS_INDEX ? PyExc_IndexError : PyExc_ValueError;
+}
+
+PyObject *py_raise(void)
+{
+    const dls_error *error = dls_error_last();
+    dls_error_kind kind = error->kind;
+    if (kind == DLS_NO_MEMORY)
+        return PyErr_NoMemory();
+    PY_SCOPED PyObject *text = PyUnicode_DecodeFSDefault(error->text);
+    if (!text)
+        return NULL;
+    if (kind == DLS_SYSTEM) {
+        errno = error->number;
+        return PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, text);
+    }
+    PyObject *type = type_for(kind);
+    if (type)
+        PyErr_SetObject(type, text);
+    return NULL;
+}
+
+bool py_error_to_core(void)
+{
+    if (!PyErr_Occurred())
+        return true;
+    PyObject *type, *value, *traceback;
+    PyErr_Fetch(&type, &value, &traceback);
+    PyErr_NormalizeException(&type, &value, &traceback);
+    /* NumPy and the UTF-8 decoder answer malformed data with kinds of ValueError. */
+    PyObject *corrupt = corrupt_error();
+    PY_SCOPED PyObject *text = corrupt && (PyErr_GivenExceptionMatches(type, corrupt) ||
+                                           PyErr_GivenExceptionMatches(type, PyExc_ValueError))
+                                   ? PyObject_Str(value)
+                                   : NULL;
+    const char *cause = text ? PyUnicode_AsUTF8(text) : NULL;
+    PyErr_Restore(type, value, traceback);
+    if (!cause)
+        return false;
+    PyErr_Clear();
+    dls_error_set(DLS_CORRUPT, "%s", cause);
+    return true;
+}
+
+PyObject *py_blame(const dls_arena *arena, uint64_t index)
+{
+    if (!py_error_to_core())
+        return NULL;
+    dls_arena_blame(arena, index);
+    return py_raise();
+}

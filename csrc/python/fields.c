@@ -1,0 +1,166 @@
+/* _core.Fields, and reading a part of one field. */
+#include "python/objects.h"
+
+#include "core/payload.h"
+
+bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number)
+{
+    if (!PyTuple_Check(path) || PyTuple_GET_SIZE(path) > DLS_MAX_DEPTH) {
+        PyErr_SetString(PyExc_TypeError, "a path is a short tuple of keys and positions");
+        return false;
+    }
+    *number = DLS_ROOT;
+    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(path); i++) {
+        PyObject *step = PyTuple_GET_ITEM(path, i);
+        int overflow = 0;
+        long position = PyLong_CheckExact(step) ? PyLong_AsLongAndOverflow(step, &overflow) : -1;
+        DLS_CLEANUP(dls_encoder_free) dls_encoder encoder = {0};
+        if (!py_encode_key(&encoder, step))
+            return false;
+        dls_bytes key = dls_buffer_bytes(&encoder.layout);
+        dls_cursor with_size = dls_cursor_over(key.data, key.size);
+        if (!dls_encoder_end(&encoder) || !dls_cursor_text(&with_size, &key) ||
+            !dls_finder_add(finder, *number, key, (uint32_t)dls_min((uint64_t)position, DLS_ABSENT),
+                            number))
+            return py_raise() != NULL;
+    }
+    return true;
+}
+
+static PyObject *fields_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
+{
+    PY_SCOPED py_fields *self = (py_fields *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    self->count = (uint32_t)PyTuple_GET_SIZE(arguments);
+    self->numbers = dls_alloc_zeroed(self->count, sizeof *self->numbers);
+    if (!self->numbers)
+        return py_raise();
+    for (uint32_t i = 0; i < self->count; i++)
+        if (!py_finder_add_path(&self->finder, PyTuple_GET_ITEM(arguments, i), &self->numbers[i]))
+            return NULL;
+    return Py_NewRef(self);
+}
+
+static void fields_dealloc(PyObject *object)
+{
+    py_fields *self = (py_fields *)object;
+    dls_finder_free(&self->finder);
+    dls_free(self->numbers);
+    Py_TYPE(object)->tp_free(object);
+}
+
+PyTypeObject py_fields_type = {
+    PY_TYPE("Fields", py_fields),
+    .tp_new = fields_new,
+    .tp_dealloc = fields_dealloc,
+};
+
+/* One field of one record. */
+typedef struct {
+    const dls_arena *arena;
+    uint64_t index;
+    dls_scratch scratch;
+    dls_record record;
+    dls_node *node;
+    dls_payload payload;
+} found;
+
+static void found_free(found *found)
+{
+    if (found->record.has_own_layout)
+        py_layout_forget(found->record.layout);
+    dls_scratch_free(&found->scratch);
+}
+
+/* The arguments begin with an index and a Fields of one path; `rest` takes up to two more. Where
+ * the field is absent or has no bytes of its own, that is a LookupError for Python to explain. */
+static bool find(PyObject *self, PyObject *arguments, found *found, PyObject **rest)
+{
+    py_fields *fields;
+    long long index;
+    found->arena = ((py_arena *)self)->arena;
+    if (!PyArg_ParseTuple(arguments, "LO!|OO", &index, &py_fields_type, &fields, &rest[0],
+                          &rest[1]) ||
+        !py_check_indices(found->arena, (py_numbers){&(int64_t){index}, 1}))
+        return false;
+    found->index = (uint64_t)index;
+    dls_place places[DLS_MAX_DEPTH + 1], *place = &places[fields->finder.last];
+    if (fields->count != 1)
+        return PyErr_BadArgument();
+    if (!dls_arena_open_record(found->arena, found->index, &found->scratch, &found->record) ||
+        !dls_finder_run(&fields->finder, &found->record, places))
+        return py_blame(found->arena, found->index) != NULL;
+    found->node = place->node;
+    if (!place->node || place->node->tag < DLS_STR || place->node->tag >= DLS_LIST) {
+        PyErr_SetNone(PyExc_KeyError);
+        return false;
+    }
+    return dls_payload_parse(&found->record, place->node, &place->values, &found->payload) ||
+           py_blame(found->arena, found->index);
+}
+
+PyObject *py_arena_buffer(PyObject *self, PyObject *arguments)
+{
+    DLS_CLEANUP(found_free) found found = {0};
+    PyObject *unused[2];
+    if (!find(self, arguments, &found, unused))
+        return NULL;
+    const dls_payload *payload = &found.payload;
+    PY_SCOPED PyObject *bytes = NULL;
+    if (dls_payload_is_mapped(payload)) {
+        PY_SCOPED PyArray_Descr *uint8 = PyArray_DescrFromType(NPY_UINT8);
+        const uint8_t *mapped = dls_payload_view(payload, NULL);
+        bytes = mapped ? py_array_new(uint8, 1, &payload->size, mapped, self) : NULL;
+    } else {
+        bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)payload->size);
+        if (bytes && !dls_payload_read(payload, PyBytes_AS_STRING(bytes)))
+            Py_CLEAR(bytes);
+    }
+    return bytes ? PyMemoryView_FromObject(bytes) : py_blame(found.arena, found.index);
+}
+
+PyObject *py_arena_shape(PyObject *self, PyObject *arguments)
+{
+    DLS_CLEANUP(found_free) found found = {0};
+    PyObject *unused[2];
+    if (!find(self, arguments, &found, unused))
+        return NULL;
+    if (!dls_node_is_array(found.node))
+        return PyErr_Format(PyExc_KeyError, "not an array");
+    return PyArray_IntTupleFromIntp((int)found.payload.ndim, (const npy_intp *)found.payload.shape);
+}
+
+static bool parse_box(const dls_payload *payload, PyObject *const *box, uint64_t *start,
+                      uint64_t *count)
+{
+    int ndim = (int)payload->ndim;
+    if (!box[1] || PyArray_IntpFromSequence(box[0], (npy_intp *)start, ndim) != ndim ||
+        PyArray_IntpFromSequence(box[1], (npy_intp *)count, ndim) != ndim)
+        return !PyErr_Occurred() && PyErr_BadArgument();
+    for (int axis = 0; axis < ndim; axis++)
+        if (start[axis] > payload->shape[axis] || count[axis] > payload->shape[axis] - start[axis])
+            return PyErr_BadArgument();
+    return true;
+}
+
+PyObject *py_arena_read_box(PyObject *self, PyObject *arguments)
+{
+    DLS_CLEANUP(found_free) found found = {0};
+    PyObject *box[2] = {NULL, NULL};
+    uint64_t start[DLS_MAX_DIMS], count[DLS_MAX_DIMS];
+    if (!find(self, arguments, &found, box) ||
+        !(dls_node_is_array(found.node) || PyErr_BadArgument()) ||
+        !parse_box(&found.payload, box, start, count))
+        return NULL;
+    PyArray_Descr *dtype = py_node_dtype(found.node);
+    PY_SCOPED PyObject *array =
+        dtype ? py_array_new(dtype, found.payload.ndim, count, NULL, NULL) : NULL;
+    if (!array)
+        return py_blame(found.arena, found.index);
+    PyThreadState *thread = PyEval_SaveThread();
+    bool is_read =
+        dls_payload_read_box(&found.payload, start, count, PyArray_DATA((PyArrayObject *)array));
+    PyEval_RestoreThread(thread);
+    return is_read ? Py_NewRef(array) : py_blame(found.arena, found.index);
+}
