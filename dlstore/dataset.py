@@ -1,0 +1,340 @@
+"""ArenaDataset: the records of one or more stores, as a map-style dataset."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import os
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore import _core, columns, writer
+from dlstore.batching import Batcher, BatchLayout
+from dlstore.caching import open_cached
+from dlstore.collation import Unread, Untransformed, goes_straight_to_collate
+from dlstore.fields import WHOLE, FieldNames
+from dlstore.inspection import Inspection, Overridable
+from dlstore.patches import read_patch
+from dlstore.samples import Decode, Decoding, Transform, Transforms, finisher
+from dlstore.selection import Indices, Selection, for_core, unmasked
+from dlstore.shards import PathLike
+from dlstore.storage import Storage
+from dlstore.tensors import map_leaves
+from dlstore.windows import Windows
+
+_ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
+
+# Made from the rest on demand, so never copied or pickled.
+_DERIVED = ("_names", "_decoding", "_reading", "_batcher", "_found")
+
+
+def _transform_property(name: str) -> Any:
+    def assign(self: ArenaDataset, step: Transform | None) -> None:
+        self._set_transforms(self._transforms._replace(**{name: step}))
+
+    return property(lambda self: getattr(self._transforms, name), assign)
+
+
+class ArenaDataset(Inspection):
+    """The records of a store, with no Python object for any of them until it is asked for.
+
+    Args:
+        path: a store, or a folder, glob or list of shards.
+        transform: gets a tuple's first item, or any other record whole.
+        target_transform: gets a tuple's second item.
+        transforms: gets both, and returns both.
+        fields: makes each sample a tuple of just these fields.
+        decode: True gives images as PIL and False as bytes; a dict such as {"image": "L"} gives
+            those fields as PIL in that mode, from arrays too.
+        writable: True makes arrays copies, False read-only views. By default they are copies
+            for a transform or a subclass's `__getitem__`, and views otherwise.
+        verify: whether each page is checked against its checksum when it is first used.
+        io: "mmap", "read", which never maps the file, or "auto".
+    """
+
+    _transforms = Transforms()
+    transform: Transform | None = _transform_property("transform")
+    target_transform: Transform | None = _transform_property("target_transform")
+    transforms: Transform | None = _transform_property("transforms")
+
+    def __init__(
+        self,
+        path: PathLike | Iterable[PathLike] | Storage,
+        transform: Transform | None = None,
+        target_transform: Transform | None = None,
+        transforms: Transform | None = None,
+        fields: Iterable[Hashable] | None = None,
+        decode: Decode = True,
+        writable: bool | None = None,
+        verify: bool = True,
+        io: str = "auto",
+    ) -> None:
+        storage = path if isinstance(path, Storage) else Storage.open(path, io, verify)
+        self._open_storage = storage
+        self._selection = range(len(storage.arena))
+        self._names = FieldNames(storage, fields)
+        self._chosen, self._decode, self._writable = self._names.chosen, decode, writable
+        self._attach(storage.arena, for_core(self._selection))
+        self._set_transforms(Transforms(transform, target_transform, transforms))
+
+    @classmethod
+    def from_records(cls, records: Iterable[Any], **options: Any) -> Self:
+        """Packs records into memory that workers share, to stand in for a list.
+
+        The options are this class's, and Writer's `compression`, `names` and `metadata`.
+        """
+        writing, opening = _split_options(options)
+        with writer.Writer._temporary(None, **writing) as draft:
+            draft.extend(records)
+            return cls(draft._storage(*opening), **options)
+
+    @classmethod
+    def cached(
+        cls,
+        path: PathLike,
+        make_records: Callable[[], Iterable[Any]],
+        *,
+        depends_on: PathLike | Iterable[PathLike] | None,
+        key: Any = None,
+        **options: Any,
+    ) -> Self:
+        """Opens `path`, building it from `make_records()` first unless it is up to date.
+
+        One process builds while the others wait. The store is out of date when `key`, an option
+        of the Writer's, or the size or time of a file under `depends_on` has changed.
+        """
+        writing, opening = _split_options(options)
+        return cls(open_cached(path, make_records, depends_on, key, writing, *opening), **options)
+
+    @cached_property
+    def _decoding(self) -> Decoding:
+        return Decoding(self._decode, self._names, lambda: self._storage.schema)
+
+    @cached_property
+    def _batcher(self) -> Batcher:
+        layout = BatchLayout(self._schema, self._names.chosen_paths, self._decoding)
+        return Batcher(self._arena, layout)
+
+    @property
+    def _is_overridden(self) -> bool:
+        return type(self).__getitem__ is not _core.Records.__getitem__
+
+    @property
+    def _is_plain(self) -> bool:
+        """Whether samples are the stored records, so that the C gather can stand in for them."""
+        return not self._transforms and not self._is_overridden
+
+    def _set_transforms(self, transforms: Transforms) -> None:
+        if self._open_storage is not None and transforms:
+            transforms.check(self._names, self._decoding.modes)
+        self._transforms = transforms
+        if self._open_storage is not None:
+            self._apply_options()
+
+    def _apply_options(self) -> None:
+        paths = self._names.chosen_paths
+        self._reading = (
+            None if paths is None else _core.Fields(*paths),
+            self._decoding.on_image,
+            not self._is_plain if self._writable is None else bool(self._writable),
+            finisher(self._decoding, self._transforms),
+        )
+        self._configure(*self._reading)
+
+    def _select(self, key: Any) -> Any:
+        """What `ds[key]` gives for a key that is not a plain integer."""
+        selection: Selection
+        if isinstance(key, slice):
+            selection = self._selection[key]
+            selection = selection if isinstance(selection, range) else selection.copy()
+        elif hasattr(key, "__index__") and not getattr(key, "ndim", 0):
+            return super().__getitem__(operator.index(key))
+        elif isinstance(key, str | bytes | float | None):
+            hint = f"; for a field, use ds.column({key!r})" if isinstance(key, str) else ""
+            raise TypeError(f"indices must be integers or slices, not {type(key).__name__}{hint}")
+        else:
+            selection = self._locate(unmasked(key, super().__len__()))
+        part = type(self).__new__(type(self))
+        part.__setstate__(self.__getstate__() | {"_selection": selection})
+        return part
+
+    def __iter__(self) -> Iterator[Any]:
+        step = max(int(_ITERATION_STEP // max(self._mean_record_size, 512)), 1)
+        length, ahead = len(self), 0
+        for start in range(0, length, step):
+            if not self._in_memory and not self._is_overridden:
+                self.prefetch(range(ahead, ahead := min(start + 2 * step, length)))
+            for index in range(start, min(start + step, length)):
+                yield self[index]
+
+    def __getitems__(self, indices: Sequence[int]) -> Any:
+        """The samples of a batch, for DataLoader. Their cold reads are issued together."""
+        if self._is_plain and goes_straight_to_collate():
+            return Unread(self._batcher, self._locate(indices))
+        return self._samples(indices)
+
+    def _samples(self, indices: Any) -> list[Any]:
+        fields, on_image, copies, finish = self._reading
+        if self._is_overridden:
+            self._hint(indices)
+            samples = [self[index] for index in indices]
+        else:
+            located = self._locate(indices)
+            self._arena.fetch(located)
+            copies = copies or not self._transforms
+            samples = self._arena.values(located, fields, on_image, copies)
+            if finish is None:
+                untransformed = Untransformed(samples)
+                untransformed.schema = self._names.sample_schema()
+                return untransformed
+            samples = [finish(sample) for sample in samples]
+        return samples if copies else map_leaves(samples, np.ndarray, _owned)  # type: ignore[no-any-return]
+
+    def _hint(self, indices: Any) -> None:
+        try:
+            self._arena.fetch(self._locate(indices))
+        except (IndexError, TypeError, ValueError):  # a subclass may index in its own way
+            return
+
+    def batch(self, indices: Sequence[int] | NDArray[Any]) -> Any:
+        """One batch of NumPy arrays, structured like a record. Transforms do not apply.
+
+        A field with one dtype and shape in the whole dataset is stacked; any other is a list.
+        """
+        return self._batcher.arrays(self._locate(indices))
+
+    def prefetch(self, indices: Sequence[int] | NDArray[Any]) -> None:
+        """Starts to read these records from disk, and returns at once."""
+        self._prefetch(indices)
+
+    def _prefetch(self, indices: Any) -> _core.Ticket:
+        return self._arena.prefetch(self._locate(indices))
+
+    def buffer(self, index: int, field: Hashable = WHOLE) -> memoryview:
+        """The bytes of an array, text, bytes or image field: read-only, and not copied."""
+        finder = self._names.finder(self._names.path(field))
+        try:
+            return self._arena.buffer(self._number(index), finder)
+        except KeyError:
+            raise self._misfit(index, field, "an array, text, bytes or an image") from None
+
+    def read(self, index: int, field: Any = WHOLE, part: Any = WHOLE) -> Any:
+        """A copy of `ds[index][field][part]` that reads only that part of the array."""
+        if part is WHOLE:
+            field, part = (field, ...) if self._schema.has_fields else (WHOLE, field)
+        finder = self._names.finder(self._names.path(field))
+        try:
+            return read_patch(
+                self._arena, self._number(index), finder, ... if part is WHOLE else part
+            )
+        except KeyError:
+            raise self._misfit(index, field, "an array") from None
+
+    def _misfit(self, index: int, field: Hashable, wanted: str) -> Exception:
+        finder = self._names.finder(self._names.path(field))
+        ((value,),) = self._arena.values(self._locate([index]), finder, None, False)
+        subject = f"record {index}" + ("" if field is WHOLE else f", field {field!r}")
+        if value is None:
+            return KeyError(f"{subject} has no value")
+        return TypeError(f"{subject} is {type(value).__name__}, not {wanted}")
+
+    def column(self, field: Hashable = WHOLE) -> Any:
+        """One field of all records: an array where a batch would stack it, or else a list."""
+        path = self._names.path(field)
+        if (stored := columns.scalars(self._storage, path, self._selection)) is not None:
+            return stored
+        batcher = Batcher(self._arena, BatchLayout(self._schema, [path], self._decoding))
+        return batcher.arrays(self._locate(range(super().__len__())))[0]
+
+    def lengths(self, field: Hashable = WHOLE) -> Indices:
+        """`len` of one field of all records. For arrays and lists, the records are not read."""
+        return columns.lengths(self._storage, self._names.path(field), self._selection)
+
+    def windows(
+        self, field: Any = WHOLE, length: int | None = None, stride: int | None = None
+    ) -> ArenaDataset:
+        """A dataset of `length` rows at a time of an array field, joined across all records.
+
+        Windows begin every `stride` rows, by default `length`. There is no short last one.
+        """
+        if not self._schema.has_fields and field is not WHOLE and field is not None:
+            field, length, stride = WHOLE, field, stride if length is None else length
+        if length is None:
+            raise TypeError("windows needs a field and a length")
+        stride = length if stride is None else stride
+        storage = Windows(self._storage, self._selection, self._names.path(field), length, stride)
+        return ArenaDataset(storage, writable=self._writable)
+
+    @Overridable
+    def targets(self) -> Any:
+        """Each record's label: the field of that name, or else a tuple's second item."""
+        if "targets" not in self._found:
+            self._found["targets"] = self.column(self._label_field)
+        return self._found["targets"]
+
+    @Overridable
+    def samples(self) -> Sequence[tuple[str | None, Any]]:
+        """Each record's name in its source, such as a relative path, and its target."""
+        return columns.NamedTargets(self._arena, self._selection, self.targets)
+
+    def close(self) -> None:
+        """Lets go of the files. Views, and datasets taken from this one, stay valid."""
+        if self._open_storage is not None:
+            self._open_storage.release()
+        self._open_storage = None
+        for name in _DERIVED:
+            self.__dict__.pop(name, None)
+        self._detach()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: value for name, value in self.__dict__.items() if name not in _DERIVED}
+        return state | {"_open_storage": self._storage}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self.__dict__.update(state)
+        self._attach(self._storage.arena, for_core(self._selection))
+        self._apply_options()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _blank, (type(self),), self.__getstate__()
+
+    def __add__(self, other: Any) -> Any:
+        from torch.utils.data import ConcatDataset
+
+        return ConcatDataset([self, other])  # type: ignore[list-item]
+
+    def __repr__(self) -> str:
+        if self._open_storage is None:
+            return f"<{type(self).__name__}, closed>"
+        first, more = self._shards[0].path, len(self._shards) - 1
+        where = repr(os.path.basename(first)) + (f" and {more:,} more" if more else "")
+        return f"<{type(self).__name__} of {len(self):,} records in {where}>"
+
+
+def _blank(kind: type[ArenaDataset]) -> ArenaDataset:
+    return kind.__new__(kind)
+
+
+def _owned(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.flags.writeable else copy.copy(array)
+
+
+def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, bool]]:
+    """Takes the Writer's options out, and gives them and how to open the result."""
+    writing = {name: options.pop(name) for name in writer.OPTIONS if name in options}
+    # A misspelt option should be found before the records are packed, not after.
+    if unknown := options.keys() - ArenaDataset.__init__.__annotations__.keys():
+        raise TypeError(f"unknown option {min(unknown)!r}")
+    if options.get("writable") is None:
+        options["writable"] = True
+    return writing, (options.get("io", "auto"), options.get("verify", True))

@@ -1,0 +1,145 @@
+"""What a dataset can tell of itself and its files, as distinct from serving samples."""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import operator
+import os
+from collections.abc import Callable, Hashable
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+import numpy as np
+
+from dlstore import _core, columns, damage
+from dlstore.fields import WHOLE, FieldNames
+from dlstore.images import ImageFile
+from dlstore.schema import Schema
+from dlstore.selection import Indices, Selection
+from dlstore.shards import Shard
+from dlstore.storage import Storage
+
+Value = TypeVar("Value")
+
+
+class Overridable(Generic[Value]):
+    """A property that an instance may assign over, as subclasses of torchvision's datasets do."""
+
+    def __init__(self, get: Callable[[Any], Value]) -> None:
+        self._get = get
+        self.__doc__ = get.__doc__
+
+    def __get__(self, instance: object, owner: type | None = None) -> Value:
+        return self if instance is None else self._get(instance)  # type: ignore[return-value]
+
+
+class Inspection(_core.Records):
+    """The half of ArenaDataset that describes it. The private names serve the other modules."""
+
+    _open_storage: Storage | None = None
+    _selection: Selection
+    _chosen: tuple[Hashable, ...] | None
+
+    @Overridable
+    def fields(self) -> tuple[Hashable, ...]:
+        """The keys of dict records, or the names or positions of tuples; empty for bare values."""
+        return self._names.stored if self._chosen is None else self._chosen
+
+    @Overridable
+    def metadata(self) -> dict[Any, Any]:
+        return self._storage.metadata
+
+    @Overridable
+    def classes(self) -> list[Any] | None:
+        """The names of the labels, from the source or from `metadata["classes"]`."""
+        found = self._manifest.get("classes", self._storage.metadata.get("classes"))
+        return found if found is None or isinstance(found, list) else list(found)
+
+    @Overridable
+    def class_to_idx(self) -> dict[Any, int] | None:
+        if "class_to_idx" not in self._found and (classes := self.classes) is not None:
+            self._found["class_to_idx"] = {name: label for label, name in enumerate(classes)}
+        return self._found.get("class_to_idx")
+
+    @Overridable
+    def source_index(self) -> Indices:
+        """Each record's position in its source, which `build --shuffle` changes."""
+        if "source_index" not in self._found:
+            self._found["source_index"] = columns.origins(self._storage, self._selection)
+        return self._found["source_index"]  # type: ignore[no-any-return]
+
+    @cached_property
+    def _found(self) -> dict[str, Any]:
+        return {}
+
+    @cached_property
+    def _names(self) -> FieldNames:
+        return FieldNames(self._storage, self._chosen)
+
+    @property
+    def _storage(self) -> Storage:
+        if self._open_storage is None:
+            raise ValueError("the dataset is closed")
+        return self._open_storage
+
+    @property
+    def _schema(self) -> Schema:
+        return self._storage.schema
+
+    @property
+    def _manifest(self) -> dict[str, Any]:
+        return self._storage.manifest
+
+    @property
+    def _shards(self) -> list[Shard]:
+        return self._storage.shards
+
+    @property
+    def _mean_record_size(self) -> float:
+        return self._storage.mean_record_size
+
+    @property
+    def _in_memory(self) -> bool:
+        return self._arena.in_memory
+
+    @property
+    def _digest(self) -> bytes:
+        selection = self._selection
+        hasher = hashlib.blake2b(self._storage.digest, digest_size=16)
+        hasher.update(repr(selection).encode() if isinstance(selection, range) else selection.data)
+        return hasher.digest()
+
+    @property
+    def _label_field(self) -> Hashable:
+        if (field := self._names.label()) is WHOLE:
+            raise AttributeError("no field is named 'label', so there are no targets; use column()")
+        return field
+
+    def _number(self, index: int) -> int:
+        """The arena's number for a position in the dataset."""
+        return int(self._locate([operator.index(index)])[0])
+
+    def _name(self, index: int) -> str | None:
+        return columns.source_name(self._arena, self._number(index))
+
+    def _stored(self, index: int, keep_links: bool = False) -> Any:
+        """The record as a Writer would take it again. A linked file is read unless `keep_links`."""
+        on_link = (
+            functools.partial(_link, self._manifest["link_root"])
+            if keep_links and "link_root" in self._manifest
+            else None
+        )
+        return self._arena.values(
+            self._locate([index]), None, ImageFile._marked, False, None, on_link
+        )[0]
+
+    def _damage(self, start: int, stop: int) -> list[tuple[int, str]]:
+        return damage.damaged_records(self._storage, self._locate(np.arange(start, stop)))
+
+    def _damaged_pages(self, shard: int) -> list[tuple[int, str]]:
+        return damage.damaged_pages(self._storage, shard)
+
+
+def _link(root: str, path: bytes, size: int, modified_ns: int, mode: str) -> ImageFile:
+    return ImageFile._linked(os.fsdecode(path), size, modified_ns, mode, root)

@@ -1,0 +1,130 @@
+"""Which files make up a dataset, and whether their sets are complete."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from dlstore.errors import FormatError
+from dlstore.text import listed
+
+PathLike = str | os.PathLike[str]
+NO_SET = bytes(16)
+
+_NUMBERED = re.compile(r"-\d{5,}$")
+_LZ4, _LINKS = 1, 2
+
+
+class ShardPlace(NamedTuple):
+    set_id: bytes
+    number: int
+    #: How many shards the set has. All but the last may say 0, for not known.
+    count: int  # type: ignore[assignment]
+
+
+class Shard(NamedTuple):
+    """What the header of an open store says."""
+
+    path: str
+    count: int  # type: ignore[assignment]
+    version: int
+    features: int
+    file_size: int
+    raw_size: int
+    digest: bytes
+    set_id: bytes
+    number: int
+    total: int
+    sections: dict[str, tuple[int, int]]
+    descriptor: int
+
+    @property
+    def stored_size(self) -> int:
+        return self.sections["records"][1]
+
+    @property
+    def compression(self) -> str | None:
+        return "lz4" if self.features & _LZ4 else None
+
+    @property
+    def linked(self) -> bool:
+        return bool(self.features & _LINKS)
+
+    @property
+    def set_name(self) -> str:
+        """With its folder. A store that is no shard is a set of its own."""
+        stem = self.path.removesuffix(".dls")
+        return stem if self.set_id == NO_SET else _NUMBERED.sub("", stem)
+
+
+def shard_path(folder: PathLike, set_name: str, number: int) -> Path:
+    return Path(folder, f"{set_name}-{number:05d}.dls")
+
+
+def absolute(path: PathLike) -> str:
+    """Unlike abspath it keeps "..", which after a symbolic link cannot be dropped."""
+    text = os.fsdecode(path)
+    return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
+
+
+def find_files(path: PathLike | Iterable[PathLike]) -> tuple[list[str], bool]:
+    """The absolute paths, and whether they were searched for, and so must make whole sets."""
+    if not isinstance(path, str | bytes | os.PathLike):
+        if not isinstance(path, Iterable):
+            raise TypeError(f"expected a path or a list of paths, not {type(path).__name__}")
+        given = list(path)
+        if not given:
+            raise ValueError("the list of stores is empty")
+        if not all(isinstance(item, str | bytes | os.PathLike) for item in given):
+            raise TypeError("expected paths; for records, use ArenaDataset.from_records")
+        return [absolute(item) for item in given], False
+    text = os.fsdecode(path)
+    if os.path.isdir(text):
+        found = glob.glob(os.path.join(glob.escape(text), "*.dls"))
+        if not found:
+            raise FormatError(f"{text}: no .dls files in this folder; `dlstore build` packs one")
+    elif os.path.lexists(text) or not re.search(r"[*?[]", text):
+        return [absolute(text) if text else text], False
+    elif not (found := glob.glob(text, recursive=True)):
+        raise FileNotFoundError(errno.ENOENT, "No such file, and no file matches the pattern", text)
+    return sorted(map(absolute, found)), True
+
+
+def in_complete_sets(shards: Sequence[Shard]) -> list[Shard]:
+    """The shards by set name and number. Raises if one is missing."""
+    ordered = sorted(shards, key=lambda shard: (shard.set_name, shard.number))
+    for name, members in itertools.groupby(ordered, lambda shard: shard.set_name):
+        _check_set(name, list(members))
+    return ordered
+
+
+def _check_set(name: str, shards: Sequence[Shard]) -> None:
+    for earlier, shard in itertools.pairwise(shards):
+        if shard.set_id != earlier.set_id:
+            raise FormatError(
+                f"{earlier.path} and {shard.path} come from different builds; "
+                "build the set again with --overwrite"
+            )
+        if shard.number == earlier.number:
+            raise FormatError(f"{earlier.path} and {shard.path} are the same shard; remove one")
+    total = max(shard.total for shard in shards)
+    if total and shards[-1].number >= total:
+        raise FormatError(f"{shards[-1].path} is left over from a longer set; remove it")
+    present = {shard.number for shard in shards}
+    expected = total or shards[-1].number + 2
+    if len(present) < expected:
+        absent = (number for number in range(expected) if number not in present)
+        folder, set_name = os.path.split(name)
+        names = [shard_path(folder, set_name, n).name for n in itertools.islice(absent, 3)]
+        more = expected - len(present) - len(names)
+        rest = " and perhaps later ones" if not total else f" and {more:,} more" if more else ""
+        raise FormatError(
+            f"{folder}: the set {set_name!r} is missing {listed(names)}{rest}; finish the build or "
+            "the copy, or pass a list of files to open just those"
+        )

@@ -1,0 +1,71 @@
+"""Between NumPy arrays and torch tensors, without a copy."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Converter = Callable[[NDArray[Any]], Any]
+
+
+def to_array(tensor: Any) -> NDArray[Any]:
+    import torch
+
+    if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
+        raise TypeError("only a dense tensor that holds plain numbers can be stored")
+    tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
+    name = str(tensor.dtype).removeprefix("torch.")
+    array: NDArray[Any]
+    if hasattr(np, name):
+        array = tensor.numpy()
+        return array
+    import ml_dtypes
+
+    if not hasattr(ml_dtypes, name) or tensor.element_size() > 2:
+        raise TypeError(f"a tensor of {tensor.dtype} cannot be stored")
+    array = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8).numpy()
+    return array.view(getattr(ml_dtypes, name))
+
+
+@functools.cache
+def torch_dtype(dtype: np.dtype[Any]) -> Any:
+    """None where torch has no such dtype."""
+    import torch
+
+    found = getattr(torch, dtype.name, None)
+    return found if isinstance(found, torch.dtype) and dtype.isnative else None
+
+
+@functools.cache
+def converter(dtype: np.dtype[Any]) -> Converter:
+    """What makes a tensor of such an array. Text, dates and the like stay arrays."""
+    import torch
+
+    target = torch_dtype(dtype)
+    if target is None:
+        return np.asarray
+    if dtype.isbuiltin != 2:
+        return torch.from_numpy
+    bits = np.int16 if dtype.itemsize == 2 else np.uint8
+    return lambda array: torch.from_numpy(array.view(bits)).view(target)
+
+
+def to_tensor(array: NDArray[Any]) -> Any:
+    return converter(array.dtype)(array)
+
+
+def map_leaves(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
+    """Applies `change` to each value of this kind inside plain dicts, tuples and lists."""
+    if isinstance(value, kind):
+        return change(value)
+    if type(value) is dict:
+        return {key: map_leaves(item, kind, change) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)([map_leaves(item, kind, change) for item in value])
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        return type(value)(*[map_leaves(item, kind, change) for item in value])
+    return value
