@@ -1,6 +1,7 @@
 """How much memory the page cache can use on this process's behalf."""
 
 import os
+import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
@@ -19,6 +20,16 @@ def cache_room(root: Path = Path("/")) -> float:
         rooms.extend(_cgroup_rooms(root))
     ranks = os.environ.get("LOCAL_WORLD_SIZE", "")
     return max(min(rooms), 0) / max(int(ranks) if ranks.isdecimal() else 1, 1)
+
+
+def warn_if_short(mixed: float) -> None:
+    if (room := cache_room()) < mixed:
+        warnings.warn(
+            f"shuffle='block' keeps {mixed / 2**20:.0f} MiB cached for each rank, but there is "
+            f"memory for only {room / 2**20:.0f} MiB, so records will be read twice and slowly. "
+            f"Pass a smaller window, such as '{max(room / 2**21, 1):.0f}MiB'.",
+            stacklevel=4,
+        )
 
 
 def _cgroup_rooms(root: Path) -> Iterator[int]:

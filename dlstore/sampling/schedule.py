@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dlstore.sampling import arguments, labels, state
+from dlstore.sampling import arguments, labels, memory, state
 from dlstore.sampling.feed import Feed
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
@@ -65,8 +65,6 @@ class Schedule:
             weight_sums=sums,
         )
         self._check_endless()
-        if shuffle == "block" and records.count * records.mean_size > self._plan.window:
-            labels.warn_if_sorted(records)
 
         self._pass: Pass | None = None  # the latest one, until set_epoch or a load supersedes it
         self._start = Place(0)  # of the next pass, while there is no latest one
@@ -74,6 +72,11 @@ class Schedule:
         self._repeat_at: Place | None = None  # where set_epoch last named the current epoch
         self._spare: tuple[int, Feed] | None = None  # the read-ahead into an epoch
         self._restarts = 0
+
+        if shuffle == "block" and records.count * records.mean_size > self._plan.window:
+            labels.warn_if_sorted(records)
+            if prefetch and records.on_disk:
+                memory.warn_if_short(min(self._plan.window, len(self) * records.mean_size))
 
     @property
     def plan(self) -> Plan:

@@ -6,7 +6,7 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 from dlstore import ArenaDataset
-from dlstore.sampling import feed
+from dlstore.sampling import feed, memory
 from dlstore.sampling.memory import cache_room
 from dlstore.sampling.sampler import Sampler
 from dlstore.sampling.tokens import TokenBatchSampler
@@ -93,6 +93,12 @@ def test_short_memory_limits_the_read_ahead_but_not_the_order(path, shuffle, mon
     short_order, short_requested = start()
     assert short_order == order
     assert short_requested < requested - WINDOW / 4
+
+
+def test_a_window_beyond_the_memory_warns(path, monkeypatch):
+    monkeypatch.setattr(memory, "cache_room", lambda: 4 << 20)
+    with pytest.warns(UserWarning, match="keeps 8 MiB cached.*such as '2MiB'"):
+        Sampler(ArenaDataset(path), "block", window="8MiB")
 
 
 def test_nested_wrappers_reach_their_stores(path):
