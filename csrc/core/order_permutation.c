@@ -29,9 +29,11 @@ __attribute__((always_inline)) static inline void shift(uint32_t key, uint32_t s
     for (size_t i = 0; i < length; i++) {
         uint32_t bits = (others[i] ^ key) * 0x9E3779B1U;
         bits = (bits ^ (bits >> 15)) * 0x85EBCA77U;
-        bits = (bits ^ (bits >> 13)) * 0xC2B2AE3DU;
-        uint32_t moved = values[i] + (uint32_t)(((uint64_t)bits * side) >> 32);
-        values[i] = moved < side ? moved : moved - side;
+        /* Vectors multiply much faster within 32 bits, which is enough for a short side. */
+        uint32_t moved = values[i] + (side <= UINT16_MAX ? (bits >> 16) * side >> 16
+                                                         : (uint32_t)((uint64_t)bits * side >> 32));
+        uint32_t wrapped = moved - side;
+        values[i] = moved < wrapped ? moved : wrapped;
     }
 }
 

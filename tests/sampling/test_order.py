@@ -69,6 +69,13 @@ def test_a_record_says_nothing_of_those_that_follow(count, lag):
     assert chi_square_is_plausible(np.bincount(steps.ravel(), minlength=count)[1:])
 
 
+@pytest.mark.parametrize("count", [10**9, 4 * 10**9, 10**12, 10**18])
+def test_the_start_of_a_huge_order_is_spread_evenly(count):
+    start = _core.order_records(Order(count, 1, 0, 1, 1, None), 0, 1, 500_000)
+    assert chi_square_is_plausible(np.bincount(start // (count // 1000), minlength=1000))
+    assert chi_square_is_plausible(np.bincount(start % 1000, minlength=1000))
+
+
 def test_blocks_mix_within_the_window_and_enter_gradually():
     count, window, block = 40_000, 256 * MIB, 8 * MIB
     order = epoch(range(count), shuffle="block", window="256MiB", seed=0)
