@@ -10,7 +10,7 @@ import numpy as np
 from dlstore import _core
 from dlstore.sampling.memory import cache_room
 from dlstore.sampling.plan import Order, Place, Plan, as_array
-from dlstore.sampling.records import Indices, Records, Ticket
+from dlstore.sampling.records import Indices, Records
 
 _PAGE = 4096
 _FIRST_CHUNK = 32  # chunks double from here, so that the first batch does not wait long
@@ -32,7 +32,7 @@ class _Chunk(NamedTuple):
     epoch: int
     positions: range
     indices: Indices
-    tickets: list[Ticket]
+    tickets: list[_core.Ticket]
 
 
 NOTHING = Draw(*np.empty((3, 0), np.int64))

@@ -1,14 +1,19 @@
 """Where a dataset's labels bear on its order."""
 
 import warnings
+from collections.abc import Sized
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dlstore.sampling.records import Records
+from dlstore import _core
+from dlstore.dataset import ArenaDataset
+from dlstore.fields import WHOLE
+from dlstore.sampling.records import Indices, Records
 
 _PAIRS_SAMPLED = 256
+_LONGEST_COLUMN = 1 << 24  # beyond it, reading the sampled records is cheaper
 
 
 def weight_sums(records: Records, weights: ArrayLike) -> NDArray[np.float64]:
@@ -30,13 +35,32 @@ def weight_sums(records: Records, weights: ArrayLike) -> NDArray[np.float64]:
     return np.cumsum(values / values.max())
 
 
-def _targets(dataset: Any) -> object:
-    return getattr(dataset, "targets", None)
+def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
+    """The records' targets, if each is one number or text."""
+    # A store's targets can be masks or boxes, and asking for those would read all of it.
+    if isinstance(dataset, ArenaDataset) and "targets" not in vars(dataset):
+        if (field := dataset._names.label()) is WHOLE:
+            return None
+        path = dataset._names.path(field)
+        kind = dataset._schema.at(path).kind
+        if kind not in ("bool", "int", "float", "scalar", "str"):
+            return None
+        if len(indices) < len(dataset) and (kind == "str" or len(dataset) > _LONGEST_COLUMN):
+            dataset._arena.fetch(located := dataset._locate(indices))
+            return np.ravel(dataset._arena.values(located, _core.Fields(path), None, False))
+    targets = getattr(dataset, "targets", None)
+    if not isinstance(targets, Sized) or len(targets) != len(dataset):
+        return None
+    try:
+        labels = np.asarray(targets)
+    except ValueError:  # ragged
+        return None
+    return labels[indices] if labels.ndim == 1 and labels.dtype != object else None
 
 
 def _balanced(records: Records) -> NDArray[Any]:
-    labels = records.pick(_targets, np.arange(records.count))
-    if labels is None or labels.ndim != 1:
+    labels = records.pick(_classes, np.arange(records.count))
+    if labels is None:
         raise ValueError(
             "weights='balanced' needs one label a record in the dataset's targets: "
             "pass an array of weights instead"
@@ -51,10 +75,10 @@ def warn_if_sorted(records: Records) -> None:
         return
     firsts = np.random.default_rng(0).integers(records.count - 1, size=_PAIRS_SAMPLED)
     try:
-        labels = records.pick(_targets, np.concatenate([firsts, firsts + 1]))
-    except (ValueError, IndexError):  # ragged targets, which are not classes
+        labels = records.pick(_classes, np.concatenate([firsts, firsts + 1]))
+    except IndexError:  # a subclass that numbers its samples in its own way
         return
-    if labels is None or labels.ndim != 1 or labels.dtype.kind not in "biuSU":
+    if labels is None or labels.dtype.kind == "O":
         return
     left, right = np.split(labels, 2)
     neighbours_differ = np.mean(left != right)

@@ -3,25 +3,20 @@
 import hashlib
 import sys
 from collections.abc import Callable, Sized
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore._core import Ticket
+from dlstore.dataset import ArenaDataset
+
 Indices = NDArray[np.int64]
-Column = Callable[[Any], object]  # reads a value for each record from an innermost dataset
+# Reads a value for each of some records of an innermost dataset, or gives None.
+Column = Callable[[Any, Indices], NDArray[Any] | None]
 
 # For a dataset that does not say: about a photograph.
 _ASSUMED_RECORD_SIZE = 128 * 1024
-
-
-class Ticket(Protocol):
-    """Reads that are under way."""
-
-    @property
-    def done(self) -> bool: ...
-    def wait(self) -> object: ...
-    def cancel(self) -> object: ...
 
 
 def fingerprint(*parts: object) -> bytes:
@@ -47,14 +42,11 @@ class Records:
 
     def pick(self, column: Column, indices: Indices) -> NDArray[Any] | None:
         """These records' values, or None unless `column` finds one for every record."""
-        values = column(self.dataset)
-        if not isinstance(values, Sized) or len(values) != self.count:
-            return None
-        return np.asarray(values)[indices]
+        return column(self.dataset, indices)
 
 
 class _Store(Records):
-    def __init__(self, dataset: Any) -> None:
+    def __init__(self, dataset: ArenaDataset) -> None:
         super().__init__(dataset)
         self.digest = fingerprint(self.count, dataset._digest)
         self.mean_size = dataset._mean_record_size
@@ -125,7 +117,7 @@ def records_of(dataset: Any) -> Records:
         return dataset
     if not isinstance(dataset, Sized):
         raise TypeError(f"the dataset must have a length, and {type(dataset).__name__} has none")
-    if hasattr(type(dataset), "_prefetch") and hasattr(dataset, "_digest"):
+    if isinstance(dataset, ArenaDataset):
         return _Store(dataset)
     if data := sys.modules.get("torch.utils.data"):
         if isinstance(dataset, data.Subset):

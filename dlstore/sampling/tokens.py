@@ -1,6 +1,7 @@
 """`TokenBatchSampler`: batches of records of similar length, under a budget of tokens."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,10 +9,12 @@ import torch.utils.data
 from numpy.typing import ArrayLike, NDArray
 
 from dlstore import _core
+from dlstore.dataset import ArenaDataset
+from dlstore.fields import WHOLE
 from dlstore.sampling.arguments import one_of, whole_number
 from dlstore.sampling.iteration import Iteration
 from dlstore.sampling.plan import Order, Uneven
-from dlstore.sampling.records import Indices, Records, Ticket, fingerprint, records_of
+from dlstore.sampling.records import Indices, Records, fingerprint, records_of
 from dlstore.sampling.sampler import Sampler
 
 # Lengths that agree in this many leading bits, so within about 6%, count as equal.
@@ -106,7 +109,7 @@ class _Batches(Records):
     def members(self, number: int, key: int) -> Indices:
         return self._by_length(key)[self._cuts[number] : self._cuts[number + 1]]
 
-    def prefetch(self, indices: Indices, key: int) -> list[Ticket]:
+    def prefetch(self, indices: Indices, key: int) -> list[_core.Ticket]:
         members = np.concatenate([self.members(number, key) for number in indices])
         return self._records.prefetch(members, key)
 
@@ -147,8 +150,8 @@ def _cuts(buckets: NDArray[np.uint16], lengths: Indices, max_tokens: int, larges
 
 def _read_lengths(records: Records, lengths: Any, max_tokens: int) -> Indices:
     if lengths is None or isinstance(lengths, str | int):
-        field = () if lengths is None else (lengths,)
-        lengths = records.pick(lambda store: _lengths_in(store, *field), np.arange(records.count))
+        field = WHOLE if lengths is None else lengths
+        lengths = records.pick(partial(_lengths_in, field), np.arange(records.count))
         if lengths is None:
             raise TypeError("only a store has fields to measure: give lengths as an array")
     found = np.asarray(lengths)
@@ -167,11 +170,8 @@ def _read_lengths(records: Records, lengths: Any, max_tokens: int) -> Indices:
     return found.astype(np.int64)
 
 
-def _lengths_in(store: Any, *field: str | int) -> object:
-    if not hasattr(store, "column"):
+def _lengths_in(field: Hashable, store: Any, indices: Indices) -> NDArray[Any] | None:
+    if not isinstance(store, ArenaDataset):
         return None
-    try:
-        return store.lengths(*field)
-    except (TypeError, ValueError):  # not arrays: numbers, text or lists
-        column = store.column(*field)
-        return column if isinstance(column, np.ndarray) else [len(value) for value in column]
+    holds_numbers = store._schema.at(store._names.path(field)).kind in ("int", "scalar")
+    return np.asarray(store.column(field) if holds_numbers else store.lengths(field))[indices]

@@ -3,8 +3,7 @@ from collections import Counter
 
 import pytest
 
-from dlstore import ArenaDataset
-from dlstore.sampling.sampler import Sampler
+from dlstore import ArenaDataset, Sampler
 from tests.sampling.helpers import JOBS, flat, free_port, run_together, write_store
 
 COUNT = 203

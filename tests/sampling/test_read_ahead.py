@@ -5,11 +5,9 @@ import numpy as np
 import pytest
 from torch.utils.data import ConcatDataset, Subset
 
-from dlstore import ArenaDataset
+from dlstore import ArenaDataset, Sampler, TokenBatchSampler
 from dlstore.sampling import feed, memory
 from dlstore.sampling.memory import cache_room
-from dlstore.sampling.sampler import Sampler
-from dlstore.sampling.tokens import TokenBatchSampler
 from tests.sampling.helpers import flat, write_store
 
 COUNT, SIZE = 1000, 16 << 10

@@ -9,8 +9,7 @@ import torch
 from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from dlstore import ArenaDataset
-from dlstore.sampling.sampler import Sampler
+from dlstore import ArenaDataset, Sampler
 from tests.sampling.helpers import flat, write_store
 
 FORK = {"num_workers": 1, "multiprocessing_context": "fork"}
@@ -121,9 +120,10 @@ def test_block_shuffle_warns_of_a_store_sorted_by_label(tmp_path):
     labels = np.arange(1000) // 100
     ds = labelled(tmp_path / "sorted.dls", labels)
     halves = ConcatDataset([Subset(ds, range(500)), Subset(ds, range(500, 1000))])
-    for dataset in ds, halves:
+    named = ArenaDataset.from_records({"label": f"class {label}"} for label in labels)
+    for dataset in ds, halves, named:
         with pytest.warns(UserWarning, match="sorted by label.*build --shuffle") as caught:
-            sampler = Sampler(dataset, "block", window="64KiB")
+            sampler = Sampler(dataset, "block", window="4KiB")
             list(sampler), list(sampler)
         assert [warning.filename for warning in caught] == [__file__]
 
@@ -133,6 +133,12 @@ def test_block_shuffle_warns_of_a_store_sorted_by_label(tmp_path):
         Sampler(ds, "block")  # it fits in the window
         for name, harmless in ("mixed", rng.permutation(labels)), ("rare", rng.random(1000) < 0.1):
             Sampler(labelled(tmp_path / f"{name}.dls", harmless), "block", window="64KiB")
+
+
+def test_looking_for_labels_reads_no_masks(monkeypatch):
+    ds = ArenaDataset.from_records((bytes(1000), np.full((4, 4), i // 100)) for i in range(1000))
+    monkeypatch.setattr(ArenaDataset, "column", lambda *_: pytest.fail("read a whole field"))
+    assert sorted(Sampler(ds, "block", window="64KiB")) == list(range(1000))
 
 
 def test_balanced_weights_see_through_wrappers(tmp_path):

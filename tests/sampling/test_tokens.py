@@ -7,8 +7,7 @@ from hypothesis import strategies as st
 from torch.utils.data import Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from dlstore import ArenaDataset
-from dlstore.sampling.tokens import TokenBatchSampler
+from dlstore import ArenaDataset, TokenBatchSampler
 from tests.sampling.helpers import flat, write_store
 
 LENGTHS = np.random.default_rng(0).lognormal(4, 0.8, 5000).astype(int).clip(1, 1000)

@@ -9,8 +9,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from dlstore import ArenaDataset
-from dlstore.sampling.sampler import Sampler
+from dlstore import ArenaDataset, Sampler
 
 
 class Model(lightning.LightningModule):

@@ -10,9 +10,7 @@ import torch.distributed as dist
 from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
-from dlstore import ArenaDataset
-from dlstore.sampling.sampler import Sampler
-from dlstore.sampling.tokens import TokenBatchSampler
+from dlstore import ArenaDataset, Sampler, TokenBatchSampler
 
 
 def train(loader):
