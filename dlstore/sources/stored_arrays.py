@@ -94,7 +94,8 @@ def _rows_of(block: NDArray[Any]) -> Iterator[Any]:
         columns = [_rows_of(block[name]) for name in names]
         return (dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True))
     if block.dtype.kind in "SU":
-        return iter(block.tolist())
+        texts: list[Any] = block.tolist()
+        return iter(texts)
     return iter(block.astype(block.dtype.newbyteorder("="), copy=False))
 
 

@@ -1,0 +1,67 @@
+"""`build`: from a source, through checks and the shuffle, to a store or a set of shards."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from dlstore.dataset import ArenaDataset
+
+
+def build(
+    source: Any,
+    out: str | os.PathLike[str],
+    *,
+    format: str | None = None,
+    compress: str | None = None,
+    shuffle: bool = False,
+    seed: int = 0,
+    workers: int | None = None,
+    overwrite: bool = False,
+    on_error: str = "fail",
+    link: bool = False,
+    shard_size: int | str | None = None,
+    shard: tuple[int, int] | str | None = None,
+    set_name: str | None = None,
+    short_side: int | None = None,
+    quality: int | None = None,
+    check_images: str | None = None,
+    names: Sequence[str] | None = None,
+    metadata: Mapping[str, Any] | None = None,
+    quiet: bool = False,
+    **options: Any,
+) -> ArenaDataset:
+    """Packs a source into `out` and opens the result.
+
+    The source is a path, a list of paths, "module:name", a map-style dataset or an iterable of
+    records. The keywords are the flags of `dlstore build`, with those of the source's format in
+    `options`; `names` and `metadata` are as for `Writer`. A summary goes to stderr unless `quiet`.
+    """
+    # Imported here to keep the other commands quick to start.
+    from dlstore.building.job import run_build
+    from dlstore.building.report import Report
+    from dlstore.building.settings import Settings, parse_shard, parse_size
+
+    settings = Settings(
+        format=format,
+        compress=options.pop("compression", compress),
+        shuffle=shuffle,
+        seed=seed,
+        workers=workers,
+        overwrite=overwrite,
+        on_error=on_error,
+        link=link,
+        shard_size=parse_size(shard_size) if isinstance(shard_size, str) else shard_size,
+        shard=parse_shard(shard) if isinstance(shard, str) else shard,
+        set_name=set_name,
+        short_side=short_side,
+        quality=quality,
+        check_images=check_images,
+        names=names,
+        metadata=metadata or {},
+        options={name: value for name, value in options.items() if value is not None},
+    )
+    report = Report(None if quiet else sys.stderr, progress=not quiet)
+    return run_build(source, out, settings, report)

@@ -1,0 +1,84 @@
+"""What tells one sharded build from another, on any machine and without reading it all."""
+
+from __future__ import annotations
+
+import hashlib
+import itertools
+import os
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+from dlstore.building.inputs import Input
+from dlstore.building.settings import Settings
+from dlstore.sources.base import Entry
+from dlstore.sources.walking import scan
+from dlstore.writer import Writer
+
+_SAMPLED_FILES = 256
+_SAMPLE_SIZE = 16 << 10
+
+
+class Identity(NamedTuple):
+    set_id: bytes
+    #: When the source last changed, or None for a Python object. It stays out of `set_id`, since
+    #: copies of a source differ in it, but a shard that is older is out of date.
+    changed_ns: int | None
+
+
+def identify(input: Input, settings: Settings, out: Path) -> Identity:
+    """Leaves out `on_error`, so that a build that met a bad file can go on with "skip"."""
+    facts = (
+        (input.format, input.source.count, sorted(settings.options.items())),
+        (settings.compress, bool(settings.shuffle), int(settings.seed), bool(settings.link)),
+        (settings.shard_size, settings.shard and int(settings.shard[1])),
+        (settings.short_side, settings.quality, settings.names and list(settings.names)),
+    )
+    digest = hashlib.blake2b(ascii(facts).encode(), digest_size=16)
+    if not input.paths:
+        digest.update(ascii((input.label, _first_record(input, out))).encode())
+        return Identity(digest.digest(), None)
+
+    changed_ns = 0
+    for number, (path, name) in enumerate(_files(input)):
+        with suppress(OSError):  # The build reports a file that it cannot read.
+            status = os.stat(path)
+            changed_ns = max(changed_ns, status.st_mtime_ns, status.st_ctime_ns)
+            digest.update(ascii((name, status.st_size)).encode())
+            if number < _SAMPLED_FILES:
+                digest.update(_both_ends(path, status.st_size))
+    return Identity(digest.digest(), changed_ns)
+
+
+def _files(input: Input) -> Iterator[tuple[str, str]]:
+    """Each file's path and relative name. The output may lie among them, and is left out."""
+    for path in input.paths:
+        if not path.is_dir():
+            yield str(path), ""
+            continue
+        for name in scan(path, Counter()):
+            if isinstance(name, str) and (input.format == "store" or not name.endswith(".dls")):
+                yield os.path.join(path, name), name
+
+
+def _both_ends(path: str, size: int) -> bytes:
+    with open(path, "rb") as file:
+        head = file.read(_SAMPLE_SIZE)
+        file.seek(max(size - _SAMPLE_SIZE, 0))
+        return head + file.read(_SAMPLE_SIZE)
+
+
+def _first_record(input: Input, out: Path) -> object:
+    """The digest of a Python source's first record."""
+    source = input.source
+    entries = source.entries()
+    first = list(itertools.islice(entries, 1))
+    if not source.entry_at:  # A generator cannot start again.
+        source.entries = lambda: itertools.chain(first, entries)
+    writer = Writer._temporary(out)
+    with suppress(TypeError, ValueError):
+        writer.extend(entry.record for entry in first if isinstance(entry, Entry))
+    with writer._finish() as ds:
+        return ds._shards[0].digest

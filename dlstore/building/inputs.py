@@ -1,0 +1,76 @@
+"""Turns what the user named into an open source."""
+
+from __future__ import annotations
+
+import errno
+import glob
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from dlstore import sources
+from dlstore.building.settings import Settings, SettingsError, flag
+from dlstore.sources import objects
+from dlstore.sources.base import Format, Option, Source
+
+
+@dataclass(frozen=True)
+class Input:
+    source: Source
+    format: str
+    #: What to call it in messages.
+    label: str
+    #: Empty for a Python object.
+    paths: Sequence[Path] = ()
+
+
+def open_input(given: Any, settings: Settings) -> Input:
+    named = [given] if isinstance(given, str | os.PathLike) else given
+    if not (isinstance(named, list | tuple) and named):
+        return _open_object(given, type(given).__name__, settings)
+    if not all(isinstance(item, str | os.PathLike) for item in named):
+        return _open_object(given, type(given).__name__, settings)
+    if len(named) == 1 and isinstance(named[0], str) and objects.is_reference(named[0]):
+        return _open_object(objects.resolve(named[0]), named[0], settings)
+
+    paths = [path for item in named for path in _expand(os.fspath(item))]
+    format = sources.formats()[settings.format] if settings.format else sources.recognise(paths)
+    source = format.open(paths, _parse_options(format, settings.options))
+    label = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
+    return Input(source, format.name, label, paths)
+
+
+def _open_object(records: Any, label: str, settings: Settings) -> Input:
+    for name in ["format"] if settings.format else settings.options:
+        raise SettingsError(f"{flag(name)} is for files, and {label} is a Python object")
+    return Input(objects.open_object(records, label, settings.seed), "python", label)
+
+
+def _expand(pattern: str) -> Iterator[Path]:
+    """Does for a keyword or a quoted argument what the shell does."""
+    pattern = os.path.expanduser(pattern)
+    found = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    if not found:
+        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+    return map(Path, found)
+
+
+def _parse_options(format: Format, given: Mapping[str, Any]) -> dict[str, Any]:
+    known = {option.name: option for option in format.options}
+    for name in given.keys() - known.keys():
+        raise SettingsError(f"{flag(name)} does not apply to this source, which is {format.name}")
+    return {name: _parse_option(known[name], value) for name, value in given.items()}
+
+
+def _parse_option(option: Option, value: Any) -> Any:
+    def parse(item: Any) -> Any:
+        try:
+            return option.parse(item) if isinstance(item, str) else item
+        except (ValueError, LookupError, TypeError) as error:
+            raise SettingsError(f"{flag(option.name)} cannot be {item!r}: {error}") from error
+
+    if option.many:
+        return [parse(item) for item in (value if isinstance(value, list | tuple) else [value])]
+    return parse(value)

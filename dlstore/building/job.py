@@ -1,0 +1,187 @@
+"""Runs one build."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Callable
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+from typing import Any
+
+from dlstore.building.identity import identify
+from dlstore.building.inputs import Input, open_input
+from dlstore.building.outputs import Output, Store, check_single_output
+from dlstore.building.reading import Wanted, count_entries, read_items
+from dlstore.building.report import Report
+from dlstore.building.settings import Settings, SettingsError
+from dlstore.building.sharding import OneShard, ShardSet, SizedShards
+from dlstore.building.shuffling import Keys, Shuffler
+from dlstore.dataset import ArenaDataset
+from dlstore.errors import SourceError
+from dlstore.sources.base import BadEntry
+from dlstore.sources.objects import generators_preserved
+from dlstore.writer import Writer
+
+DEFAULT_SET_NAME = "shard"
+
+
+class UnsupportedRecord(SourceError, TypeError):
+    """A `TypeError`, as it is from `Writer.add`."""
+
+
+def run_build(
+    given: Any, out: str | os.PathLike[str], settings: Settings, report: Report
+) -> ArenaDataset:
+    path = Path(os.path.expanduser(out))
+    if not (settings.shard or settings.shard_size):
+        check_single_output(path, settings.overwrite)
+    with ExitStack() as cleanup:
+        input = open_input(given, settings)
+        _check_input(input, settings, path)
+        if not input.paths:
+            cleanup.enter_context(generators_preserved())
+        report.found(input)
+        ds = _Job(input, settings, path, report, cleanup).run()
+    report.finished(ds, input, settings, path)
+    return ds
+
+
+def _check_input(input: Input, settings: Settings, out: Path) -> None:
+    if settings.link and not input.source.link_root:
+        raise SettingsError(f"--link needs a folder of images, and {input.label} is not one")
+    places = {place.resolve() for path in input.paths for place in (path, path.parent)}
+    if (
+        settings.shard
+        and settings.overwrite
+        and input.format == "store"
+        and out.resolve() in places
+    ):
+        raise SettingsError("--shard would replace stores that others still read; use a new folder")
+    if input.source.count == 0:
+        raise _no_records(input)
+
+
+def _no_records(input: Input) -> SourceError:
+    passed = ", ".join(f"{count:,} {what}" for what, count in input.source.passed_over.items())
+    return SourceError(f"{input.label} has no records" + (passed and f"; passed over {passed}"))
+
+
+class _Job:
+    def __init__(
+        self, input: Input, settings: Settings, out: Path, report: Report, cleanup: ExitStack
+    ) -> None:
+        self.input = input
+        self.settings = settings
+        self.out = out
+        self.report = report
+        self.cleanup = cleanup
+        self.keys = Keys(settings.seed)
+        self.folder = out if settings.shard or settings.shard_size else out.parent
+        #: Which of the source's positions this run packs; None for all.
+        self.wanted: Wanted | None = None
+
+    def run(self) -> ArenaDataset:
+        self._make_folder()
+        output = self._open_output()
+        if isinstance(output, ArenaDataset):
+            return output
+        try:
+            self._fill(output)
+            return output.commit()
+        except BaseException:
+            output.abort()
+            raise
+
+    def _make_folder(self) -> None:
+        def remove_if_empty() -> None:
+            with suppress(OSError):
+                self.folder.rmdir()
+
+        if not self.folder.is_dir():
+            self.folder.mkdir(parents=True, exist_ok=True)
+            if not self.settings.shard:  # Other ranks may be about to write there.
+                self.cleanup.callback(remove_if_empty)
+
+    def _open_output(self) -> Output | ArenaDataset:
+        """Gives a dataset where there is nothing left to do."""
+        settings = self.settings
+
+        def new_store(path: Path, overwrite: bool) -> Store:
+            return Store(path, self.input, settings, overwrite)
+
+        if not (settings.shard or settings.shard_size):
+            return new_store(self.out, settings.overwrite)
+        identity = identify(self.input, settings, self.out)
+        shards = ShardSet(self.out, settings.set_name or DEFAULT_SET_NAME, identity)
+        if settings.shard:
+            number, count = settings.shard
+            if (
+                not settings.overwrite
+                and (done := shards.open_current(shards.path(number))) is not None
+            ):
+                self.report.kept_shards = 1
+                return done
+            self.wanted = self._share(number, count)
+            return OneShard(shards, number, count, settings.overwrite, new_store)
+
+        rank_of: Callable[[int], int] = self.keys.of if settings.shuffle else int
+        sized = SizedShards(
+            shards, settings.shard_size or 0, settings.overwrite, new_store, rank_of
+        )
+        self.report.kept_shards = len(sized.kept)
+        self.wanted = sized.wants if sized.kept else None
+        return sized
+
+    def _share(self, number: int, count: int) -> Wanted:
+        """One of `count` consecutive parts of the output's order."""
+        if self.settings.shuffle:
+            return lambda position: self.keys.of(position) * count >> 64 == number
+        if self.input.source.count is None and not self.input.paths:
+            return lambda position: position % count == number  # It may run only once.
+        total = count_entries(self.input.source)
+        return range(total * number // count, total * (number + 1) // count).__contains__
+
+    def _fill(self, output: Output) -> None:
+        if not self.settings.shuffle:
+            self._read_into(output.add)
+            return
+        shuffler = Shuffler(self.keys, self._new_pile)
+        self.cleanup.callback(shuffler.discard)
+        self._read_into(shuffler.add)
+        for found in self.report.track(shuffler.drain(), "shuffling", len(shuffler)):
+            output.add(*found)
+
+    def _new_pile(self) -> Writer:
+        pile = Writer._temporary(self.folder)
+        if self.settings.link:
+            pile._manifest["link_root"] = self.input.source.link_root
+        return pile
+
+    def _read_into(self, add: Callable[[Any, int, str | None], None]) -> None:
+        total = self.input.source.count
+        if total and self.wanted:
+            total = total // self.settings.shard[1] if self.settings.shard else None
+        items = self.cleanup.enter_context(
+            closing(read_items(self.input, self.settings, self.wanted))
+        )
+        added = 0
+        for position, entry, fates in self.report.track(items, "packing", total):
+            if isinstance(entry, BadEntry):
+                self._reject(entry, SourceError)
+                continue
+            try:
+                add(entry.record, position, entry.name)
+            except (TypeError, ValueError) as error:
+                kind = UnsupportedRecord if isinstance(error, TypeError) else SourceError
+                self._reject(BadEntry(entry.place, str(error)), kind)
+                continue
+            added += 1
+            if fates:
+                self.report.fates.update(fates)
+        if not added and not self.wanted:
+            raise _no_records(self.input)
+
+    def _reject(self, bad: BadEntry, kind: type[SourceError]) -> None:
+        if self.settings.on_error != "skip":
+            raise kind(f"{bad.place}: {bad.cause} (--on-error skip leaves it out)")
+        self.report.skip(bad)

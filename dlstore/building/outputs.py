@@ -1,0 +1,81 @@
+"""Where a build's records go. Here is the plain case, one store; `sharding` has the others."""
+
+from __future__ import annotations
+
+import errno
+from pathlib import Path
+from typing import Any, Protocol
+
+from dlstore.building.inputs import Input
+from dlstore.building.settings import Settings
+from dlstore.dataset import ArenaDataset
+from dlstore.shards import ShardPlace
+from dlstore.writer import Writer
+
+
+class Output(Protocol):
+    def add(self, record: Any, position: int, name: str | None) -> None: ...
+
+    def commit(self) -> ArenaDataset: ...
+
+    def abort(self) -> None: ...
+
+
+class Store:
+    """One file."""
+
+    def __init__(self, path: Path, input: Input, settings: Settings, overwrite: bool) -> None:
+        self.place: ShardPlace | None = None
+        self._path = path
+        self._input = input
+        self._settings = settings
+        self.writer = Writer(
+            path,
+            compression=settings.compress,
+            names=settings.names or input.source.names,
+            metadata=dict(settings.metadata),
+            overwrite=overwrite,
+        )
+
+    def add(self, record: Any, position: int, name: str | None) -> None:
+        self.writer._add(record, position, name)
+
+    def commit(self) -> ArenaDataset:
+        """Describes the store only now, since a source learns its metadata as it is read."""
+        self.writer.metadata = {**self._input.source.metadata, **self._settings.metadata}
+        self.writer._manifest.update(_manifest(self._input, self._settings))
+        if self.place:
+            self.writer._place = self.place
+        self.writer.close()
+        return ArenaDataset([self._path])
+
+    def abort(self) -> None:
+        self.writer.abort()
+
+
+def _manifest(input: Input, settings: Settings) -> dict[str, Any]:
+    history = {"format": input.format, **input.source.history}
+    if settings.reencodes:
+        from dlstore.building.reencoding import DEFAULT_QUALITY
+
+        history["quality"] = int(settings.quality or DEFAULT_QUALITY)
+    if settings.short_side:
+        history["short_side"] = min(int(settings.short_side), history.get("short_side", 2**31))
+    manifest: dict[str, Any] = {"build": history}
+    if input.source.classes is not None:
+        manifest["classes"] = list(input.source.classes)
+    if settings.link:
+        manifest["link_root"] = input.source.link_root
+    return manifest
+
+
+def check_single_output(path: Path, overwrite: bool) -> None:
+    """Fails before the source is read rather than after."""
+    if path.is_dir():
+        raise IsADirectoryError(errno.EISDIR, "is a folder; end with the store's name", str(path))
+    if path.exists() and path.suffix != ".dls":
+        raise FileExistsError(
+            errno.EEXIST, "exists and is not a store; end with the store's name, OUT.dls", str(path)
+        )
+    if path.exists() and not overwrite:
+        raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(path))

@@ -1,0 +1,100 @@
+"""Maps on threads or processes that keep the order, and bound the work done ahead."""
+
+from __future__ import annotations
+
+import itertools
+import multiprocessing
+import os
+import pickle
+import signal
+import sys
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import (
+    BrokenExecutor,
+    Executor,
+    Future,
+    ProcessPoolExecutor,
+    ThreadPoolExecutor,
+)
+from typing import TypeVar
+
+from dlstore.building.preparing import Item
+from dlstore.errors import SourceError
+from dlstore.sources.base import BadEntry
+
+T = TypeVar("T")
+R = TypeVar("R")
+
+_CHUNK_BYTES = 1 << 20
+_CHUNK_ITEMS = 256
+
+_load: Callable[[int], Item]  # Set in each worker process.
+
+
+def map_on_threads(
+    function: Callable[[Item], Item], items: Iterable[Item], count: int
+) -> Generator[Item, None, None]:
+    return _map_in_order(ThreadPoolExecutor(count), function, items, ahead=4 * count)
+
+
+def load_in_processes(
+    load: Callable[[int], Item], positions: Iterator[int], count: int
+) -> Generator[Item, None, None]:
+    """The workers are forked, so neither `load` nor the dataset behind it has to pickle."""
+    chunk_size = 1
+    chunks = iter(lambda: list(itertools.islice(positions, chunk_size)), [])
+    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker, (load,))
+    try:
+        for pickles in _map_in_order(pool, _load_chunk, chunks, ahead=2 * count):
+            fitting = _CHUNK_BYTES * len(pickles) // sum(map(len, pickles))
+            chunk_size = max(1, min(fitting, 2 * chunk_size, _CHUNK_ITEMS))
+            yield from map(pickle.loads, pickles)
+    except BrokenExecutor as error:
+        raise SourceError(
+            "a worker process died, perhaps for lack of memory; --workers 0 may show why"
+        ) from error
+
+
+def _map_in_order(
+    pool: Executor, function: Callable[[T], R], inputs: Iterable[T], ahead: int
+) -> Generator[R, None, None]:
+    pending: deque[Future[R]] = deque()
+    try:
+        for value in inputs:
+            pending.append(pool.submit(function, value))
+            if len(pending) > ahead:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+def _start_worker(load: Callable[[int], Item]) -> None:
+    global _load
+    _load = load
+    signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, with no traceback.
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+
+
+def _end_with_parent() -> None:
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os._exit(1)
+
+
+def _load_chunk(positions: list[int]) -> list[bytes]:
+    """Pickles each item at once, since a dataset may reuse its buffers for the next."""
+    return [_pickled(_load(position)) for position in positions]
+
+
+def _pickled(item: Item) -> bytes:
+    try:
+        return pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
+    except Exception as error:
+        bad = BadEntry(item.entry.place, f"the record cannot be stored: {error}")
+        return pickle.dumps(Item(item.position, bad))

@@ -1,0 +1,121 @@
+"""Makes an entry ready to store: reads or links its files, and checks or re-encodes its images."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any, NamedTuple
+
+from dlstore.building.image_check import check_image
+from dlstore.building.settings import Settings
+from dlstore.images import ImageFile
+from dlstore.sources.base import BadEntry, Entry, Source, Unread
+
+_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+
+
+class Item(NamedTuple):
+    """An entry on its way to the store."""
+
+    #: Its position in the source.
+    position: int
+    entry: Entry | BadEntry
+    #: What re-encoding did with each of its images.
+    fates: tuple[str, ...] = ()
+
+
+class Preparer:
+    """Safe to call from many threads."""
+
+    def __init__(self, source: Source, settings: Settings) -> None:
+        self._settings = settings
+        self._names = list(settings.names or source.names or ())
+
+    def __call__(self, item: Item) -> Item:
+        entry = item.entry
+        if isinstance(entry, BadEntry):
+            return item
+        try:
+            record = _replace(entry.record, "", lambda _, value: self._load(value, entry.name))
+            record, fates = self._reencode(record) if self._settings.reencodes else (record, ())
+        except RecursionError:
+            return Item(item.position, BadEntry(entry.place, "the record is nested too deeply"))
+        except (OSError, ValueError) as error:
+            return Item(item.position, BadEntry(entry.place, _cause(error, entry.place)))
+        return Item(item.position, Entry(record, entry.place, entry.name), fates)
+
+    def _load(self, value: Any, name: str | None) -> Any:
+        if isinstance(value, ImageFile):
+            self._check(value.data)
+        if not isinstance(value, Unread):
+            return value if self._settings.reencodes else _encoded(value)
+        if value.image_mode is None:
+            return value.parse(_read(value.path))
+        if not self._settings.link:
+            return ImageFile._marked(self._check(_read(value.path)), value.image_mode)
+        status = os.stat(value.path)
+        if self._settings.image_check != "none" or not status.st_size:
+            self._check(_read(value.path))
+        return ImageFile._linked(str(name), status.st_size, status.st_mtime_ns, value.image_mode)
+
+    def _check(self, data: bytes) -> bytes:
+        if self._settings.image_check != "none" or not data:
+            check_image(data, full=self._settings.image_check == "full")
+        return data
+
+    def _reencode(self, record: Any) -> tuple[Any, tuple[str, ...]]:
+        from dlstore.building.reencoding import AnyImage, Reencoder
+
+        images: list[tuple[str, AnyImage]] = []
+
+        def collect(field: str, value: Any) -> Any:
+            if isinstance(value, AnyImage):
+                images.append((field, value))
+            return value
+
+        named = isinstance(record, tuple) and len(record) == len(self._names)
+        _replace(dict(zip(self._names, record, strict=True)) if named else record, "", collect)
+        results = Reencoder(self._settings.short_side, self._settings.quality).apply(images)
+        new = (_encoded(image) for image, _ in results)
+        record = _replace(
+            record, "", lambda _, old: next(new) if isinstance(old, AnyImage) else old
+        )
+        return record, tuple(fate for _, fate in results)
+
+
+def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
+    """The value, with `change(field, leaf)` for each leaf that is not a plain number or string."""
+    kind = type(value)
+    if kind in _PLAIN:
+        return value
+    if kind is dict:
+        if _all_plain(value.values()):
+            return value
+        return {key: _replace(item, f"{field} {key}", change) for key, item in value.items()}
+    if kind is list or kind is tuple:
+        if _all_plain(value):
+            return value
+        return kind([_replace(item, field, change) for item in value])
+    return change(field, value)
+
+
+def _encoded(value: Any) -> Any:
+    """The writer would do the same with a PIL image, but not on a worker."""
+    pillow = sys.modules.get("PIL.Image")
+    return ImageFile._lossless(value) if pillow and isinstance(value, pillow.Image) else value
+
+
+def _all_plain(values: Iterable[Any]) -> bool:
+    return _PLAIN.issuperset(map(type, values))
+
+
+def _read(path: str) -> bytes:
+    with open(path, "rb", buffering=0) as file:
+        return file.readall()
+
+
+def _cause(error: Exception, place: str) -> str:
+    if isinstance(error, OSError) and error.strerror:
+        return error.strerror if error.filename == place else f"{error.filename}: {error.strerror}"
+    return str(error)

@@ -1,0 +1,84 @@
+"""`--short-side` and `--quality`: makes pictures smaller JPEGs, and leaves masks alone."""
+
+from __future__ import annotations
+
+import io
+import re
+from collections.abc import Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+from PIL import Image
+
+from dlstore.building.image_check import open_image
+from dlstore.images import RELABEL, ImageFile
+
+DEFAULT_QUALITY = 90
+
+REENCODED = "re-encoded"
+SMALL = "left as they were, being small already"
+MASK = "left as they were, being masks or else harmed by JPEG (palette, alpha, 16 bits)"
+BESIDE_MASK = "kept at their size, to stay aligned with a mask in the same record"
+
+_MASK_FIELD = re.compile(
+    r"mask|label|target|annot|depth|panoptic|(?<![a-z])(seg|gt(?![a-z]))", re.I
+)
+_JPEG = ("JPEG", "MPO")
+
+AnyImage = ImageFile | Image.Image
+
+
+class Reencoder(NamedTuple):
+    short_side: int | None
+    quality: int | None
+
+    def apply(self, images: Sequence[tuple[str, AnyImage]]) -> list[tuple[AnyImage, str]]:
+        """Takes all images of a record by field, and gives each one's replacement and fate."""
+        masks = [_is_mask(*found, first=not number) for number, found in enumerate(images)]
+        return [
+            (image, MASK) if is_mask else self._reencode(image, beside_mask=any(masks))
+            for (_, image), is_mask in zip(images, masks, strict=True)
+        ]
+
+    def _reencode(self, image: AnyImage, beside_mask: bool) -> tuple[AnyImage, str]:
+        with _opened(image) as picture:
+            size = self._scaled(picture.size)
+            fate = REENCODED
+            if size != picture.size and beside_mask:
+                size, fate = picture.size, BESIDE_MASK
+                if not self.quality:
+                    return image, fate
+            elif size == picture.size and self.short_side:
+                return image, SMALL
+            if picture.mode not in ("RGB", "L") and _mode_of(image):
+                picture = picture.convert(_mode_of(image))
+            if size != picture.size:
+                picture = picture.resize(size, Image.Resampling.BICUBIC)
+            encoded = io.BytesIO()
+            picture.save(encoded, "JPEG", quality=self.quality or DEFAULT_QUALITY)
+        return ImageFile._marked(encoded.getvalue(), _mode_of(image)), fate
+
+    def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
+        """As torchvision's Resize, but never larger."""
+        width, height = size
+        if not self.short_side or min(size) <= self.short_side:
+            return size
+        return width * self.short_side // min(size), height * self.short_side // min(size)
+
+
+def _is_mask(field: str, image: AnyImage, first: bool) -> bool:
+    """Errs towards yes: a picture left large costs space, and a blurred mask is wrong data."""
+    with _opened(image) as picture:
+        if _mode_of(image):  # It is only ever read as a picture, unless its values are classes.
+            return picture.mode in ("P", "1") or _mode_of(image).startswith(RELABEL)
+        if _MASK_FIELD.search(field):
+            return True
+        return picture.format not in _JPEG and not (picture.mode == "RGB" and first)
+
+
+def _opened(image: AnyImage) -> AbstractContextManager[Image.Image]:
+    return open_image(image.data) if isinstance(image, ImageFile) else nullcontext(image)
+
+
+def _mode_of(image: AnyImage) -> str:
+    return image.mode if isinstance(image, ImageFile) else ""

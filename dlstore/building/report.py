@@ -1,0 +1,109 @@
+"""What a build tells its user."""
+
+from __future__ import annotations
+
+import keyword
+import os
+import sys
+import time
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import TextIO, TypeVar
+
+from dlstore.building.inputs import Input
+from dlstore.building.settings import Settings
+from dlstore.dataset import ArenaDataset
+from dlstore.progress import print_above_progress, with_progress
+from dlstore.sources.base import BadEntry
+from dlstore.text import counted, format_size, printable
+
+T = TypeVar("T")
+
+
+class Report:
+    """Skipped entries go to stderr even without a stream, since nothing is dropped in silence."""
+
+    def __init__(self, stream: TextIO | None, progress: bool) -> None:
+        self.kept_shards = 0
+        #: What re-encoding did, and to how many images.
+        self.fates: Counter[str] = Counter()
+        self._skipped = 0
+        self._stream = stream
+        self._progress = progress
+        self._start = time.monotonic()
+
+    def found(self, input: Input) -> None:
+        self._say([f"Found {input.source.summary}" + (f" in {input.label}" if input.paths else "")])
+
+    def track(self, items: Iterable[T], doing: str, total: int | None) -> Iterable[T]:
+        return with_progress(items, doing, total) if self._progress else items
+
+    def skip(self, bad: BadEntry) -> None:
+        self._skipped += 1
+        print_above_progress(printable(f"Skipped {bad.place}: {bad.cause}"), sys.stderr)
+
+    def finished(self, ds: ArenaDataset, input: Input, settings: Settings, out: Path) -> None:
+        if self._stream:
+            self._say(self._remarks(input, settings))
+            self._say([self._outcome(ds, settings, out)])
+            if not settings.shard or settings.shard[0] == 0:
+                opening = _opening_lines(ds, input, out)
+                self._say(["", *(f"    {line}" for line in opening)])
+
+    def _remarks(self, input: Input, settings: Settings) -> Iterator[str]:
+        for what, count in input.source.passed_over.most_common():
+            if count:
+                yield f"Passed over {what}: {count:,}"
+        if self._skipped:
+            yield f"Skipped {counted(self._skipped, 'bad entry', 'bad entries')}, listed above"
+        for fate, count in self.fates.most_common():
+            yield f"Images {fate}: {count:,}"
+        yield from dict.fromkeys(input.source.notes)
+        if settings.reencodes and not self.fates and not self.kept_shards:
+            yield "No field is an image, so nothing was re-encoded."
+        elif settings.short_side and input.format not in ("imagefolder", "files"):
+            yield "Any sizes, boxes or points in other fields still refer to the original images."
+        if settings.workers and not (input.paths or input.source.entry_at):
+            yield "An iterable cannot be split among workers, so one process ran it."
+        if settings.link:
+            yield f"The images stay in {input.source.link_root}, and must not move or change."
+        if self.kept_shards:
+            yield f"Kept {counted(self.kept_shards, 'shard')} from an earlier run of this build."
+
+    def _outcome(self, ds: ArenaDataset, settings: Settings, out: Path) -> str:
+        size = format_size(sum(shard.file_size for shard in ds._shards))
+        contents = f"{counted(len(ds), 'record')}, {size}"
+        took = f"{time.monotonic() - self._start:.1f} s"
+        if settings.shard:
+            which = f"{ds._shards[0].path} (shard {settings.shard[0]}/{settings.shard[1]})"
+            if self.kept_shards:
+                return f"{which} has {contents}; --overwrite builds it again"
+            return f"Wrote {contents}, to {which} in {took}"
+        shards = f"{counted(len(ds._shards), 'shard')} in " if settings.shard_size else ""
+        return f"Wrote {contents}, to {shards}{out} in {took}"
+
+    def _say(self, lines: Iterable[str]) -> None:
+        if self._stream:
+            for line in lines:
+                print(printable(line), file=self._stream, flush=True)
+
+
+def _opening_lines(ds: ArenaDataset, input: Input, out: Path) -> list[str]:
+    fields = list(ds.fields)
+    if input.format == "raw":
+        use = "windows = ds.windows(1024)"
+    elif ds._schema.kind == "tuple" and len(fields) > 1 and all(map(_is_variable, fields)):
+        use = f"{', '.join(map(str, fields))} = ds[0]"
+    else:
+        use = "record = ds[0]"
+    return ["from dlstore import ArenaDataset", f"ds = ArenaDataset({os.fspath(out)!r})", use]
+
+
+def _is_variable(name: object) -> bool:
+    return (
+        isinstance(name, str)
+        and name.isidentifier()
+        and not keyword.iskeyword(name)
+        and name != "ds"
+    )

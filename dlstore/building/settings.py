@@ -1,0 +1,111 @@
+"""The options of a build, checked before any work starts."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any
+
+from dlstore import sources
+
+CHOICES = {
+    "compress": ("lz4",),
+    "on_error": ("fail", "skip"),
+    "check_images": ("quick", "full", "none"),
+}
+_RANGES = {
+    "seed": (-(2**63), 2**64 - 1),
+    "workers": (0, 1024),
+    "shard_size": (1, 2**63),
+    "short_side": (1, 65_500),
+    "quality": (1, 100),
+}
+
+
+class SettingsError(ValueError):
+    """Options that are wrong in themselves, or for this source."""
+
+
+@dataclass(frozen=True)
+class Settings:
+    format: str | None = None
+    compress: str | None = None
+    shuffle: bool = False
+    seed: int = 0
+    workers: int | None = None
+    overwrite: bool = False
+    on_error: str = "fail"
+    link: bool = False
+    shard_size: int | None = None
+    shard: tuple[int, int] | None = None
+    set_name: str | None = None
+    short_side: int | None = None
+    quality: int | None = None
+    check_images: str | None = None
+    names: Sequence[str] | None = None
+    metadata: Mapping[str, Any] = field(default_factory=dict)
+    #: Those of the source's format.
+    options: Mapping[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_combinations()
+
+    @property
+    def reencodes(self) -> bool:
+        return self.short_side is not None or self.quality is not None
+
+    @property
+    def image_check(self) -> str:
+        """A linked build is quick because it reads no file."""
+        return self.check_images or ("none" if self.link else "quick")
+
+    def _check_values(self) -> None:
+        for name in self.options.keys() - sources.options().keys():
+            raise TypeError(f"build() got an unexpected keyword argument {name!r}")
+        for name, choices in {**CHOICES, "format": sorted(sources.formats())}.items():
+            if (value := getattr(self, name)) is not None and value not in choices:
+                raise SettingsError(f"{flag(name)} takes {', '.join(choices)}, not {value!r}")
+        for name, (low, high) in _RANGES.items():
+            value = getattr(self, name)
+            if value is not None and not (
+                isinstance(value, Integral) and low <= int(value) <= high
+            ):
+                raise SettingsError(
+                    f"{flag(name)} takes a whole number from {low:,} to {high:,}, not {value!r}"
+                )
+        if self.shard and not 0 <= self.shard[0] < self.shard[1]:
+            raise SettingsError("--shard I/N counts from 0, so I must be from 0 to N-1")
+        if self.set_name is not None and not re.fullmatch(r"[^./\0][^/\0]*", self.set_name):
+            raise SettingsError("--set-name takes a file name that does not start with a dot")
+
+    def _check_combinations(self) -> None:
+        if self.shard and self.shard_size:
+            raise SettingsError("--shard, or torchrun, fixes the shards; leave out --shard-size")
+        if self.set_name and not (self.shard or self.shard_size):
+            raise SettingsError("--set-name names shards, so it needs --shard-size or --shard")
+        if self.link and self.reencodes:
+            raise SettingsError("--link leaves images as they are: no --short-side or --quality")
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def parse_size(text: str) -> int:
+    """Reads "1GiB", "500MB" or "4096"."""
+    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|b|)|b|)", text.strip().lower())
+    if not found:
+        raise SettingsError(f"{text!r} is not a size such as 512MiB or 2GB")
+    number, prefix, rest = found.groups()
+    power = "kmgt".index(prefix) + 1 if prefix else 0
+    return int(float(number) * (1024 if rest == "ib" else 1000) ** power)
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    found = re.fullmatch(r"(\d+)/(\d+)", text)
+    if not found:
+        raise SettingsError(f"--shard takes I/N, such as 0/8, not {text!r}")
+    return int(found[1]), int(found[2])

@@ -1,0 +1,86 @@
+"""`dlstore build`."""
+
+from __future__ import annotations
+
+import argparse
+import dataclasses
+import os
+import sys
+
+from dlstore import sources
+from dlstore.building.settings import (
+    CHOICES,
+    Settings,
+    SettingsError,
+    flag,
+    parse_shard,
+    parse_size,
+)
+from dlstore.cli import UsageError
+
+HELP = "pack files, folders or a Python dataset into a store"
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", nargs="+", metavar="SOURCE", help="files, folders, or module:name")
+    add("out", metavar="OUT", help="the store, or the folder for shards")
+    add("--format", choices=sorted(sources.formats()), help="overrides what is recognised")
+    add("--compress", choices=CHOICES["compress"], help="compress the records")
+    add("--shuffle", action="store_true", help="store the records in a random order")
+    add("--seed", type=int, default=0, help="for --shuffle and a dataset's own draws (default 0)")
+    add("--workers", type=int, metavar="N", help="processes for a dataset, threads for files")
+    add("--overwrite", action="store_true", help="replace OUT once the new store is complete")
+    add("--on-error", choices=CHOICES["on_error"], default="fail", help="for a bad row or file")
+    add("--quiet", action="store_true", help="print only errors and what is skipped")
+
+    add = parser.add_argument_group("shards").add_argument
+    add("--shard-size", metavar="SIZE", help="start a new shard after this much, such as 1GiB")
+    add("--shard", metavar="I/N", help="build only shard I of N; torchrun sets it by rank")
+    add("--set-name", metavar="NAME", help="for adding a set to a folder (default: shard)")
+
+    add = parser.add_argument_group("images").add_argument
+    add("--link", action="store_true", help="read the original files in place of a copy")
+    add("--short-side", type=int, metavar="N", help="shrink larger images to this, as JPEG")
+    add("--quality", type=int, metavar="Q", help="re-encode as JPEG at this quality (default 90)")
+    add(
+        "--check-images",
+        choices=CHOICES["check_images"],
+        help="full decodes every image (default: quick, or none with --link)",
+    )
+
+    add = parser.add_argument_group("formats").add_argument
+    for name, option in sorted(sources.options().items()):
+        takers = [f.name for f in sources.formats().values() if name in {o.name for o in f.options}]
+        help = f"{option.help} [{', '.join(takers)}]".replace("%", "%%")
+        add(flag(name), action="append" if option.many else "store", help=help)
+
+
+def run(args: argparse.Namespace) -> int:
+    from dlstore.building.job import run_build
+    from dlstore.building.report import Report
+
+    try:
+        settings = _settings(args)
+        first_here = os.environ.get("LOCAL_RANK", "0") == "0"
+        report = Report(None if args.quiet else sys.stdout, progress=first_here and not args.quiet)
+        run_build(args.source, args.out, settings, report).close()
+    except SettingsError as error:
+        raise UsageError(str(error)) from error
+    return 0
+
+
+def _settings(args: argparse.Namespace) -> Settings:
+    given = {name: value for name, value in vars(args).items() if value is not None}
+    values = {f.name: given[f.name] for f in dataclasses.fields(Settings) if f.name in given}
+    if shard := args.shard or _shard_from_torchrun():
+        values["shard"] = parse_shard(shard)
+    if args.shard_size is not None:
+        values["shard_size"] = parse_size(args.shard_size)
+    return Settings(**values, options={n: given[n] for n in sources.options() if n in given})
+
+
+def _shard_from_torchrun() -> str | None:
+    if {"TORCHELASTIC_RUN_ID", "RANK", "WORLD_SIZE"} <= os.environ.keys():
+        return f"{os.environ['RANK']}/{os.environ['WORLD_SIZE']}"
+    return None
