@@ -1,0 +1,119 @@
+"""A record as files, for `export` to a folder or a tar."""
+
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections.abc import Hashable
+from typing import Any
+
+import numpy as np
+
+from dlstore.building.image_check import open_image
+from dlstore.cli._stores import fields_of, label_field
+from dlstore.cli._values import as_json
+from dlstore.dataset import ArenaDataset
+from dlstore.images import ImageFile
+
+#: The endings that mean the same to WebDataset as the one that a value is encoded under.
+_ALIASES = {
+    "jpg": ("jpeg",),
+    "txt": ("text", "transcript"),
+    "cls": ("cls2", "class", "count", "index", "inx", "id"),
+    "json": ("jsn",),
+}
+
+
+class Members:
+    def __init__(self, ds: ArenaDataset, as_folder: bool) -> None:
+        self._ds = ds
+        self._format = ds._manifest.get("build", {}).get("format")
+        self._restores = as_folder and self._format in ("imagefolder", "files")
+        self._label = label_field(ds)
+        self._digits = len(str(len(ds) - 1))
+
+    def class_folders(self) -> list[str]:
+        """An empty class needs its folder too, or the labels after it would shift."""
+        return list(self._ds._manifest.get("classes", ())) if self._format == "imagefolder" else []
+
+    def of(self, index: int) -> tuple[str, dict[str, bytes]]:
+        """A record's stem, which may be unsafe, and the contents of its files by their ending.
+
+        Files that were packed from a folder get their own names back. Other records are laid out as
+        WebDataset expects: STEM.FIELD.EXT.
+        """
+        record, name = self._ds._stored(index), self._ds._name(index)
+        if self._restores and name:
+            return name, {"": _encode(record[0 if self._format == "imagefolder" else "data"])[1]}
+        fields = fields_of(self._ds, record) or {"": record}
+        stem = f"{index:0{self._digits}}"
+        if name and self._format == "webdataset":
+            stem = name
+            fields.pop("__key__", None)
+        files: dict[str, bytes] = {}
+        for field, value in fields.items():
+            kind, data = _encode(value)
+            is_class = field == self._label or _ending(field) in ("cls", *_ALIASES["cls"])
+            if is_class and isinstance(value, int | np.integer):
+                kind = "cls"
+            ending = self._ending_for(field, kind)
+            while ending in files:
+                ending = "._" + ending[1:]
+            files[ending] = data
+        return stem, files
+
+    def _ending_for(self, field: Hashable, kind: str) -> str:
+        name = re.sub(r"[^\w.-]", "_", str(field))[:40]
+        if name and (
+            self._format == "webdataset" or _ending(name) in (kind, *_ALIASES.get(kind, ()))
+        ):
+            return f".{name}"
+        return f".{name}.{kind}" if name else f".{kind}"
+
+
+def _ending(field: Hashable) -> str:
+    return str(field).rpartition(".")[2].lower()
+
+
+def safe_name(name: str) -> str:
+    """The name as a relative path that cannot leave the output."""
+    parts = [part for part in name.replace("\0", "_").split("/") if part not in ("", ".")]
+    return "/".join(_safe_part(part) for part in parts) or "_"
+
+
+def _safe_part(part: str) -> str:
+    if part == "..":
+        return "__"
+    try:
+        encoded = part.encode(errors="surrogateescape")
+    except UnicodeEncodeError:
+        encoded = part.encode(errors="replace")
+    return encoded[-255:].decode(errors="surrogateescape")
+
+
+def _encode(value: Any) -> tuple[str, bytes]:
+    match value:
+        case ImageFile():
+            data = value.data
+            return _image_kind(data), data
+        case np.ndarray() if value.dtype.isbuiltin != 2:  # .npy cannot name bfloat16 and the like.
+            buffer = io.BytesIO()
+            np.save(buffer, value, allow_pickle=False)
+            return "npy", buffer.getvalue()
+        case bytes():
+            return "bin", value
+        case str() if not re.search("[\ud800-\udfff]", value):
+            return "txt", value.encode()
+        case _:
+            return "json", json.dumps(as_json(value)).encode()
+
+
+def _image_kind(data: bytes) -> str:
+    if data.startswith(b"\xff\xd8"):
+        return "jpg"
+    try:
+        with open_image(data) as image:
+            return str(image.format).lower()
+    except ValueError:
+        return "bin"

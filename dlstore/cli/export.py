@@ -1,0 +1,175 @@
+"""`dlstore export`."""
+
+from __future__ import annotations
+
+import argparse
+import errno
+import gzip
+import io
+import json
+import os
+import shutil
+import sys
+import tarfile
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, Any
+
+from dlstore.cli import UsageError
+from dlstore.cli._members import Members, safe_name
+from dlstore.cli._stores import add_store_argument, fields_of
+from dlstore.cli._values import as_json
+from dlstore.dataset import ArenaDataset
+from dlstore.progress import print_above_progress, with_progress
+from dlstore.text import counted, printable
+
+HELP = "write a store's records to a folder, a tar or JSON Lines"
+
+_FORMATS = {".tar": "tar", ".tar.gz": "tar", ".tgz": "tar", ".jsonl": "jsonl", ".jsonl.gz": "jsonl"}
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    parser.add_argument(
+        "out", metavar="OUT", help="a new folder, a .tar[.gz] or .jsonl[.gz] file, or - for stdout"
+    )
+    parser.add_argument(
+        "--format", choices=("folder", "tar", "jsonl"), help="overrides OUT's ending"
+    )
+    parser.add_argument("--overwrite", action="store_true", help="replace a file, never a folder")
+
+
+def run(args: argparse.Namespace) -> int:
+    format = args.format or _format_of(args.out)
+    with ArenaDataset(args.store) as ds:
+        indices = with_progress(range(len(ds)), "exporting", len(ds))
+        if args.out == "-":
+            if format == "folder":
+                raise UsageError("a folder cannot go to stdout")
+            _write_file(ds, indices, format, sys.stdout.buffer)
+            return 0
+        out = Path(args.out).resolve()
+        _check_free(out, format, args.overwrite, ds)
+        with _staged(out) as staged:
+            if format == "folder":
+                _write_folder(ds, indices, staged)
+            else:
+                with staged.open("wb") as file, _compressed(file, args.out) as stream:
+                    _write_file(ds, indices, format, stream)
+        print(printable(f"Exported {counted(len(ds), 'record')} to {args.out}"))
+    return 0
+
+
+def _format_of(out: str) -> str:
+    if out == "-":
+        return "jsonl"
+    for ending, format in _FORMATS.items():
+        if out.lower().endswith(ending):
+            return format
+    if out.lower().endswith((".json", ".csv", ".zip", ".parquet", ".dls", ".npy", ".npz", ".gz")):
+        raise UsageError(f"{out}: export writes a folder, a .tar or a .jsonl; see --format")
+    return "folder"
+
+
+def _check_free(out: Path, format: str, overwrite: bool, ds: ArenaDataset) -> None:
+    if out.is_dir():
+        if format != "folder" or any(out.iterdir()):
+            raise FileExistsError(errno.EEXIST, "is a folder in use; name a new one", str(out))
+    elif out.exists():
+        if format == "folder" or not out.is_file() or any(out.samefile(s.path) for s in ds._shards):
+            raise FileExistsError(errno.EEXIST, "exists; choose another name", str(out))
+        if not overwrite:
+            raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(out))
+
+
+@contextmanager
+def _staged(out: Path) -> Iterator[Path]:
+    """A path that becomes `out` if the block succeeds, so that half an export never looks whole."""
+    beside = out if out.is_dir() else out.parent  # An empty folder may be a mount point.
+    beside.mkdir(parents=True, exist_ok=True)
+    holder = Path(tempfile.mkdtemp(prefix=".export-", dir=beside))
+    try:
+        staged = holder / "out"
+        yield staged
+        if beside != out:
+            os.replace(staged, out)
+        else:
+            for path in list(staged.iterdir()):
+                path.rename(out / path.name)
+    finally:
+        shutil.rmtree(holder, ignore_errors=True)
+
+
+def _compressed(file: IO[bytes], name: str) -> Any:
+    if name.lower().endswith("gz"):
+        return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
+    return nullcontext(file)
+
+
+def _write_file(ds: ArenaDataset, indices: Iterable[int], format: str, file: IO[bytes]) -> None:
+    (_write_tar if format == "tar" else _write_lines)(ds, indices, file)
+
+
+def _write_lines(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> None:
+    named = "names" in ds._manifest
+    for index in indices:
+        record = ds._stored(index)
+        line = json.dumps(as_json(fields_of(ds, record) if named else record), ensure_ascii=False)
+        file.write(line.encode(errors="backslashreplace") + b"\n")
+
+
+def _write_tar(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> None:
+    members = Members(ds, as_folder=False)
+    previous = None
+    with tarfile.open(fileobj=file, mode="w|") as tar:
+        for index in indices:
+            wanted, files = members.of(index)
+            stem = safe_name(wanted)
+            if stem == previous:  # WebDataset would read the two records as one.
+                stem = _numbered(stem, index)
+            _tell_if_renamed(index, wanted, previous := stem)
+            for ending, data in files.items():
+                member = tarfile.TarInfo(stem + ending)
+                member.size = len(data)
+                tar.addfile(member, io.BytesIO(data))
+            tar.members.clear()  # type: ignore[attr-defined]  # It would list them all.
+
+
+def _write_folder(ds: ArenaDataset, indices: Iterable[int], folder: Path) -> None:
+    members = Members(ds, as_folder=True)
+    folder.mkdir()
+    for name in members.class_folders():
+        (folder / safe_name(name)).mkdir(parents=True, exist_ok=True)
+    for index in indices:
+        wanted, files = members.of(index)
+        stem = _free_stem(folder, safe_name(wanted), list(files), index)
+        _tell_if_renamed(index, wanted, stem)
+        for ending, data in files.items():
+            path = folder / safe_name(stem + ending)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            with path.open("xb") as file:
+                file.write(data)
+
+
+def _free_stem(folder: Path, stem: str, endings: list[str], index: int) -> str:
+    if any(parent.is_file() for parent in (folder / stem).parents[: stem.count("/")]):
+        stem = safe_name(stem.replace("/", "_"))
+    for _ in range(8):  # After that, creating the file reports the clash.
+        if not any(os.path.lexists(folder / safe_name(stem + ending)) for ending in endings):
+            break
+        stem = _numbered(stem, index)
+    return stem
+
+
+def _numbered(stem: str, index: int) -> str:
+    folder, name = os.path.split(stem)
+    first, dot, rest = name.partition(".")
+    return safe_name(os.path.join(folder, f"{first}_{index}{dot}{rest}"))
+
+
+def _tell_if_renamed(index: int, wanted: str, stem: str) -> None:
+    if stem != os.path.normpath(wanted):
+        line = f"Record {index} is exported as {stem!r}, since {wanted!r} is unsafe or taken"
+        print_above_progress(line, sys.stderr)

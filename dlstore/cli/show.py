@@ -1,0 +1,99 @@
+"""`dlstore show`."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Iterator
+from typing import Any
+
+from dlstore.cli import UsageError
+from dlstore.cli._stores import add_store_argument, class_name, fields_of, label_field
+from dlstore.cli._values import brief
+from dlstore.dataset import ArenaDataset
+from dlstore.errors import Error
+from dlstore.text import counted, printable
+
+HELP = "print records, or draw their images"
+
+_PRINTED = 5
+_DRAWN = 24
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_store_argument(parser)
+    parser.add_argument(
+        "indices",
+        nargs="*",
+        metavar="INDEX",
+        help="such as 7, -1 or 10:20 (default: the first few, or for --png an even spread)",
+    )
+    parser.add_argument("--png", metavar="FILE", help="draw a labelled contact sheet")
+
+
+def run(args: argparse.Namespace) -> int:
+    with ArenaDataset(args.store) as ds:
+        indices = [index for text in args.indices for index in _parse_indices(text, len(ds))]
+        if args.png:
+            count = min(len(ds), _DRAWN)
+            spread = [step * len(ds) // count for step in range(count)]
+            _draw(ds, indices if args.indices else spread, args.store, args.png)
+            return 0
+        for index in indices if args.indices else range(min(len(ds), _PRINTED)):
+            for line in _lines(ds, index):
+                print(printable(line))
+    return 0
+
+
+def _parse_indices(text: str, length: int) -> range:
+    try:
+        if ":" in text:
+            return range(length)[slice(*(int(part) if part else None for part in text.split(":")))]
+        index = range(length)[int(text)]
+    except (ValueError, TypeError) as error:
+        raise UsageError(f"{text!r} is not an index such as 7, -1 or 10:20") from error
+    except IndexError as error:
+        raise Error(f"there is no record {text}: the store has {length:,}") from error
+    return range(index, index + 1)
+
+
+def _lines(ds: ArenaDataset, index: int) -> Iterator[str]:
+    record, name = ds._stored(index), ds._name(index)
+    yield f"Record {index}" + (f", from {name}" if name else "")
+    fields = fields_of(ds, record)
+    if not fields:
+        yield f"  {brief(record)}"
+        return
+    label = label_field(ds)
+    width = max(len(str(field)) for field in fields)
+    for field, value in fields.items():
+        known = class_name(ds, value) if label is not None and field == label else None
+        yield f"  {field!s:<{width}}  {brief(value)}" + (f" ({known})" if known else "")
+
+
+def _draw(ds: ArenaDataset, indices: list[int], store: str, path: str) -> None:
+    from dlstore.cli import _sheet
+
+    if len(indices) > _sheet.MOST_RECORDS:
+        raise UsageError(f"a sheet holds at most {_sheet.MOST_RECORDS:,} records")
+    if not path.lower().endswith(".png"):
+        raise UsageError("--png takes a file name that ends in .png")
+    cells = []
+    for index in indices:
+        record = ds._stored(index)
+        try:
+            pictures = list(_sheet.pictures_in(record))
+        except (Error, ValueError) as error:
+            raise Error(f"{store}, record {index}: {error}") from error
+        if pictures:
+            cells.append(_sheet.Cell(pictures, printable(_caption(ds, index, record))))
+    if not cells:
+        raise Error(f"{store}: these records hold no image, nor an array shaped like one")
+    _sheet.draw(cells).save(path, "PNG")
+    print(printable(f"Drew {counted(len(cells), 'record')} in {path}"))
+
+
+def _caption(ds: ArenaDataset, index: int, record: Any) -> str:
+    if (field := label_field(ds)) is None:
+        return f"#{index} {ds._name(index) or ''}"
+    label = (fields_of(ds, record) or {})[field]
+    return f"#{index} {class_name(ds, label) or f'label {label}'}"
