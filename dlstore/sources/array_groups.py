@@ -1,0 +1,252 @@
+"""What zarr and HDF5 share: a tree of arrays, read as records along the first axis."""
+
+from __future__ import annotations
+
+import math
+import os
+import sys
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import accumulate
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore.errors import SourceError
+from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.parts import in_files
+from dlstore.text import describe_error, listed
+
+# Rows are read this many bytes at a time, or up to the larger figure to unpack each chunk once.
+_BLOCK, _LARGEST_BLOCK = 8 << 20, 64 << 20
+_MOST_ARRAYS = 1000
+
+
+@dataclass
+class Tree:
+    """One file's arrays and attributes, by path. A file that is one array has it at ""."""
+
+    arrays: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
+    passed_over: Counter[str] = field(default_factory=Counter)
+
+    def add(self, name: str, array: Any, file: Path) -> None:
+        self.arrays[name] = array
+        if len(self.arrays) > _MOST_ARRAYS:
+            raise SourceError(
+                f"{file}: over {_MOST_ARRAYS:,} arrays, and each would be a field; choose some "
+                "with --keys, or if each is a record, pass a generator of them to dlstore.build"
+            )
+
+
+#: Opens a file, with the arrays under the given paths.
+Loader = Callable[[Path, Sequence[str]], Tree]
+
+
+class _Field:
+    """An array, read in blocks of rows."""
+
+    def __init__(self, name: str, array: Any, share: float, notes: list[str]) -> None:
+        self._name, self._array, self._notes = name, array, notes
+        row = _row_size(array)
+        rows = max(int(share * _BLOCK) // row, 1)
+        chunk = (array.chunks or (1,))[0]
+        most = max(int(share * _LARGEST_BLOCK) // row, 1)
+        self._step = max(rows // chunk, 1) * chunk if chunk <= most else most
+        self._chunk = min(chunk, self._step)
+        self._start, self._rows = 0, list[Any]()
+
+    def __getitem__(self, index: int) -> Any:
+        if not 0 <= index - self._start < len(self._rows):
+            self._rows = []
+            try:
+                self._load(index, self._step)
+            except ValueError:  # Damage elsewhere in the block should not cost this row.
+                self._step = self._chunk
+                self._load(index, self._step)
+        return self._rows[index - self._start]
+
+    def _load(self, index: int, step: int) -> None:
+        self._start = index - index % step
+        try:
+            block = self._array[self._start : self._start + step]
+        except MemoryError:
+            raise
+        except Exception as error:  # Each codec has exceptions of its own.
+            raise ValueError(f"array {self._name or '/'}: {describe_error(error)}") from error
+        self._rows = rows_of(block, self._name or "/", self._notes)
+
+
+def _row_size(array: Any) -> int:
+    """In memory, where even the smallest row is an object, and the size of a text is a guess."""
+    item = 1024 if array.dtype.kind in "OT" else array.dtype.itemsize
+    return int(math.prod(array.shape[1:]) * item) + 128
+
+
+def rows_of(block: NDArray[Any], name: str, notes: list[str]) -> list[Any]:
+    """The rows of an array, as values that a store holds."""
+    kind = block.dtype.kind
+    if names := block.dtype.names:
+        columns = [rows_of(block[key], name, notes) for key in names]
+        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    if kind in "biufc":
+        return list(block.astype(block.dtype.newbyteorder("="), copy=False))
+    if kind in "Mm":
+        unit = np.datetime_data(block.dtype)[0]
+        became = "ISO 8601 text" if kind == "M" else f"whole numbers of the unit {unit}"
+        _note(notes, f"Times in {name!r} became {became}.")
+        times = (np.datetime_as_string(block) if kind == "M" else block.astype(int)).astype(object)
+        times[np.isnat(block)] = None
+        return list(times.tolist())
+    marks: Mapping[str, Any] = block.dtype.metadata or {}
+    text = marks.get("vlen") in (str, bytes) or marks.get("h5py_encoding") == "utf-8"
+    return [plain(row, name, notes, text) for row in block.tolist()]
+
+
+def plain(value: Any, name: str, notes: list[str], text: bool = False) -> Any:
+    """An attribute or an item of any kind. HDF5 gives its strings as bytes, marked as `text`."""
+    if isinstance(value, np.ndarray | np.generic):
+        return rows_of(np.asarray(value)[np.newaxis], name, notes)[0]
+    if isinstance(value, list | tuple):
+        return [plain(item, name, notes, text) for item in value]
+    if isinstance(value, dict):
+        return {key: plain(item, name, notes, text) for key, item in value.items()}
+    if text and isinstance(value, bytes):
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            _note(notes, f"Strings in {name!r} that are not UTF-8 stay bytes.")
+    if value is None or type(value) in (bool, int, float, str, bytes):
+        return value
+    raise SourceError(
+        f"{name!r} holds values of the type {type(value).__name__}, which a store cannot hold; "
+        "choose other arrays with --keys A,B"
+    )
+
+
+def _note(notes: list[str], note: str) -> None:
+    if note not in notes:
+        notes.append(note)
+
+
+def _describe(arrays: Mapping[str, Any]) -> str:
+    every = [f"{name} {a.dtype} {list(a.shape)}".strip() for name, a in arrays.items()]
+    return ", ".join(every[:12]) + (f" and {len(every) - 12} more" if len(every) > 12 else "")
+
+
+class _Records:
+    """The rows of the files, one of which is open at a time."""
+
+    def __init__(self, paths: Sequence[Path], load: Loader, keys: Sequence[str]) -> None:
+        self._paths, self._load, self._keys = paths, load, keys
+        self.source = Source("", self._entries, entry_at=self._entry_at, may_hold_files=False)
+        self._names: list[str] = []
+        self._first_metadata = ""
+        self._starts = list(accumulate(map(self._survey, paths), initial=0))
+        self.source.count = self._starts[-1]
+        self._open, self._fields = -1, dict[str, _Field]()
+
+    def _survey(self, path: Path) -> int:
+        tree, source = self._load(path, self._keys), self.source
+        arrays = {name: array for name, array in tree.arrays.items() if array.shape}
+        if len({array.shape[0] for array in arrays.values()}) != 1:
+            raise SourceError(
+                f"{path}: records need arrays of one length, but it has "
+                f"{_describe(arrays) or 'none'}; choose arrays or groups with --keys A,B"
+            )
+        if not self._names:
+            self._names, source.summary = list(arrays), _describe(arrays)
+        elif set(arrays) != set(self._names):
+            raise SourceError(
+                f"{self._paths[0]} has {listed(self._names)} but {path} has {listed(arrays)}; "
+                "choose with --keys A,B"
+            )
+        source.passed_over += tree.passed_over
+        self._keep_metadata(tree, path)
+        return int(next(iter(arrays.values())).shape[0])
+
+    def _keep_metadata(self, tree: Tree, path: Path) -> None:
+        notes, metadata = self.source.notes, dict[str, Any]()
+        for name, attributes in tree.attributes.items():
+            kept = {}
+            for key, value in attributes.items():
+                try:
+                    kept[key] = plain(value, key, notes)
+                except SourceError:
+                    _note(
+                        notes, f"The attribute {key!r} is left out: a store cannot hold its type."
+                    )
+            metadata |= {f"/{name}": kept} if name and kept else kept
+        for name, array in tree.arrays.items():
+            if array.shape == ():
+                metadata[name] = plain(array[...], name, notes)
+        with np.printoptions(threshold=sys.maxsize, floatmode="unique"):
+            shown = repr(metadata)  # `==` cannot compare dicts of arrays
+        if not self._first_metadata:
+            self.source.metadata, self._first_metadata = metadata, shown
+        elif shown != self._first_metadata:
+            name = os.path.relpath(path, self._paths[0].parent)
+            self.source.metadata.setdefault("other_files", {})[name] = metadata
+            _note(notes, "The files' attributes differ; see the metadata's 'other_files'.")
+
+    def _entries(self) -> Iterator[Entry | BadEntry]:
+        return map(self._entry_at, range(self._starts[-1]))
+
+    def _entry_at(self, position: int) -> Entry | BadEntry:
+        number = bisect_right(self._starts, position) - 1
+        if number != self._open:
+            arrays = self._load(self._paths[number], self._keys).arrays
+            total = sum(_row_size(arrays[name]) for name in self._names)
+            self._open, self._fields = number, {}
+            for name in self._names:
+                share = _row_size(arrays[name]) / total
+                self._fields[name] = _Field(name, arrays[name], share, self.source.notes)
+        row = position - self._starts[number]
+        place = f"{self._paths[number]}, row {row}"
+        try:
+            record = {name: rows[row] for name, rows in self._fields.items()}
+        except ValueError as error:
+            return BadEntry(place, str(error))
+        return Entry(record.get("", record), place)
+
+
+def open_arrays(
+    kind: str, paths: Sequence[Path], options: Mapping[str, Any], load: Loader
+) -> Source:
+    keys = [key.strip("/") for key in options.get("keys") or ()]
+    source = _Records(paths, load, keys).source
+    source.summary = f"{kind}{in_files(paths)}: {source.summary}"
+    return source
+
+
+def gather(root: Any, path: Path, keys: Sequence[str], children: Callable[[Any], Any]) -> Tree:
+    """Collects what is under the keys. `children(group)` gives pairs of a name and a node."""
+    tree = Tree()
+
+    def visit(node: Any, name: str, above: tuple[Any, ...]) -> None:
+        if node in above:
+            tree.passed_over["link loops"] += 1
+            return
+        tree.attributes[name] = dict(node.attrs)
+        if hasattr(node, "shape"):
+            tree.add(name, node, path)
+        else:
+            for key, child in children(node):
+                visit(child, f"{name}/{key}".lstrip("/"), (*above, node))
+
+    if not keys:
+        visit(root, "", ())
+        return tree
+    tree.attributes[""] = dict(root.attrs)
+    for key in keys:
+        if hasattr(root, "shape") or key not in root:
+            names = [] if hasattr(root, "shape") else list(root)
+            raise SourceError(f"{path} has no array {key!r}; it has {listed(names) or 'no name'}")
+        visit(root[key], key, ())
+    if others := len(set(root) - {key.partition("/")[0] for key in keys}):
+        tree.passed_over["arrays and groups that were not named"] += others
+    return tree

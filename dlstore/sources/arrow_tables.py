@@ -1,0 +1,191 @@
+"""What Parquet and Arrow files share: a dict for each row, and Hugging Face's descriptions."""
+
+from __future__ import annotations
+
+import json
+import mmap
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from itertools import repeat
+from pathlib import Path
+from typing import Any
+
+from dlstore.errors import SourceError
+from dlstore.sources import require
+from dlstore.sources.arrow_values import Converter, class_names
+from dlstore.sources.base import BadEntry, Entry, Option, Source
+from dlstore.sources.named_files import FILES, ROOT, root_for, with_files
+from dlstore.sources.parts import SPLIT, in_files
+from dlstore.text import counted, listed
+
+OPTIONS = (
+    Option("columns", "the columns to pack, separated by commas", lambda text: text.split(",")),
+    FILES,
+    ROOT,
+    SPLIT,
+)
+#: Rows are converted in batches of about this many bytes, and at most this many rows.
+BATCH_BYTES, BATCH_ROWS = 2 << 20, 2048
+
+
+@dataclass
+class Table:
+    """One file."""
+
+    path: Path
+    schema: Any
+    count: int | None
+    #: Streams small record batches with at least the given columns.
+    batches: Callable[[list[str]], Iterator[Any]]
+    #: Columns that the file's path gives: "label=3/part-0.parquet".
+    partition: dict[str, Any] = field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.stored: list[str] = self.schema.names
+
+    @property
+    def names(self) -> list[str]:
+        return self.stored + [key for key in self.partition if key not in self.stored]
+
+
+class MappedFile:
+    """A page or a batch may be huge. Mapped, it is not copied, and leaves memory once read."""
+
+    def __init__(self, path: Path) -> None:
+        if not path.stat().st_size:
+            raise SourceError(f"{path}: the file is empty")
+        with path.open("rb") as file:
+            self._mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+        self._arrow = require("pyarrow", "pyarrow")
+        self.buffer = self._arrow.py_buffer(self._mapping)
+
+    def release(self) -> None:
+        self._mapping.madvise(mmap.MADV_DONTNEED)
+        self._arrow.default_memory_pool().release_unused()
+
+
+@contextmanager
+def reading(path: Path, kind: str) -> Iterator[None]:
+    """Names the file in pyarrow's errors."""
+    try:
+        yield
+    except (require("pyarrow", "pyarrow").ArrowException, OSError, UnicodeDecodeError) as error:
+        if isinstance(error, OSError) and error.errno:
+            raise
+        with path.open("rb") as file:
+            if file.read(40).startswith(b"version https://git-lfs"):
+                raise SourceError(f"{path}: a Git LFS pointer; run: git lfs pull") from error
+        raise SourceError(f"{path}: not {kind}, or damaged: {str(error).strip()}") from error
+
+
+def open_tables(
+    kind: str, tables: Sequence[Table], options: Mapping[str, Any], passed_over: Counter[str]
+) -> Source:
+    first, features = tables[0], _features(tables[0].schema)
+    names = list(dict.fromkeys(options.get("columns") or first.names))
+    classes = class_names({name: features.get(name) for name in names})
+    for table in tables:
+        _check_columns(table, first, names, chosen="columns" in options)
+        if classes != class_names({name: _features(table.schema).get(name) for name in names}):
+            raise SourceError(f"{first.path} and {table.path} name their classes differently")
+    if left_out := len(first.names) - len(names):
+        passed_over["columns that were not named"] += left_out
+    converter = Converter()
+
+    def entries() -> Iterator[Entry | BadEntry]:
+        for table in tables:
+            converter.root = root_for(table.path, options)
+            yield from with_files(_rows(table, names, converter, kind), table.path, options)
+        source.notes += converter.notes()
+
+    labels = [name for name in names if name in classes]
+    counts = [table.count for table in tables if table.count is not None]
+    source = Source(
+        f"{kind}{in_files(tables)}, {counted(len(names), 'column')}: {listed(names)}",
+        entries,
+        count=sum(counts) if len(counts) == len(tables) else None,
+        classes=classes["label" if "label" in labels else labels[0]] if labels else None,
+        metadata={"class_names": classes} if classes else {},
+        passed_over=passed_over,
+        may_hold_files="files" in options or "bytes" in str(first.schema),
+    )
+    if features:
+        source.metadata["features"] = {name: features[name] for name in names if name in features}
+    for key, value in (first.schema.metadata or {}).items():
+        if key not in (b"huggingface", b"pandas", b"ARROW:schema"):
+            source.metadata.setdefault(key.decode(errors="replace"), _text_if_possible(value))
+    return source
+
+
+def _check_columns(table: Table, first: Table, names: list[str], chosen: bool) -> None:
+    for name in names:
+        if table.names.count(name) != 1:
+            problem = "repeats the" if name in table.names else "has no"
+            raise SourceError(
+                f"{table.path} {problem} column {name!r}; choose among {listed(table.names, 30)} "
+                "with --columns A,B"
+            )
+    if not chosen and len(table.names) > len(names):
+        extra = [name for name in table.names if name not in names]
+        raise SourceError(
+            f"{table.path} has {listed(extra)}, which {first.path} lacks; choose with --columns A,B"
+        )
+
+
+def _features(schema: Any) -> dict[str, Any]:
+    try:
+        return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
+    except (KeyError, TypeError, ValueError):
+        return {}
+
+
+def _text_if_possible(value: bytes) -> str | bytes:
+    try:
+        return value.decode()
+    except UnicodeDecodeError:
+        return value
+
+
+def _rows(
+    table: Table, names: list[str], converter: Converter, kind: str
+) -> Iterator[Entry | BadEntry]:
+    features, stored = _features(table.schema), set(table.stored)
+    images = [name for name in names if name in stored and _is_image(table, name, features)]
+
+    def convert(batch: Any, start: int) -> list[Entry]:
+        columns = [
+            converter.convert(batch.column(name), features.get(name), name)
+            if name in stored
+            else [table.partition[name]] * len(batch)
+            for name in names
+        ]
+        # An image's own file name is what `export` calls it.
+        titles = (
+            batch.column(images[0]).field("path").to_pylist() if images else [None] * len(batch)
+        )
+        records = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
+        prefix = f"{table.path}, row "
+        places = [f"{prefix}{number}" for number in range(start, start + len(batch))]
+        return list(map(Entry, records, places, titles))
+
+    start = 0
+    with reading(table.path, kind):
+        for batch in table.batches([name for name in names if name in stored]):
+            try:
+                yield from convert(batch, start)
+            except ValueError:
+                for index in range(len(batch)):
+                    try:
+                        yield from convert(batch.slice(index, 1), start + index)
+                    except ValueError as error:
+                        yield BadEntry(f"{table.path}, row {start + index}", str(error))
+            start += len(batch)
+    if table.count not in (None, start):
+        raise SourceError(f"{table.path}: damaged: {start:,} of its {table.count:,} rows were read")
+
+
+def _is_image(table: Table, name: str, features: dict[str, Any]) -> bool:
+    declared = isinstance(features.get(name), dict) and features[name].get("_type") == "Image"
+    return declared and "path: " in str(table.schema.field(name).type)

@@ -1,0 +1,265 @@
+"""Finds how a CSV file is laid out, and reads its rows."""
+
+from __future__ import annotations
+
+import csv
+import io
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
+from typing import Any, NamedTuple
+
+from dlstore.errors import SourceError
+from dlstore.sources.base import BadEntry
+from dlstore.sources.compressed import Damaged, suffix_of
+from dlstore.sources.csv_columns import looks_numeric
+from dlstore.sources.text_files import TextFile
+from dlstore.text import counted
+
+_SAMPLE = 1 << 18
+# Also how much an unclosed quote can swallow.
+_LONGEST_CELL = 1 << 24
+_QUOTE_HINT = "if quotation marks are plain text in this file, pass --quotes none"
+
+#: The number of a row's first line, and its cells.
+Row = tuple[int, list[str]]
+
+
+class _Dialect(NamedTuple):
+    separator: str
+    quoted: bool = True
+    spaced: bool = False
+
+    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
+        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
+        return csv.reader(
+            lines,
+            delimiter=self.separator,
+            quoting=quoting,  # type: ignore[arg-type, unused-ignore]
+            skipinitialspace=self.spaced,
+            strict=strict,
+        )
+
+    def sample(self, text: str, strict: bool = False) -> list[Row]:
+        """The first rows that are not blank."""
+        reader, rows, line = self.reader(io.StringIO(text, newline=""), strict), [], 1
+        for cells in islice(reader, 1000):
+            if _filled(cells):
+                rows.append((line, cells))
+            line = reader.line_num + 1
+        return rows
+
+
+class Layout:
+    """A file's separator, quoting and header."""
+
+    def __init__(self, file: TextFile, options: Mapping[str, Any]) -> None:
+        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        self.file, self.notes = file, list[str]()
+        self._skipped = _parse_lines(options.get("skip_lines", "none"))
+        text = file.head(_SAMPLE)
+        if len(text) >= _SAMPLE:
+            text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
+        self._dialect = self._find_dialect(text, options)
+        self.separator = self._dialect.separator
+        rows = [row for row in self._dialect.sample(text) if row[0] not in self._skipped]
+        if re.match(r'"?sep=."?\s', text):
+            rows = rows[1:]
+        if not rows:
+            raise SourceError(f"{file.path}: the file is empty")
+        #: The header's line, or with none the line before the first row.
+        self.line, self._header = self._find_header(rows, options.get("header"))
+        if cause := file.undecodable("".join(self._header)):
+            raise SourceError(f"{self.place(self.line)}: {cause}")
+        self.labels = [cell.strip() for cell in self._header]
+        self._needed = max(
+            (i + 1 for i, s in enumerate(self.labels) if s), default=len(self.labels)
+        )
+
+    def place(self, line: int) -> str:
+        return f"{self.file.path}, line {line}"
+
+    def _find_dialect(self, text: str, options: Mapping[str, Any]) -> _Dialect:
+        declared = re.match(r'"?sep=(.)"?\s', text)
+        separator: str = options.get("separator") or (declared[1] if declared else "")
+        separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator, separator)
+        if not separator:
+            usual = "\t" if suffix_of(self.file.path) in (".tsv", ".tab") else ","
+            fits = {mark: _fit(mark, text) for mark in ("\t", ";", ",", "|")}
+            separator = max(fits, key=lambda mark: (fits[mark], mark == usual == "\t"))
+            separator = separator if fits[separator][0] else usual
+        if len(separator) != 1 or separator in '"\r\n':
+            raise SourceError(f"--separator takes one character, or tab, not {separator!r}")
+        quotes = options.get("quotes")
+        if quotes not in (None, "none", "double"):
+            raise SourceError(f"--quotes takes double or none, not {quotes!r}")
+        if quotes is None and separator == "\t" and _quotes_are_text(text):
+            self.notes.append("Quotation marks are read as plain text; --quotes double undoes it.")
+            quotes = "none"
+        dialect = _Dialect(separator, quotes != "none")
+        cells = max((cells for _, cells in dialect.sample(text)[:5]), key=len, default=[])
+        spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:] if cell)
+        return dialect._replace(spaced=spaced and any(cells[1:]))
+
+    def _find_header(self, rows: list[Row], choice: object) -> Row:
+        if str(choice).lower() in ("none", "0", "false") and choice is not None:
+            return rows[0][0] - 1, [""] * _usual_width(rows)
+        if choice is not None:
+            for row in rows:
+                if str(row[0]) == str(int(choice) if choice is True else choice):
+                    return row
+            raise SourceError(
+                f"{self.file.path}: no row starts on line {choice}; "
+                "--header takes the number of the header's line, or none"
+            )
+        width = _usual_width(rows)
+        used = sum(any(_filled(row[i : i + 1]) for _, row in rows) for i in range(width))
+        above = 0
+        while above + 1 < len(rows) and _is_title(rows[above], rows[above + 1], width, used):
+            above += 1
+        if not above or not _is_header(rows[above][1], used):
+            return rows[0]
+        (first, title), (line, _) = rows[0], rows[above]
+        # Over a table of words, a short first row may as well be a header that lacks some names.
+        set_apart = line > first + above or len(title) == width or title[0].startswith("#")
+        if not set_apart and all(_is_header(cells, used) for _, cells in rows[above:]):
+            raise SourceError(
+                f"{self.place(first)}: {title[0]!r:.60} may be a title or the header; "
+                f"pass --header {line} or --header {first}"
+            )
+        self.notes.append(
+            f"{self.file.path}: the header is line {line}, and what is above it "
+            f"({title[0]!r:.60}) is passed over; --header LINE chooses another."
+        )
+        return rows[above]
+
+    def rows(self, passed_over: Counter[str]) -> Iterator[Row | BadEntry]:
+        """The rows below the header, each with a cell for each column."""
+        rows = self._rows(passed_over)
+        if "last" not in self._skipped:
+            return rows
+        return _but_last(rows, passed_over)
+
+    def _rows(self, passed_over: Counter[str]) -> Iterator[Row | BadEntry]:
+        width, header, skipped = len(self._header), self._header, self._skipped
+        last = header[-1] if width > 1 else None
+        for row in self._parse():
+            if isinstance(row, BadEntry):
+                yield row
+                continue
+            line, cells = row
+            text = "".join(cells)
+            if line in skipped:
+                passed_over["rows named by --skip-lines"] += 1
+            elif (not text or text.isspace()) and not (width == 1 and cells == [""]):
+                passed_over["blank rows"] += 1
+            elif not text.isascii() and (cause := self.file.undecodable(text)):
+                yield BadEntry(self.place(line), cause)
+            elif cells[-1] == last and [cells[0].lstrip("\ufeff"), *cells[1:]] == header:
+                passed_over["repeats of the header"] += 1
+            elif len(cells) == width:
+                yield row
+            elif len(cells) >= self._needed and not _filled(cells[width:]):
+                yield line, (cells + [""] * width)[:width]
+            else:
+                yield BadEntry(self.place(line), self._explain_width(cells))
+
+    def _parse(self) -> Iterator[Row | BadEntry]:
+        with self.file.open(newline="") as file:
+            reader, line = self._dialect.reader(file), 1
+            while True:
+                try:
+                    for cells in reader:
+                        if line > self.line:
+                            yield line, cells
+                        line = reader.line_num + 1
+                    return
+                except csv.Error as error:
+                    if line > self.line and line not in self._skipped:
+                        end = reader.line_num
+                        span = f", which takes in lines {line} to {end}" if end > line else ""
+                        cause = f"a quoted cell does not end properly ({error}){span}"
+                        yield BadEntry(self.place(line), f"{cause}; {_QUOTE_HINT}")
+                    line = reader.line_num + 1
+                except Damaged as error:
+                    yield BadEntry(self.place(line), error.cause)
+                    return
+
+    def _explain_width(self, cells: list[str]) -> str:
+        text = self.separator.join(cells)
+        cause = f"{counted(len(cells), 'cell')} instead of {len(self._header)}, in {text!r:.60}"
+        if lines := text.count("\n"):
+            return f"{cause} and {counted(lines, 'line')} after it; {_QUOTE_HINT}"
+        return f"{cause}; check it, or --separator (now {self.separator!r}) and --header"
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(1 for cell in cells if cell.strip())
+
+
+def _usual_width(rows: list[Row]) -> int:
+    widths = Counter(len(cells) for _, cells in rows if not cells[0].startswith("#"))
+    return max(widths, key=lambda width: (widths[width], width), default=len(rows[0][1]))
+
+
+def _fit(separator: str, text: str) -> tuple[float, int]:
+    """The share of rows that a separator cuts into the same number of cells, and that number."""
+    fits = [(0.0, 1)]
+    for quoted in (True, False) if separator == "\t" else (True,):
+        rows = (
+            _Dialect(separator, quoted, separator != "\t").sample(text) if separator in text else []
+        )
+        rows = [row for row in rows if not row[1][0].startswith("#")] or rows
+        if rows and (width := _usual_width(rows)) > 1:
+            fits.append((sum(len(cells) == width for _, cells in rows) / len(rows), width))
+        elif rows and len(rows[0][1]) > 1:
+            fits.append((0.01, 1))
+    return max(fits)
+
+
+def _quotes_are_text(text: str) -> bool:
+    """Whether a tab-separated table is whole without quoting, and broken with it."""
+    if '"' not in text:
+        return False
+    plain = _Dialect("\t", quoted=False).sample(text)
+    if len({len(cells) for _, cells in plain}) != 1:
+        return False
+    try:
+        quoted = _Dialect("\t").sample(text, strict=True)
+    except csv.Error:
+        return True
+    return len(plain[0][1]) > 1 and any("\n" in cell for _, cells in quoted for cell in cells)
+
+
+def _is_title(row: Row, below: Row, width: int, used: int) -> bool:
+    """Whether a row is too bare to be the header of a table with `used` columns."""
+    (line, cells), filled = row, _filled(row[1])
+    if cells[0].startswith("#") and len(cells) != width:
+        return True
+    if filled >= used or (not cells[0].strip() and filled == used - 1):
+        return False
+    return filled == 1 or filled < used - 1 or below[0] > line + 1
+
+
+def _is_header(cells: list[str], used: int) -> bool:
+    names = [cell.strip() for cell in cells if cell.strip()]
+    words = [name for name in names if not looks_numeric(name) or re.fullmatch(r"\d{4}", name)]
+    return len(set(words)) == len(names) >= used - 1 and not all(map(looks_numeric, names))
+
+
+def _parse_lines(lines: object) -> frozenset[int | str]:
+    text = ",".join(map(str, lines)) if isinstance(lines, list | tuple) else str(lines)
+    words = {word.strip() for word in text.split(",")} - {"none", ""}
+    if not all(word.isdecimal() or word == "last" for word in words):
+        raise SourceError(f"--skip-lines takes line numbers, last or none, as in 2,last: {text!r}")
+    return frozenset(int(word) if word.isdecimal() else word for word in words)
+
+
+def _but_last(rows: Iterator[Row | BadEntry], passed: Counter[str]) -> Iterator[Row | BadEntry]:
+    if (previous := next(rows, None)) is None:
+        return
+    for row in rows:
+        yield previous
+        previous = row
+    passed["rows named by --skip-lines"] += 1

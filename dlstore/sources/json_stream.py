@@ -1,0 +1,158 @@
+"""Reads JSON a value at a time, so that a document may be larger than memory."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any, Self
+
+from dlstore.errors import SourceError
+from dlstore.sources.base import BadEntry, Entry
+from dlstore.sources.text_files import TextFile
+
+_CHUNK = 1 << 18
+_SPACE = re.compile(r"[ \t\r\n]*")
+# Longer than any token whose start is an error, or another value, without its end: "-Infinity".
+_MARGIN = 16
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise ValueError(f"an object has the key {key!r} twice, so one value would be lost")
+    return members
+
+
+STRICT = json.JSONDecoder(object_pairs_hook=_without_repeats)
+_LENIENT = json.JSONDecoder()
+
+
+def explain(error: ValueError | RecursionError) -> str:
+    """Why text is not JSON, without the position."""
+    if isinstance(error, RecursionError):
+        return "JSON nested too deeply"
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    found = error.doc[error.pos : error.pos + 20].partition("\n")[0]
+    reason = error.msg.removesuffix(" at").removesuffix(" starting")
+    return (
+        f"not valid JSON: {reason[0].lower()}{reason[1:]} at {repr(found) if found else 'the end'}"
+    )
+
+
+class JsonStream:
+    """A cursor in a JSON document. Bad syntax is a `SourceError`, as nothing after it is sure."""
+
+    def __init__(self, file: TextFile) -> None:
+        self._file, self._reader = file, file.open()
+        self._text, self._at = "", 0
+        self._line, self._counted = 1, 0
+        #: The text of the last value read.
+        self.raw = ""
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._reader.close()
+
+    def place(self) -> str:
+        self._line += self._text.count("\n", self._counted, self._at)
+        self._counted = self._at
+        return f"{self._file.path}, line {self._line}"
+
+    def peek(self) -> str:
+        """The next character that is not a space, or "" at the end."""
+        while True:
+            self._at = _SPACE.match(self._text, self._at).end()  # type: ignore[union-attr]
+            if self._at < len(self._text) or not self._read_more():
+                return self._text[self._at : self._at + 1]
+
+    def value(self) -> Any:
+        self.peek()
+        place = self.place()
+        value, cause = self._decode()
+        if cause:
+            raise BadEntry(place, cause).error()
+        return value
+
+    def items(self) -> Iterator[Entry | BadEntry]:
+        """The items of the array that starts here."""
+        for number in self._between("[", "]"):
+            place = f"{self.place()}, item {number}"
+            value, cause = self._decode()
+            yield BadEntry(place, cause) if cause else Entry(value, place)
+
+    def keys(self) -> Iterator[str]:
+        """The keys of the object that starts here. The caller reads the value after each."""
+        seen = set()
+        for _ in self._between("{", "}"):
+            if self.peek() != '"':
+                raise self._expected("a key")
+            key = self.value()
+            if key in seen:
+                raise SourceError(f"{self.place()}: the key {key!r} comes twice")
+            seen.add(key)
+            self._take(":")
+            yield key
+
+    def finish(self) -> None:
+        if self.peek():
+            raise SourceError(
+                f"{self.place()}: more text after the end of the JSON value; "
+                "for a value on each line, pass --format jsonl"
+            )
+
+    def _between(self, opening: str, closing: str) -> Iterator[int]:
+        self._take(opening)
+        number = 0
+        while self.peek() != closing:
+            if number:
+                self._take(",")
+                if self.peek() == closing:  # a comma after the last item can mean nothing else
+                    break
+            number += 1
+            yield number
+        self._take(closing)
+
+    def _take(self, character: str) -> None:
+        if self.peek() != character:
+            raise self._expected(repr(character))
+        self._at += 1
+
+    def _expected(self, what: str) -> SourceError:
+        found = self._text[self._at : self._at + 20].partition("\n")[0]
+        where = repr(found) if found else "the end of the file"
+        return SourceError(f"{self.place()}: not valid JSON: expecting {what} at {where}")
+
+    def _decode(self) -> tuple[Any, str | None]:
+        """The value that starts here, and what is wrong with it."""
+        decoder, cause = STRICT, None
+        while True:
+            try:
+                value, end = decoder.raw_decode(self._text, self._at)
+            except json.JSONDecodeError as error:
+                cut = error.pos + _MARGIN > len(self._text) or error.msg.startswith("Unterminated")
+                if not (cut and self._read_more()):
+                    self._at = error.pos
+                    raise SourceError(f"{self.place()}: {explain(error)}") from None
+            except (ValueError, RecursionError) as error:
+                if decoder is _LENIENT:
+                    raise SourceError(f"{self.place()}: {explain(error)}") from None
+                decoder, cause = _LENIENT, explain(error)
+            else:
+                if end + _MARGIN <= len(self._text) or not self._read_more():
+                    break
+        self.raw, self._at = self._text[self._at : end], end
+        return value, cause or (None if self.raw.isascii() else self._file.undecodable(self.raw))
+
+    def _read_more(self) -> bool:
+        # Doubling keeps the retries on a long value linear.
+        more = self._reader.read(max(_CHUNK, len(self._text) - self._at))
+        if more:
+            self.place()
+            self._text, self._at, self._counted = self._text[self._at :] + more, 0, 0
+        return bool(more)
