@@ -72,6 +72,9 @@ class Arena:
     ) -> None: ...
     def recheck(self, shard: int, first_page: int, sound: NDArray[np.bool_], /) -> None: ...
     def name(self, index: int, /) -> bytes: ...
+    def describe(self, index: int, /) -> str:
+        """How an error about the record begins."""
+
     def values(
         self,
         indices: _Numbers,
@@ -164,7 +167,7 @@ class Task:
     def cancel(self) -> None: ...
     def take_ragged(self, output: int, /) -> list[Any]: ...
     def times(self) -> tuple[int, int, int, int]:
-        """Nanoseconds in I/O, in decoding and in all, and the bytes read from disk."""
+        """Nanoseconds in I/O, in decoding and in all, and the bytes of the store that were used."""
 
 @final
 class Pipeline:

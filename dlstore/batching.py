@@ -29,13 +29,15 @@ class BatchLayout:
         chosen: Sequence[Path] | None,
         decoding: Decoding,
         with_ops: Collection[Path] = (),
+        may_stack: bool = True,
     ) -> None:
         self._schema, self._decoding, self._with_ops = schema, decoding, with_ops
         roots = [()] if chosen is None else chosen
         leaves = dict.fromkeys(leaf for root in roots for leaf in self._leaves(root))
         plain = [path for path in leaves if path not in with_ops]
-        self.stacked = [path for path in plain if schema.at(path).stacks(schema.count)]
-        self.listed = [path for path in plain if not schema.at(path).stacks(schema.count)]
+        stacks = {path: may_stack and schema.at(path).stacks(schema.count) for path in plain}
+        self.stacked = [path for path in plain if stacks[path]]
+        self.listed = [path for path in plain if not stacks[path]]
         self._numbers = {path: i for i, path in enumerate([*self.stacked, *self.listed, *with_ops])}
         self._listed_fields = _core.Fields(*self.listed)
         self.assemble = self._assembler(()) if chosen is None else self._tuple_of(chosen)

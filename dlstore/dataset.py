@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import operator
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -23,7 +22,7 @@ from dlstore.samples import Decode, Decoding, Transform, Transforms, finisher
 from dlstore.selection import Indices, Selection, for_core, unmasked
 from dlstore.shards import PathLike
 from dlstore.storage import Storage
-from dlstore.tensors import map_leaves
+from dlstore.tensors import map_leaves, owned
 from dlstore.windows import Windows
 
 _ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
@@ -192,7 +191,7 @@ class ArenaDataset(Inspection):
                 untransformed.schema = self._names.sample_schema()
                 return untransformed
             samples = [finish(sample) for sample in samples]
-        return samples if copies else map_leaves(samples, np.ndarray, _owned)  # type: ignore[no-any-return]
+        return samples if copies else map_leaves(samples, np.ndarray, owned)  # type: ignore[no-any-return]
 
     def _hint(self, indices: Any) -> None:
         try:
@@ -323,10 +322,6 @@ class ArenaDataset(Inspection):
 
 def _blank(kind: type[ArenaDataset]) -> ArenaDataset:
     return kind.__new__(kind)
-
-
-def _owned(array: NDArray[Any]) -> NDArray[Any]:
-    return array if array.flags.writeable else copy.copy(array)
 
 
 def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, bool]]:

@@ -58,14 +58,20 @@ def to_tensor(array: NDArray[Any]) -> Any:
     return converter(array.dtype)(array)
 
 
-def map_leaves(value: Any, kind: Any, change: Callable[[Any], Any]) -> Any:
-    """Applies `change` to each value of this kind inside plain dicts, tuples and lists."""
+def owned(array: NDArray[Any]) -> NDArray[Any]:
+    return array if array.flags.writeable else array.copy()
+
+
+def map_leaves(
+    value: Any, kind: type, change: Callable[[Any], Any], other: Callable[[Any], Any] | None = None
+) -> Any:
+    """Changes each value of this kind inside dicts, tuples and lists, and the rest by `other`."""
     if isinstance(value, kind):
         return change(value)
     if type(value) is dict:
-        return {key: map_leaves(item, kind, change) for key, item in value.items()}
+        return {key: map_leaves(item, kind, change, other) for key, item in value.items()}
     if type(value) in (list, tuple):
-        return type(value)([map_leaves(item, kind, change) for item in value])
+        return type(value)([map_leaves(item, kind, change, other) for item in value])
     if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*[map_leaves(item, kind, change) for item in value])
-    return value
+        return type(value)(*[map_leaves(item, kind, change, other) for item in value])
+    return value if other is None else other(value)

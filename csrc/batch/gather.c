@@ -1,7 +1,7 @@
 #include "batch/gather.h"
 
 #include <sys/resource.h>
-#include <time.h>
+#include <sys/time.h>
 
 #include "core/payload.h"
 #include "core/prefetch.h"
@@ -28,6 +28,7 @@ typedef struct {
     dls_op_input *inputs;
     dls_op_output *outputs;
     bool times_decoding;
+    uint64_t bytes_read;
     /* The last layout without variable parts, and where its fields lie. */
     const dls_node *fixed_layout;
     uint64_t fixed_size, *fixed_offsets;
@@ -65,6 +66,13 @@ static bool parse_field(const turn *turn, const dls_record *record, uint32_t fie
     return dls_payload_parse(record, place.node, &place.values, payload);
 }
 
+static uint64_t size_outside_head(const dls_payload *payload)
+{
+    if (payload->storage == DLS_APART)
+        return payload->blob.size;
+    return payload->storage == DLS_LINKED ? payload->size : 0;
+}
+
 static bool copy_fields(turn *turn, const dls_record *record, uint64_t sample)
 {
     const dls_plan *plan = turn->plan;
@@ -90,6 +98,7 @@ static bool copy_fields(turn *turn, const dls_record *record, uint64_t sample)
             return dls_fail_malformed("a field does not match the schema");
         if (!dls_payload_read(&payload, row_of(turn, i, sample)))
             return false;
+        turn->bytes_read += size_outside_head(&payload);
         if (record->layout->is_fixed)
             turn->fixed_offsets[i] = (uint64_t)(payload.data - record->values.start);
     }
@@ -97,7 +106,7 @@ static bool copy_fields(turn *turn, const dls_record *record, uint64_t sample)
 }
 
 typedef struct {
-    const turn *turn;
+    turn *turn;
     const dls_payload *payload;
 } box_source;
 
@@ -108,6 +117,10 @@ static bool read_box(const dls_op_input *input, const uint64_t *start, const uin
     uint64_t started = start_decoding(source->turn);
     bool is_read = dls_payload_read_box(source->payload, start, count, out);
     stop_decoding(source->turn, started);
+    uint64_t size = source->payload->item_size;
+    for (uint32_t axis = 0; axis < input->ndim; axis++)
+        size *= count[axis];
+    source->turn->bytes_read += size;
     return is_read;
 }
 
@@ -139,13 +152,12 @@ static bool prepare_inputs(turn *turn, const dls_record *record)
         input->shape = payload->shape;
         input->size = payload->size;
         input->data = NULL;
-        bool is_whole = input->is_image || payload->storage == DLS_INLINE ||
-                        (dls_payload_is_mapped(payload) &&
-                         dls_file_is_checked(&record->store->file, payload->blob.offset,
-                                             dls_min(payload->size, LARGEST_READ_WHOLE)) &&
-                         payload->size <= LARGEST_READ_WHOLE);
-        if (is_whole && !(input->data = dls_payload_view(payload, &turn->workspace->scratch)))
+        bool is_small = payload->size <= LARGEST_READ_WHOLE && dls_payload_is_mapped(payload);
+        if (!input->is_image && payload->storage != DLS_INLINE && !is_small)
+            continue;
+        if (!(input->data = dls_payload_view(payload, &turn->workspace->scratch)))
             return false;
+        turn->bytes_read += size_outside_head(payload);
     }
     return true;
 }
@@ -206,6 +218,7 @@ static bool gather_sample(turn *turn, uint64_t sample)
         !copy_fields(turn, &record, sample))
         return false;
     stop_decoding(turn, started);
+    turn->bytes_read += dls_cursor_left(&record.values);
     if (turn->fixed_layout)
         repeat_inputs(turn, &record);
     else if (prepare_inputs(turn, &record))
@@ -271,14 +284,13 @@ static bool begin_turn(dls_job *job, workbench *bench, turn *turn)
     return true;
 }
 
-static void fetch_records(dls_job *job)
+static void fetch_records(const dls_job *job)
 {
     /* Ops may want just a patch of a large array, and then fetch that themselves. */
-    uint64_t largest = UINT64_MAX, started = dls_now();
+    uint64_t largest = UINT64_MAX;
     for (uint32_t i = 0; i < job->plan->input_count; i++)
         largest = job->plan->inputs[i].is_image ? largest : LARGEST_READ_WHOLE;
-    job->times.bytes_read += dls_prefetch_now(job->plan->arena, job->indices, job->count, largest);
-    job->times.io_ns += dls_now() - started;
+    dls_prefetch_now(job->plan->arena, job->indices, job->count, largest);
 }
 
 static void take_turn(dls_job *job, workbench *bench, bool is_timed)
@@ -289,10 +301,14 @@ static void take_turn(dls_job *job, workbench *bench, bool is_timed)
         uint64_t first = atomic_fetch_add(&job->next, job->piece);
         if (first >= job->count)
             break;
-        if (first == 0)
+        if (first == 0) {
+            uint64_t started = dls_now();
             fetch_records(job);
+            job->times.io_ns += dls_now() - started;
+        }
         succeeded = gather_piece(&turn, first, dls_min(first + job->piece, job->count));
     }
+    job->times.bytes_read += turn.bytes_read;
     if (!succeeded && !atomic_exchange(&job->has_failed, true)) {
         job->failure = *dls_error_last();
         job->is_stopped = true;
@@ -317,10 +333,18 @@ void dls_job_run(dls_job *job)
     take_turn(job, &bench, false);
 }
 
-static uint64_t blocks_read(void)
+typedef struct {
+    uint64_t now, cpu_ns, disk_faults;
+} usage;
+
+static usage thread_usage(void)
 {
-    struct rusage usage;
-    return getrusage(RUSAGE_THREAD, &usage) == 0 ? (uint64_t)usage.ru_inblock : 0;
+    struct rusage own = {0};
+    (void)getrusage(RUSAGE_THREAD, &own);
+    struct timeval cpu;
+    timeradd(&own.ru_utime, &own.ru_stime, &cpu);
+    return (usage){dls_now(), (uint64_t)(cpu.tv_sec * 1000000 + cpu.tv_usec) * 1000,
+                   (uint64_t)(own.ru_majflt + own.ru_inblock)};
 }
 
 static void run_on_pool(dls_work *work, dls_worker *worker)
@@ -329,10 +353,14 @@ static void run_on_pool(dls_work *work, dls_worker *worker)
     if (!worker->state)
         *worker = (dls_worker){dls_alloc_zeroed(1, sizeof(workbench)), workbench_free};
     workbench *bench = worker->state;
-    uint64_t started = dls_now(), blocks = blocks_read();
+    usage before = thread_usage();
     take_turn(job, bench, true);
-    job->times.busy_ns += dls_now() - started;
-    job->times.bytes_read += (blocks_read() - blocks) * 512;
+    usage after = thread_usage();
+    uint64_t busy = after.now - before.now;
+    job->times.busy_ns += busy;
+    /* A page fault gives no sign that it waited for the disk, except in these counts. */
+    if (after.disk_faults > before.disk_faults)
+        job->times.io_ns += busy - dls_min(busy, after.cpu_ns - before.cpu_ns);
     if (bench) {
         job->times.decode_ns += bench->workspace.decode_ns;
         bench->workspace.decode_ns = 0;

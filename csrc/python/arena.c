@@ -175,6 +175,16 @@ static PyObject *arena_name(PyObject *self, PyObject *argument)
     return PyBytes_FromStringAndSize((const char *)name.data, (Py_ssize_t)name.size);
 }
 
+static PyObject *arena_describe(PyObject *self, PyObject *argument)
+{
+    int64_t index = PyLong_AsLong(argument);
+    if (PyErr_Occurred() || !py_check_indices(arena_of(self), (py_numbers){&index, 1}))
+        return NULL;
+    dls_error_set(DLS_VALUE, "%s", "");
+    dls_arena_blame(arena_of(self), (uint64_t)index);
+    return PyUnicode_DecodeFSDefault(dls_error_last()->text);
+}
+
 static PyObject *arena_fetch(PyObject *self, PyObject *argument)
 {
     py_numbers indices;
@@ -249,6 +259,7 @@ static PyMethodDef methods[] = {
     {"read_section", arena_read_section, METH_VARARGS, NULL},
     {"recheck", arena_recheck, METH_VARARGS, NULL},
     {"name", arena_name, METH_O, NULL},
+    {"describe", arena_describe, METH_O, NULL},
     {"values", arena_values, METH_VARARGS, NULL},
     {"buffer", py_arena_buffer, METH_VARARGS, NULL},
     {"shape", py_arena_shape, METH_VARARGS, NULL},

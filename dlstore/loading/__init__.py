@@ -1,0 +1,1 @@
+"""`Loader`: batches made ahead on threads."""

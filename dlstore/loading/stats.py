@@ -1,0 +1,85 @@
+"""Where a loader's time goes."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from typing import TypedDict
+
+# Below this share of the time, waiting for batches is not worth acting on.
+_NEGLIGIBLE_WAIT = 0.05
+
+_ADVICE = {
+    "io": "reading from disk is the bottleneck: try shuffle='block' on a disk that seeks",
+    "decode": "decoding is the bottleneck: give it more cores, or store smaller images",
+    "ops": "gathering and ops are the bottleneck: give them more cores, or keep batches uint8",
+    "python": "Python code is the bottleneck: replace it with ops, or use DataLoader's workers",
+}
+
+
+class Stats(TypedDict):
+    batches: int
+    samples: int
+    bytes_read: int
+    elapsed_seconds: float
+    wait_seconds: float
+    io_seconds: float
+    decode_seconds: float
+    ops_seconds: float
+    python_seconds: float
+    bottleneck: str
+
+
+class Meter:
+    """Totals since the loader was made. The times of stages are summed over their threads."""
+
+    def __init__(self) -> None:
+        self.batches = self.samples = 0
+        self._totals: Counter[str] = Counter()
+        self._lock = threading.Lock()
+        self._passes, self._since = 0, 0
+
+    def add(self, **amounts: int) -> None:
+        """Takes nanoseconds, and `bytes_read`."""
+        with self._lock:
+            for name, amount in amounts.items():
+                self._totals[name] += amount
+
+    def renew_lock(self) -> None:
+        """For a forked child, in which a thread that is gone may seem to hold it."""
+        self._lock = threading.Lock()
+
+    def count_pass(self, change: int) -> None:
+        now = time.perf_counter_ns()
+        self._totals["elapsed"] += now - self._since if self._passes else 0
+        self._passes, self._since = self._passes + change, now
+
+    def report(self) -> Stats:
+        self.count_pass(0)
+        totals = self._totals
+        return Stats(
+            batches=self.batches,
+            samples=self.samples,
+            bytes_read=totals["bytes_read"],
+            elapsed_seconds=totals["elapsed"] / 1e9,
+            wait_seconds=totals["wait"] / 1e9,
+            io_seconds=totals["io"] / 1e9,
+            decode_seconds=totals["decode"] / 1e9,
+            ops_seconds=totals["ops"] / 1e9,
+            python_seconds=totals["python"] / 1e9,
+            bottleneck=self._verdict(),
+        )
+
+    def _verdict(self) -> str:
+        if not self.batches:
+            return "No batch has been loaded yet."
+        totals = self._totals
+        share = totals["wait"] / max(totals["elapsed"], 1)
+        waited = f"The caller waited for batches {share:.0%} of the time"
+        if share < _NEGLIGIBLE_WAIT:
+            return f"{waited}, so the bottleneck is the code that uses them."
+        # A wait for the disk holds up all threads at once, so it outweighs their summed times.
+        is_starved = totals["starved"] > totals["wait"] / 2
+        stage = "io" if is_starved else max(_ADVICE, key=totals.__getitem__)
+        return f"{waited}, and {_ADVICE[stage]}."
