@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import importlib.util
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -15,18 +16,15 @@ from numpy.typing import NDArray
 from dlstore import _core
 from dlstore.ops import images
 from dlstore.ops.chain import Chain, Op, make_pipeline
-from dlstore.ops.values import ToTensor, as_dtype
+from dlstore.ops.values import ToTensor
+from dlstore.tensors import to_array, to_tensor
 
 Stage = Callable[[Sequence[Any]], Sequence[Any]]
 
 
 @functools.cache
-def _torch() -> Any:
-    try:
-        import torch
-    except ImportError:
-        return None
-    return torch
+def _has_torch() -> bool:
+    return importlib.util.find_spec("torch") is not None
 
 
 def _is_pil(value: object) -> bool:
@@ -40,8 +38,8 @@ def _is_tensor(value: object) -> bool:
 
 
 def as_array(value: Any) -> NDArray[Any]:
-    if _is_tensor(value) and str(value.dtype) == "torch.bfloat16":
-        value = value.view(_torch().int16).numpy().view(as_dtype("bfloat16"))
+    if _is_tensor(value):
+        value = to_array(value)
     elif _is_pil(value):
         value = np.array(value).view(np.uint8) != 0 if value.mode == "1" else np.array(value)
     return np.asarray(value, order="C")
@@ -51,11 +49,7 @@ def _present(array: NDArray[Any], chain: Chain) -> Any:
     """A sample as torchvision would pass it on: an image as PIL, and a tensor after ToTensor."""
     if chain.mode:
         return images.to_pil(array, chain.mode)
-    if not chain.planar or not _torch():
-        return array
-    if array.dtype.name == "bfloat16":
-        return _torch().from_numpy(array.view(np.int16)).view(_torch().bfloat16)
-    return _torch().from_numpy(array)
+    return to_tensor(array) if chain.planar and _has_torch() else array
 
 
 def _call(function: Callable[..., Any], values: Sequence[Any]) -> Sequence[Any]:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import CorruptError
+from dlstore.images import RELABEL
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -63,8 +64,10 @@ def _open(file: bytes) -> Image:
     return image
 
 
-def decode(file: bytes, mode: str, keep_values: bool) -> NDArray[Any]:
-    """The pixels in `mode`: converted as Pillow does, or with `keep_values` as they are stored."""
+def decode(file: bytes, mode: str, asked: str) -> NDArray[Any]:
+    """The pixels in `mode`. `asked` is the schema's mode, which is empty if we chose this one."""
+    import PIL.Image
+
     image = _open(file)
     try:
         image.load()
@@ -73,7 +76,9 @@ def decode(file: bytes, mode: str, keep_values: bool) -> NDArray[Any]:
     except Exception as error:
         raise _undecodable(error) from error
     dtype, _ = layout(mode)
-    if keep_values:
+    if asked.startswith(RELABEL):
+        image = PIL.Image.frombytes(mode, image.size, image.tobytes())
+    elif not asked and mode != "RGB":
         own_dtype, bands = layout(image.mode)
         if bands or not np.can_cast(own_dtype, dtype):
             raise ValueError(

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore.images import RELABEL
 from dlstore.ops import images
 from dlstore.ops.callables import Tail, as_array
 from dlstore.ops.chain import MAX_AXES, Chain, MisfitError, Op, describe, make_pipeline
@@ -96,9 +97,9 @@ class FieldOps:
     """The ops of one key, ready to run. Outputs go field by field, then view by view."""
 
     def __init__(
-        self, starts: Sequence[Chain], keep_values: Sequence[bool], ops: Sequence[object]
+        self, starts: Sequence[Chain], asked_modes: Sequence[str], ops: Sequence[object]
     ) -> None:
-        self._starts, self._keep_values = starts, keep_values
+        self._starts, self._asked_modes = starts, asked_modes
         self._has_views = any(isinstance(op, Views) for op in ops)
         self._views = [_View(starts, numbered) for numbered in _number_draws(ops)]
         chains = list(zip(*(view.chains for view in self._views), strict=True))
@@ -118,7 +119,7 @@ class FieldOps:
                     continue
                 is_jpeg = start.mode in images.JPEG_CHANNELS and value.startswith(b"\xff\xd8")
                 if not (spare_jpegs and is_jpeg):
-                    inputs[i] = images.decode(value, start.mode, self._keep_values[i])
+                    inputs[i] = images.decode(value, start.mode, self._asked_modes[i])
             outputs = self.pipeline.run(tuple(inputs), key)
             if outputs is not None:
                 return outputs
@@ -170,11 +171,13 @@ def compile_ops(
     if not isinstance(ops, list | tuple):
         raise TypeError(f"ops come in a list, such as [{ops!r}]")
     names = [name for name, _ in fields]
-    starts, keep_values = [], []
+    starts = []
     for position, (name, schema) in enumerate(fields):
         try:
             if schema.kind == "image":
-                mode = schema.mode or images.choose_mode(bytes(sample()[position]))
+                mode = schema.mode.removeprefix(RELABEL) or images.choose_mode(
+                    bytes(sample()[position])
+                )
                 dtype, bands = images.layout(mode)
                 starts.append(Chain(name, names, dtype, (None, None, *bands), mode))
             elif schema.kind == "array":
@@ -184,5 +187,4 @@ def compile_ops(
         except MisfitError as misfit:
             what = repr(ops[0]) if ops else "an empty list of ops"
             raise ValueError(f"{what} does not fit {describe(name)}: {misfit}") from None
-        keep_values.append(not schema.mode and starts[-1].mode != "RGB")
-    return FieldOps(starts, keep_values, ops)
+    return FieldOps(starts, [schema.mode for _, schema in fields], ops)

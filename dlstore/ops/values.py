@@ -21,7 +21,7 @@ def _applies(chain: Chain, fields: Sequence[Hashable] | None) -> bool:
     return chain.name in names
 
 
-def as_dtype(given: Any) -> np.dtype[Any]:
+def _dtype(given: Any) -> np.dtype[Any]:
     name = str(given).removeprefix("torch.")
     if name == "bfloat16":
         import ml_dtypes  # noqa: F401 (it teaches NumPy the name)
@@ -105,11 +105,11 @@ class ToDtype(Op):
             raise ValueError("ToDtype does not scale; ToTensor turns uint8 into floats from 0 to 1")
         if isinstance(self.dtype, Mapping):
             for given in self.dtype.values():
-                as_dtype(given)
+                _dtype(given)
         else:
-            as_dtype(self.dtype)
+            _dtype(self.dtype)
 
     def _lower(self, chain: Chain) -> None:
         given = chain.own(self.dtype, None)
         if given is not None:
-            chain.convert(as_dtype(given))
+            chain.convert(_dtype(given))
