@@ -191,7 +191,7 @@ class ArenaDataset(Inspection):
                 untransformed.schema = self._names.sample_schema()
                 return untransformed
             samples = [finish(sample) for sample in samples]
-        return samples if copies else map_leaves(samples, np.ndarray, owned)  # type: ignore[no-any-return]
+        return samples if copies else map_leaves(samples, np.ndarray, owned)
 
     def _hint(self, indices: Any) -> None:
         try:

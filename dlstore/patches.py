@@ -39,7 +39,7 @@ def read_patch(arena: _core.Arena, index: int, field: _core.Fields, part: Any) -
 
 
 def _position(item: Any, axis: int, size: int) -> int:
-    if isinstance(item, bool) or getattr(item, "ndim", 0) or not hasattr(item, "__index__"):
+    if isinstance(item, bool) or getattr(item, "ndim", 0) > 0 or not hasattr(item, "__index__"):
         raise TypeError(f"read takes integers, slices, ... and None, not {type(item).__name__}")
     position = operator.index(item)
     if not -size <= position < size:

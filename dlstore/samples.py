@@ -123,7 +123,7 @@ class Decoding:
 
     def __call__(self, record: Any) -> Any:
         is_tuple = type(record) is tuple
-        changed = list(record) if is_tuple else record
+        changed: Any = list(record) if is_tuple else record
         for key, mode in self._conversions:
             if not key:
                 return in_mode(record, mode)
@@ -165,4 +165,4 @@ def in_mode(value: Any, mode: str) -> Any:
 def finisher(decoding: Decoding, transforms: Transforms) -> Callable[[Any], Any] | None:
     if decoding and transforms:
         return lambda record: transforms(decoding(record))
-    return decoding or transforms or None
+    return decoding.__call__ if decoding else transforms.__call__ if transforms else None

@@ -65,7 +65,8 @@ def parse_schema(rows: Sequence[tuple[Any, ...]]) -> Schema:
     schema = UNKNOWN
     for number in reversed(range(len(rows))):
         parent, key, tag, count, detail, sides, column = rows[number]
-        kind, dtype, shape = _KINDS[tag], None, None
+        kind, dtype = _KINDS[tag], None
+        shape: tuple[int | None, ...] | None = None
         children = dict(reversed(fields[number]))
         # Keys such as 1 and 1.0 differ in a store, but could not share a batch's dict.
         if len(children) != len(fields[number]) or kind == "mixed":

@@ -23,7 +23,7 @@ def as_positions(given: Any) -> Indices:
         raise TypeError(f"indices must be a sequence of integers, not {what}")
     if array.dtype == np.uint64 and array.size and array.max() >= 1 << 63:
         raise IndexError(f"index {array.max()} is out of range")
-    return np.require(array, np.int64, "CA")
+    return np.require(array, np.int64, ("C", "A"))
 
 
 def unmasked(key: Any, length: int) -> Any:

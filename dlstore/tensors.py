@@ -19,16 +19,14 @@ def to_array(tensor: Any) -> NDArray[Any]:
         raise TypeError("only a dense tensor that holds plain numbers can be stored")
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     name = str(tensor.dtype).removeprefix("torch.")
-    array: NDArray[Any]
     if hasattr(np, name):
-        array = tensor.numpy()
-        return array
+        return np.asarray(tensor.numpy())
     import ml_dtypes
 
     if not hasattr(ml_dtypes, name) or tensor.element_size() > 2:
         raise TypeError(f"a tensor of {tensor.dtype} cannot be stored")
-    array = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8).numpy()
-    return array.view(getattr(ml_dtypes, name))
+    bits = tensor.view(torch.int16 if tensor.element_size() == 2 else torch.uint8)
+    return np.asarray(bits.numpy().view(getattr(ml_dtypes, name)))
 
 
 @functools.cache

@@ -75,7 +75,7 @@ class Gathering:
         indices = self._dataset._locate(group.indices)
         count = len(indices)
         pinned: dict[int, Any] = {}
-        arrays = tuple(b and self._memory(b, count, crew, pinned) for b in self._buffers)
+        arrays = tuple(self._memory(buffers, count, crew, pinned) for buffers in self._buffers)
         piece = max(-(-count // self._pieces), self._least_piece)
         task = _core.Task(
             crew.pool,
@@ -90,7 +90,11 @@ class Gathering:
         finish = functools.partial(self._finish, task, group, indices, arrays, pinned, crew)
         return crew.job(finish, on_a_thread=self._needs_python_threads, stop=task.cancel)
 
-    def _memory(self, buffers: Buffers, rows: int, crew: Crew, pinned: dict[int, Any]) -> Any:
+    def _memory(
+        self, buffers: Buffers | None, rows: int, crew: Crew, pinned: dict[int, Any]
+    ) -> NDArray[Any] | None:
+        if buffers is None:
+            return None
         tensor = crew.pinned(buffers.dtype, (rows, *buffers.row_shape))
         if tensor is None:
             return buffers.take(rows)

@@ -113,7 +113,8 @@ class _SuppliedRun:
         return True
 
     def take(self, batches: int) -> Group:
-        indices, sizes = [], []
+        indices: list[Any] = []
+        sizes: list[int] = []
         while self._next is not None and len(sizes) < batches:
             indices += self._next
             sizes.append(len(self._next))
