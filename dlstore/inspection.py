@@ -18,7 +18,7 @@ from dlstore.images import ImageFile
 from dlstore.schema import Schema
 from dlstore.selection import Indices, Selection
 from dlstore.shards import Shard
-from dlstore.storage import Storage
+from dlstore.storage import Storage, class_list
 
 Value = TypeVar("Value")
 
@@ -53,8 +53,11 @@ class Inspection(_core.Records):
     @Overridable
     def classes(self) -> list[Any] | None:
         """The names of the labels, from the source or from `metadata["classes"]`."""
-        found = self._manifest.get("classes", self._storage.metadata.get("classes"))
-        return found if found is None or isinstance(found, list) else list(found)
+        if "classes" not in self._found:
+            stored = self._manifest.get("classes")
+            named = self._storage.metadata.get("classes") if stored is None else stored
+            self._found["classes"] = class_list(named)
+        return self._found["classes"]  # type: ignore[no-any-return]
 
     @Overridable
     def class_to_idx(self) -> dict[Any, int] | None:

@@ -10,6 +10,8 @@ from collections.abc import Iterable, Sequence
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from dlstore import _core
 from dlstore.errors import CorruptError, FormatError
 from dlstore.schema import Schema, merge, parse_schema
@@ -101,13 +103,19 @@ class Storage:
         documents = (self.document(number, section) for number in self._speakers())
         return {key: value for document in documents for key, value in document.items()}
 
+    def _labelling(self, shard: int) -> dict[str, Any]:
+        manifest = self.document(shard, "manifest")
+        classes = manifest.get("classes")
+        if classes is None:
+            classes = self.document(shard, "metadata").get("classes")
+        return {"class lists": class_list(classes), "field names": manifest.get("names")}
+
     def _check_agreement(self) -> None:
         first, *others = self._speakers()
-        expected = self.document(first, "manifest")
+        expected = self._labelling(first)
         for number in others:
-            found = self.document(number, "manifest")
-            for fact, what in (("classes", "class lists"), ("names", "field names")):
-                if found.get(fact) != expected.get(fact):
+            for what, found in self._labelling(number).items():
+                if repr(found) != repr(expected[what]):
                     raise FormatError(
                         f"{self.shards[first].path} and {self.shards[number].path} have different "
                         f"{what}, so they cannot be one dataset; open them separately"
@@ -133,6 +141,13 @@ class Storage:
             _promised[id(self)] = self
             handle = f"/proc/{os.getpid()}/fd/{descriptor}"
         return _reopen_unnamed, (handle, paths, self.io, self.verify, self.digest)
+
+
+def class_list(found: object) -> list[Any] | None:
+    """None for whatever else a user may keep under "classes", such as their number."""
+    if isinstance(found, np.ndarray) and found.ndim == 1:
+        return list(found.tolist())
+    return list(found) if isinstance(found, list | tuple) else None
 
 
 def _reopen(paths: list[str], io: str, verify: bool, digest: bytes) -> Storage:

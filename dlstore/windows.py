@@ -28,7 +28,10 @@ class Windows(Storage):
         if base.is_derived:
             raise ValueError("these are windows already; take others from the dataset itself")
         if problem := _why_not_joined(field, base.schema.count):
-            raise ValueError(f"windows need an array field that can be joined, but {problem}")
+            names = base.manifest.get("names") or ()
+            name = [names[step] if names and type(step) is int else step for step in path]
+            subject = f"the field {name[0]!r}" if path else "the records"
+            raise ValueError(f"{subject} cannot be joined into windows: {problem}")
         assert field.dtype is not None and field.shape is not None
         shape = (int(length), *(side or 0 for side in field.shape[1:]))
         is_all = isinstance(selection, range) and selection == range(len(base.arena))

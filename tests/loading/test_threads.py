@@ -63,7 +63,8 @@ def test_both_sides_of_a_fork_read_on(store_path, transform):
 
         def check(steps):
             for step in steps:
-                assert next(batches)[1].tolist() == list(range(step % 4 * 250, step % 4 * 250 + 250))
+                first = step % 4 * 250
+                assert next(batches)[1].tolist() == list(range(first, first + 250))
 
         for step in range(20):
             check([step])

@@ -1,0 +1,42 @@
+"""The examples run as their own texts say."""
+
+import json
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from dlstore import Writer
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def run_example(name, *arguments):
+    command = [sys.executable, EXAMPLES / name, *arguments]
+    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+
+
+def test_mnist_learns(tmp_path):
+    rng = np.random.default_rng(0)
+    shapes = rng.integers(0, 200, (10, 28, 28), np.uint8)
+    with Writer(tmp_path / "train.dls", names=("image", "label")) as writer:
+        for i in range(2000):
+            writer.add((shapes[i % 10] + rng.integers(0, 50, (28, 28), np.uint8), i % 10))
+    assert "epoch 2: accuracy 100.0%" in run_example("mnist.py", tmp_path / "train.dls")
+
+
+def test_gan_takes_all_its_steps():
+    assert re.search(r"step 100: critic \d\.\d+, generator \d\.\d+", run_example("gan.py"))
+
+
+def test_coco_counts_every_box(tmp_path):
+    images = [{"id": i, "file_name": f"{i}.jpg"} for i in range(20)]
+    boxes = [{"image_id": i, "bbox": [0.5, 1, 2, 3]} for i in range(20) for _ in range(i)]
+    path = tmp_path / "instances.json"
+    path.write_text(json.dumps({"images": images, "annotations": boxes}))
+    assert run_example("coco.py", path).splitlines() == [
+        "190 boxes in 20 images",
+        "ids tensor([0, 1, 2, 3]) with [0, 1, 2, 3] objects",
+    ]
