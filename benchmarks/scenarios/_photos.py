@@ -1,0 +1,23 @@
+"""What the scenarios about photographs share."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any
+
+import dlstore
+from benchmarks.harness import Bench
+
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
+
+
+def cache_name(folder: Path, variant: str) -> str:
+    digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]
+    return f"photos-{digest}-{variant}"
+
+
+def store_of(bench: Bench, folder: Path, variant: str = "original", **options: Any) -> Any:
+    name = cache_name(folder, f"{variant}.dls")
+    return dlstore.ArenaDataset(
+        bench.cached(name, lambda to: dlstore.build(folder, to, quiet=True, **options))
+    )
