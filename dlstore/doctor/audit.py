@@ -1,0 +1,124 @@
+"""Finds the attributes of a Dataset that forked workers will copy."""
+
+import keyword
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+from dlstore.doctor.census import Census, attributes, contents
+from dlstore.doctor.replacements import replacement
+from dlstore.doctor.words import paragraph
+from dlstore.text import counted, format_size, printable
+
+_MANY_OBJECTS, _MANY_IN_ALL = 1_000, 10_000
+_FEW_ITEMS = 16  # a collection this short is a way to name things, not a list of records
+_MOST_DATASETS = 1_000
+_DEEPEST = 8
+_MOST_SHOWN = 10
+
+
+@dataclass(frozen=True)
+class Attribute:
+    """A collection of many Python objects. The figures are estimates from a sample."""
+
+    name: str  # as an expression, such as `dataset.samples`
+    objects: int
+    bytes_per_worker: int
+    replacement: str  # Python code
+
+
+@dataclass(frozen=True, repr=False)
+class Audit:
+    """The attributes that hold many Python objects, largest first. Print it for a report."""
+
+    attributes: tuple[Attribute, ...]
+
+    @property
+    def bytes_per_worker(self) -> int:
+        return sum(attribute.bytes_per_worker for attribute in self.attributes)
+
+    def __repr__(self) -> str:
+        if not self.attributes:
+            return "No attribute holds many Python objects, so workers will copy little."
+        size = format_size(self.bytes_per_worker)
+        blocks = [paragraph(f"Each forked worker will copy about {size} as it reads this dataset.")]
+        for attribute in self.attributes[:_MOST_SHOWN]:
+            code = attribute.replacement.replace("\n", "\n    ")
+            blocks.append(
+                f"{attribute.name}: about {attribute.objects:,} objects, "
+                f"{format_size(attribute.bytes_per_worker)}\n    {code}"
+            )
+        if more := len(self.attributes[_MOST_SHOWN:]):
+            blocks.append(f"`.attributes` has {counted(more, 'smaller one')} too.")
+        return "\n\n".join(blocks)
+
+
+def audit(dataset: object) -> Audit:
+    """Name the attributes of any Dataset that hold many Python objects.
+
+    The result estimates what each forked worker will copy, and has the code that replaces each
+    attribute. No sample is loaded and nothing is changed.
+    """
+    if isinstance(dataset, type | str | bytes) or not (
+        hasattr(dataset, "__getitem__") or hasattr(dataset, "__iter__")
+    ):
+        raise TypeError(f"audit needs a Dataset instance, not {printable(repr(dataset)):.80}")
+
+    census = Census()
+    collections: dict[int, tuple[Any, list[str]]] = {}
+    for name, value in _collections("dataset", dataset, set(), census):
+        collections.setdefault(id(value), (value, []))[1].append(name)
+
+    found = []
+    # Lists first, so that records are put down to their list rather than to an index of them.
+    for value, names in sorted(collections.values(), key=lambda pair: isinstance(pair[0], dict)):
+        census.types.clear()
+        objects, dirtied = census.count(value)
+        if objects >= _MANY_OBJECTS:
+            code = replacement(names, value, census.types)
+            found.append(Attribute(names[0], int(float(f"{objects:.2g}")), int(dirtied), code))
+    if sum(attribute.objects for attribute in found) < _MANY_IN_ALL:
+        found.clear()
+    return Audit(tuple(sorted(found, key=lambda attribute: -attribute.bytes_per_worker)))
+
+
+def _collections(
+    name: str, value: Any, visited: set[int], census: Census, depth: int = 0
+) -> Iterator[tuple[str, Any]]:
+    """Every collection of records within reach, with an expression for it."""
+    if id(value) in visited or depth > _DEEPEST:
+        return
+    parts = _parts(name, value)
+    if parts is None:
+        yield name, value
+        return
+    visited.add(id(value))
+    census.skip(value)  # a record may point back to its dataset
+    for part_name, part in parts:
+        yield from _collections(part_name, part, visited, census, depth + 1)
+
+
+def _parts(name: str, value: Any) -> list[tuple[str, Any]] | None:
+    """What to look into, or None if the value is itself a collection of records."""
+    columns = contents(value)
+    if columns is None:
+        return [(_member(name, key), item) for key, item in attributes(value).items()]
+    if isinstance(value, list | dict):
+        items = columns[-1]
+        if len(items) <= _FEW_ITEMS or (len(items) <= _MOST_DATASETS and _is_dataset(items[0])):
+            keys = columns[0] if isinstance(value, dict) else range(len(items))
+            return [
+                (f"{name}[{printable(repr(key))}]", item)
+                for key, item in zip(keys, items, strict=True)
+            ]
+    return None
+
+
+def _is_dataset(value: object) -> bool:
+    return any(owner.__name__.endswith("Dataset") for owner in type(value).__mro__)
+
+
+def _member(owner: str, name: object) -> str:
+    if isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name):
+        return f"{owner}.{name}"
+    return f"vars({owner})[{printable(repr(name))}]"

@@ -1,0 +1,32 @@
+"""The sentences and paragraphs of a report."""
+
+import textwrap
+
+WIDTH = 79
+
+
+def plural(count: float, noun: str) -> str:
+    """Such as `1 core`, `1.5 cores` or `3 processes`."""
+    number = f"{count:,.1f}".removesuffix(".0")
+    ending = "" if number == "1" else "es" if noun.endswith("s") else "s"
+    return f"{number} {noun}{ending}"
+
+
+def listed(items: list[str]) -> str:
+    """Such as `a, b and c`."""
+    return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def paragraph(text: str, first: str = "", rest: str | None = None) -> str:
+    """Wrapped to the report's width, except inside `code`, which is there to be copied."""
+    pieces = text.split("`")
+    pieces[1::2] = [code.replace(" ", "\0") for code in pieces[1::2]]
+    wrapped = textwrap.fill(
+        "`".join(pieces),
+        WIDTH,
+        initial_indent=first,
+        subsequent_indent=" " * len(first) if rest is None else rest,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    return wrapped.replace("\0", " ")
