@@ -87,9 +87,10 @@ run-c-%: $(SANITIZED)/tests/c/test_%
 $(SANITIZED)/tests/c/test_%: $(SANITIZED)/tests/c/test_%.o $(C_LIBRARY:%.c=$(SANITIZED)/%.o)
 	@$(CC) $(SANITIZER_FLAGS) -o $@ $^ $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm
 
+# Sanitizers provoke false warnings; the extension and lint-c are built to catch the true ones.
 $(SANITIZED)/%.o: %.c
 	@mkdir -p $(@D)
-	@$(CC) $(C_FLAGS) $(SANITIZER_FLAGS) -MMD -MP -c -o $@ $<
+	@$(CC) $(C_FLAGS) $(SANITIZER_FLAGS) -w -MMD -MP -c -o $@ $<
 
 build/tidy/csrc/python/%.ok: C_FLAGS += $(shell $(BIN)/python -c 'import numpy, sysconfig; \
 	print("-isystem", sysconfig.get_path("include"), "-isystem", numpy.get_include())')
