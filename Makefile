@@ -31,6 +31,7 @@ test-python: $(VENV)/.has-dev extension
 test-c:
 	@scripts/install-system-packages build
 	@$(MAKE) $(IN_PARALLEL) $(C_TESTS:%=run-c-%)
+	$(if $(filter threads,$(C_TESTS)),@$(MAKE) $(IN_PARALLEL) SANITIZE=thread run-c-threads)
 
 lint: lint-python lint-c
 
@@ -104,3 +105,4 @@ build/tidy/%.ok: %.c .clang-tidy
 	@touch $@
 
 -include $(shell find $(SANITIZED) build/tidy -name '*.d' 2>/dev/null)
+-include tests/guarantees/long.mk
