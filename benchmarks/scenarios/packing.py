@@ -35,7 +35,7 @@ def repeated(photos: Path, times: int, path: Path) -> None:
 
 
 def run(bench: Bench) -> None:
-    times = bench.size(10, quick=1)
+    times = bench.size(5, quick=1)
     photos = bench.photos()
     if not bench.data and times > 1:
         photos = bench.cached(f"photos-2000x{times}", lambda to: repeated(photos, times, to))
@@ -47,7 +47,6 @@ def run(bench: Bench) -> None:
         commands = {"dlstore": build, "tar, sync": ["sh", "-c", tar, "sh", out / "a.tar", photos]}
         if bench.optional("lmdb"):
             commands["LMDB"] = [sys.executable, "-c", WRITE_LMDB, photos, out / "lmdb"]
-        commands["dlstore --shuffle"] = [*build, "--shuffle"]
         commands["dlstore --link"] = [*build, "--link"]
 
         def clear() -> None:

@@ -78,7 +78,7 @@ def _first_record(input: Input, out: Path) -> object:
     if not source.entry_at:  # A generator cannot start again.
         source.entries = lambda: itertools.chain(first, entries)
     writer = Writer._temporary(out)
-    with suppress(TypeError, ValueError):
+    with suppress(TypeError, ValueError, FileNotFoundError):
         writer.extend(entry.record for entry in first if isinstance(entry, Entry))
     with writer._finish() as ds:
         return ds._shards[0].digest

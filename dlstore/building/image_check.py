@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import struct
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
@@ -37,7 +36,6 @@ def open_image(data: bytes) -> Iterator[Image.Image]:
     """Pillow's image, not yet decoded. Its many kinds of error in the block become `ValueError`."""
     from PIL import Image, UnidentifiedImageError
 
-    warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
     try:
         image = Image.open(io.BytesIO(data))
         if image.width * image.height > MAX_PIXELS:

@@ -12,7 +12,7 @@ from typing import Any
 
 from dlstore import sources
 from dlstore.building.settings import Settings, SettingsError, flag
-from dlstore.sources import objects
+from dlstore.sources import objects, stores
 from dlstore.sources.base import Format, Option, Source
 
 
@@ -45,6 +45,8 @@ def open_input(given: Any, settings: Settings) -> Input:
 def _open_object(records: Any, label: str, settings: Settings) -> Input:
     for name in ["format"] if settings.format else settings.options:
         raise SettingsError(f"{flag(name)} is for files, and {label} is a Python object")
+    if stores.serves_stored_records(records):
+        return Input(stores.open_store(records, label), "python", label)
     return Input(objects.open_object(records, label, settings.seed), "python", label)
 
 

@@ -152,7 +152,7 @@ class _Job:
             output.add(*found)
 
     def _new_pile(self) -> Writer:
-        pile = Writer._temporary(self.folder)
+        pile = Writer._temporary(self.folder, names=self.settings.names)
         if self.settings.link:
             pile._manifest["link_root"] = self.input.source.link_root
         return pile
@@ -162,7 +162,7 @@ class _Job:
         if total and self.wanted:
             total = total // self.settings.shard[1] if self.settings.shard else None
         items = self.cleanup.enter_context(
-            closing(read_items(self.input, self.settings, self.wanted))
+            closing(read_items(self.input.source, self.settings, self.wanted))
         )
         added = 0
         for position, entry, fates in self.report.track(items, "packing", total):
@@ -178,6 +178,8 @@ class _Job:
             added += 1
             if fates:
                 self.report.fates.update(fates)
+        for loss in self.input.source.losses:
+            self._reject(loss, SourceError)
         if not added and not self.wanted:
             raise _no_records(self.input)
 

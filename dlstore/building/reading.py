@@ -1,26 +1,24 @@
-"""Reads the wanted entries of an input, prepared and in order."""
+"""Reads the wanted entries of a source, prepared and in order."""
 
 from __future__ import annotations
 
 import copy
-import os
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 
-from dlstore.building.inputs import Input
 from dlstore.building.preparing import Item, Preparer
 from dlstore.building.settings import Settings
+from dlstore.loading.cores import default_threads
 from dlstore.sources.base import Entry, Source
 
 Wanted = Callable[[int], bool]
 
 
 def read_items(
-    input: Input, settings: Settings, wanted: Wanted | None
+    source: Source, settings: Settings, wanted: Wanted | None
 ) -> Generator[Item, None, None]:
-    source = input.source
     prepare = Preparer(source, settings)
-    if settings.workers and not input.paths and (entry_at := source.entry_at):
+    if settings.workers and source.runs_user_code and (entry_at := source.entry_at):
         from dlstore.building.parallel import load_in_processes
 
         positions = filter(wanted, range(source.count or 0)) if wanted else range(source.count or 0)
@@ -37,7 +35,8 @@ def read_items(
     elif threads := _thread_count(settings):
         from dlstore.building.parallel import map_on_threads
 
-        yield from map_on_threads(prepare, items if input.paths else map(_copied, items), threads)
+        items = map(_copied, items) if source.runs_user_code else items
+        yield from map_on_threads(prepare, items, threads)
     else:
         yield from map(prepare, items)
 
@@ -63,8 +62,7 @@ def _thread_count(settings: Settings) -> int:
     """Pillow releases the GIL while it decodes, resizes and encodes."""
     if settings.workers is not None:
         return settings.workers
-    decodes = settings.reencodes or settings.image_check == "full"
-    return len(os.sched_getaffinity(0)) if decodes else 0
+    return default_threads() if settings.reencodes or settings.image_check == "full" else 0
 
 
 def _copied(item: Item) -> Item:

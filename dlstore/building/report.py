@@ -34,7 +34,7 @@ class Report:
         self._start = time.monotonic()
 
     def found(self, input: Input) -> None:
-        self._say([f"Found {input.source.summary}" + (f" in {input.label}" if input.paths else "")])
+        self._say([f"Found in {input.label}: {input.source.summary}"])
 
     def track(self, items: Iterable[T], doing: str, total: int | None) -> Iterable[T]:
         return with_progress(items, doing, total) if self._progress else items

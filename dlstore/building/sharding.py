@@ -9,7 +9,6 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -119,6 +118,7 @@ class SizedShards:
         self._rank_of = rank_of
         self._store: Store | None = None
         self._number = -1
+        self._in_place: set[int] = set()
         self._waiting_room = shards.folder / f".{shards.name}.building"
         self._lock = _lock_folder(self._waiting_room)
         try:
@@ -151,7 +151,7 @@ class SizedShards:
         count = last_kept.total or self._number + 1
         self._finish(0 if last_kept.total else count)
         for number in range(count):
-            with suppress(FileNotFoundError):  # It was kept, and is in place already.
+            if number not in self._in_place:
                 os.replace(self._waiting(number), self._shards.path(number))
         self._shards.remove_from(count)
         shutil.rmtree(self._waiting_room, ignore_errors=True)
@@ -196,6 +196,7 @@ class SizedShards:
             if not (found := self._examine(self._shards.path(number))):
                 raise self._shards.taken(number)
             kept[number] = found
+            self._in_place.add(number)
         if kept and len(kept) == kept[max(kept)].total:
             raise self._shards.taken(0)
         for path in list(self._waiting_shards()):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import io
 import json
 import re
@@ -20,7 +21,7 @@ from dlstore.images import ImageFile
 _ALIASES = {
     "jpg": ("jpeg",),
     "txt": ("text", "transcript"),
-    "cls": ("cls2", "class", "count", "index", "inx", "id"),
+    "cls": ("cls2", "index", "inx", "id"),
     "json": ("jsn",),
 }
 
@@ -47,33 +48,32 @@ class Members:
         if self._restores and name:
             return name, {"": _encode(record[0 if self._format == "imagefolder" else "data"])[1]}
         fields = fields_of(self._ds, record) or {"": record}
-        stem = f"{index:0{self._digits}}"
         if name and self._format == "webdataset":
-            stem = name
-            fields.pop("__key__", None)
+            members = {field: value for field, value in fields.items() if field != "__key__"}
+            return name, {f".{field}": _as_named(str(field), members[field]) for field in members}
         files: dict[str, bytes] = {}
         for field, value in fields.items():
             kind, data = _encode(value)
-            is_class = field == self._label or _ending(field) in ("cls", *_ALIASES["cls"])
-            if is_class and isinstance(value, int | np.integer):
-                kind = "cls"
-            ending = self._ending_for(field, kind)
+            ending = _ending_for(field, "cls" if field == self._label else kind)
             while ending in files:
                 ending = "._" + ending[1:]
             files[ending] = data
-        return stem, files
-
-    def _ending_for(self, field: Hashable, kind: str) -> str:
-        name = re.sub(r"[^\w.-]", "_", str(field))[:40]
-        if name and (
-            self._format == "webdataset" or _ending(name) in (kind, *_ALIASES.get(kind, ()))
-        ):
-            return f".{name}"
-        return f".{name}.{kind}" if name else f".{kind}"
+        return f"{index:0{self._digits}}", files
 
 
-def _ending(field: Hashable) -> str:
-    return str(field).rpartition(".")[2].lower()
+def _ending_for(field: Hashable, kind: str) -> str:
+    name = re.sub(r"[^\w.-]", "_", str(field))[:40]
+    if name.rpartition(".")[2].lower() in (kind, *_ALIASES.get(kind, ())):
+        return f".{name}"
+    return f".{name}.{kind}" if name else f".{kind}"
+
+
+def _as_named(field: str, value: Any) -> bytes:
+    """A WebDataset member again, in the encoding that its name states."""
+    inner, _, kind = field.rpartition(".")
+    if kind == "gz":
+        return gzip.compress(_as_named(inner, value), mtime=0)
+    return json.dumps(as_json(value)).encode() if kind in ("json", "jsn") else _encode(value)[1]
 
 
 def safe_name(name: str) -> str:

@@ -131,7 +131,7 @@ def _write_tar(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> Non
                 stem = _numbered(stem, index)
             _tell_if_renamed(index, wanted, previous := stem)
             for ending, data in files.items():
-                member = tarfile.TarInfo(stem + ending)
+                member = tarfile.TarInfo(safe_name(stem + ending))
                 member.size = len(data)
                 tar.addfile(member, io.BytesIO(data))
             tar.members.clear()  # type: ignore[attr-defined]  # It would list them all.

@@ -93,7 +93,7 @@ def _count_labels(ds: ArenaDataset) -> list[dict[str, Any]] | None:
 def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
     records = facts["records"]
     yield "Store", facts["path"]
-    yield "Records", f"{records:,}" + (f", each {facts['record_type']}" if records else "")
+    yield "Records", f"{records:,}" + (f" of type {facts['record_type']}" if records else "")
     shards = f" in {counted(facts['shards'], 'shard')}" if facts["shards"] > 1 else ""
     mean = f", {format_size(facts['stored_bytes'] / records)} a record" if records else ""
     yield "Size", format_size(facts["file_bytes"]) + shards + mean
@@ -127,7 +127,8 @@ def _label_lines(labels: list[dict[str, Any]]) -> Iterator[str]:
         least, most = (pick(label["records"] for label in labels) for pick in (min, max))
         each = f"{least:,} to {most:,} records" if least < most else counted(most, "record")
         yield f"{counted(len(labels), 'class', 'classes')} of {each}"
-        names = [f"{label['label']} {label['class'] or ''}" for label in labels]
+        digits = max(len(str(label["label"])) for label in labels[:_MOST_LABELS])
+        names = [f"{label['label']:>{digits}} {label['class'] or ''}" for label in labels]
         width = max(map(len, names[:_MOST_LABELS]))
         for name, label in zip(names, labels, strict=True):
             yield f"{name:<{width}}  {label['records']:>{len(f'{most:,}')},}"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -65,11 +65,15 @@ class Source:
     notes: list[str] = field(default_factory=list)
     #: False spares `build` the search of each record for images and `Unread` files.
     may_hold_files: bool = True
+    #: Such a source gains from processes rather than threads, and may reuse its buffers.
+    runs_user_code: bool = False
     #: Where all `Unread` files are images, named by their entries: the folder that the names are
     #: relative to. It makes `--link` possible.
     link_root: str | None = None
     #: How the records were made, if they come from an earlier build. `info` and `export` use it.
     history: Mapping[str, Any] = field(default_factory=dict)
+    #: What cannot be read, and is no record. Each is treated as a bad entry, after the last.
+    losses: Iterable[BadEntry] = ()
 
 
 class Option(NamedTuple):

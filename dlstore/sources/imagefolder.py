@@ -49,6 +49,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     sizes: Counter[str] = Counter()
     for folder, name in folders:
         sizes[name] += sum(1 for _ in _images(folder, passed_over))
+    others = sum(count for what, count in passed_over.items() if what.startswith("."))
 
     def entries() -> Iterator[Entry | BadEntry]:
         for folder, name in folders:
@@ -68,7 +69,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         names=("image", "label"),
         classes=classes,
         passed_over=passed_over,
-        notes=list(_notes(classes, sizes)),
+        notes=list(_notes(classes, sizes, others)),
         link_root=root,
     )
 
@@ -82,7 +83,9 @@ def _images(folder: Path, passed_over: Counter[str]) -> Iterator[str | BadEntry]
             passed_over[f"{suffix} files" if suffix[1:2].isalpha() else "other files"] += 1
 
 
-def _notes(classes: Sequence[str], sizes: Counter[str]) -> Iterator[str]:
+def _notes(classes: Sequence[str], sizes: Counter[str], others: int) -> Iterator[str]:
+    if 10 * others > sizes.total():
+        yield "Many files are not images that ImageFolder reads; --format files packs them too."
     if empty := [name for name in classes if not sizes[name]]:
         yield f"These classes have no images, but keep their labels: {listed(empty)}."
     if _SPLITS.issuperset(name.lower() for name in classes):

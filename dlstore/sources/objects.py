@@ -50,12 +50,13 @@ def open_object(records: Any, label: str, seed: int) -> Source:
     if _is_map(records):
         source = _open_map(records, label, seed)
     elif isinstance(records, Iterable) and not isinstance(records, Mapping | str | bytes):
-        source = Source(f"an iterable, {label}", lambda: _iterate(records, label, seed))
+        source = Source("an iterable", lambda: _iterate(records, label, seed))
     else:
         raise SourceError(
             f"{label}: a {type(records).__name__} is neither a dataset nor an iterable of records"
         )
     source.classes = classes
+    source.runs_user_code = True
     return source
 
 
@@ -82,7 +83,7 @@ def _open_map(dataset: Any, label: str, seed: int) -> Source:
 
     count = len(dataset)
     return Source(
-        summary=f"a dataset of {counted(count, 'item')}, {label}",
+        summary=f"a dataset of {counted(count, 'item')}",
         entries=lambda: map(entry_at, range(count)),
         count=count,
         entry_at=entry_at,

@@ -20,6 +20,8 @@ from numpy.typing import NDArray
 from dlstore.errors import SourceError
 
 _BLOCK_SIZE = 4 << 20
+#: Fortran order is transposed in tiles that fit the cache. An odd stride avoids collisions in it.
+_TILE_ROWS = 61
 
 
 @dataclass(frozen=True)
@@ -86,7 +88,12 @@ class StoredArray:
             whole = np.memmap(
                 file, self.dtype, "r", self.offset, self.shape, "F" if self.fortran else "C"
             )
-            yield np.ascontiguousarray(whole[start : start + step])
+            block = np.asarray(whole[start : start + step])
+            if not self.fortran:
+                yield block
+                continue
+            for first in range(0, len(block), _TILE_ROWS):
+                yield np.ascontiguousarray(block[first : first + _TILE_ROWS].copy("F"))
 
 
 def _rows_of(block: NDArray[Any]) -> Iterator[Any]:

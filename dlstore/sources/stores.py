@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from dlstore.dataset import ArenaDataset
-from dlstore.errors import Error
+from dlstore.errors import CorruptError, Error
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.walking import list_folder
 from dlstore.text import counted, describe_error
+
+_READ_AHEAD = 16 << 20
 
 
 def _recognises(path: Path) -> bool:
@@ -22,24 +25,63 @@ def _recognises(path: Path) -> bool:
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
-    ds = ArenaDataset(paths[0] if len(paths) == 1 else paths)
-    place = str(paths[0]) if len(paths) == 1 else "the stores"
+    if len(paths) == 1:
+        return open_store(ArenaDataset(paths[0]), str(paths[0]))
+    files = [file for path in paths for file in _files_of(path)]
+    return open_store(ArenaDataset(files), "the stores")
+
+
+def _files_of(path: Path) -> list[str]:
+    with ArenaDataset(path) as ds:
+        return [shard.path for shard in ds._shards]
+
+
+def serves_stored_records(records: object) -> bool:
+    """Whether it is a dataset, or a part of one, whose images can be copied without decoding."""
+    return (
+        isinstance(records, ArenaDataset)
+        and records._is_plain
+        and not records._storage.is_derived
+        and (records._chosen, records._decode) == (None, True)
+    )
+
+
+def open_store(ds: ArenaDataset, label: str) -> Source:
+    damage: dict[str, BadEntry] = {}
+    step = max(1, int(_READ_AHEAD / max(ds._mean_record_size, 512)))
+    fetched_to = 0
+
+    def unless_damaged(what: str, read: Callable[[], Any]) -> Any:
+        try:
+            return read()
+        except CorruptError as error:
+            damage.setdefault(what, BadEntry(what, str(error)))
+            return None
 
     def entry_at(index: int) -> Entry | BadEntry:
+        nonlocal fetched_to
+        if index + step >= fetched_to:
+            start, fetched_to = max(index, fetched_to), index + 2 * step
+            with suppress(CorruptError):
+                ds.prefetch(range(start, min(fetched_to, len(ds))))
         try:
-            return Entry(ds._stored(index), f"{place}, record {index}", ds._name(index))
+            record = ds._stored(index)
         except (Error, OSError) as error:
             return BadEntry(f"record {index}", describe_error(error))
+        name = unless_damaged("the file names of some records", lambda: ds._name(index))
+        return Entry(record, f"{label}, record {index}", name)
 
+    manifest = unless_damaged("the names of classes and fields", lambda: ds._manifest) or {}
     return Source(
         summary=f"a store of {counted(len(ds), 'record')}",
         entries=lambda: map(entry_at, range(len(ds))),
         count=len(ds),
         entry_at=entry_at,
-        names=ds._manifest.get("names"),
-        classes=ds._manifest.get("classes"),
-        metadata=dict(ds.metadata),
-        history=ds._manifest.get("build", {}),
+        names=manifest.get("names"),
+        classes=manifest.get("classes"),
+        metadata=dict(unless_damaged("the metadata", lambda: ds.metadata) or {}),
+        history=manifest.get("build", {}),
+        losses=damage.values(),
     )
 
 

@@ -12,6 +12,7 @@ LABELS = np.arange(50, dtype=np.uint8) % 10
 @pytest.fixture(autouse=True, params=[100, 700])
 def small_blocks(request, monkeypatch):
     monkeypatch.setattr(stored_arrays, "_BLOCK_SIZE", request.param)
+    monkeypatch.setattr(stored_arrays, "_TILE_ROWS", 7)
 
 
 @pytest.mark.parametrize("suffix", ["", ".gz"])

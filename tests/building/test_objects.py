@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dlstore import ArenaDataset, SourceError
-from tests.building.helpers import build, damage, picture, run
+from tests.building.helpers import build, picture, run
 
 
 class Augmented(torch.utils.data.Dataset):
@@ -118,23 +118,3 @@ def test_module_and_name(tmp_path, monkeypatch, capsys, reference):
     monkeypatch.syspath_prepend("elsewhere")  # So that sys.path is put back.
     assert run(capsys, "build", reference, "a.dls").status == 0
     assert list(ArenaDataset("a.dls")) == [0, 1, 4]
-
-
-def test_a_store_can_be_compressed_in_place(tmp_path):
-    records = [(np.zeros(1000), n) for n in range(20)]
-    build(records, tmp_path / "a.dls", names=("x", "y"), metadata={"k": 1})
-    size = (tmp_path / "a.dls").stat().st_size
-    ds = build(tmp_path / "a.dls", tmp_path / "a.dls", compress="lz4", overwrite=True)
-    assert (tmp_path / "a.dls").stat().st_size < size / 4
-    assert (ds.column("y").tolist(), ds.metadata) == (list(range(20)), {"k": 1})
-
-
-def test_a_damaged_store_can_be_salvaged(tmp_path, capsys):
-    records = [f"<{n}>".encode().center(9000) for n in range(10)]
-    build(records, tmp_path / "a.dls")
-    damage(tmp_path / "a.dls", b"<4>")
-    with pytest.raises(SourceError, match="record 4"):
-        build(tmp_path / "a.dls", tmp_path / "b.dls")
-    ds = build(tmp_path / "a.dls", tmp_path / "b.dls", on_error="skip")
-    assert list(ds) == records[:4] + records[5:]
-    assert "Skipped record 4" in capsys.readouterr().err

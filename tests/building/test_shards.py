@@ -43,6 +43,15 @@ def test_shards_hold_the_records_of_one_store_in_its_order(tmp_path, rows, shuff
     assert firsts(tmp_path / "one.dls") == firsts(tmp_path / "sized") == firsts(tmp_path / "ranks")
 
 
+def test_a_source_of_unknown_length_is_split_in_order(tmp_path, out, capsys):
+    (tmp_path / "a.jsonl").write_text("".join(f"[{n}]\n\n" for n in range(7)))
+    whole = run(capsys, "build", tmp_path / "a.jsonl", tmp_path / "a.dls").out
+    for number in range(3):
+        part = run(capsys, "build", tmp_path / "a.jsonl", out, "--shard", f"{number}/3").out
+    assert firsts(out) == list(range(7))
+    assert whole.splitlines()[1] == part.splitlines()[1] == "Passed over blank lines: 7"
+
+
 def test_a_generator_is_dealt_out(out):
     for number in range(2):
         build(([n] for n in range(5)), out, shard=(number, 2))

@@ -7,11 +7,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from dlstore import Writer
+from dlstore import ArenaDataset, ImageFile, Writer
 from tests.building.helpers import (
     build,
     damage,
+    encoded,
     image_folder,
+    picture,
     read_files,
     run,
     write_files,
@@ -34,6 +36,37 @@ def test_other_files_come_back_too(tmp_path, capsys):
     build(root, tmp_path / "a.dls")
     run(capsys, "export", tmp_path / "a.dls", tmp_path / "out")
     assert read_files(tmp_path / "out") == read_files(root)
+
+
+@pytest.mark.parametrize("name", ["a.tar", "a.tar.gz"])
+def test_a_tar_is_a_webdataset_that_builds_again(tmp_path, capsys, name):
+    jpeg = encoded(picture())
+    record = {"image": ImageFile(jpeg), "label": 3, "text": "é", "box": [1.5], "x": np.arange(2)}
+    build([record, record], tmp_path / "a.dls")
+    run(capsys, "export", tmp_path / "a.dls", tmp_path / name)
+    with tarfile.open(tmp_path / name) as tar:
+        assert tar.getnames()[:5] == [
+            "0.image.jpg",
+            "0.label.cls",
+            "0.text",
+            "0.box.json",
+            "0.x.npy",
+        ]
+
+    build(tmp_path / name, tmp_path / "b.dls")
+    back = ArenaDataset(tmp_path / "b.dls", decode=False)[1]
+    assert (back["image.jpg"], back["label.cls"], back["box.json"]) == (jpeg, 3, [1.5])
+    run(capsys, "export", tmp_path / "b.dls", tmp_path / f"again-{name}")
+    assert (tmp_path / f"again-{name}").read_bytes() == (tmp_path / name).read_bytes()
+
+
+def test_webdataset_members_keep_their_names_and_meaning(tmp_path, capsys):
+    members = {"k.json": b'"text"', "k.txt.gz": gzip.compress(b"zip"), "k.id": b"7", "k.wav": b"w"}
+    with tarfile.open(tmp_path / "a.tar", "w") as tar:
+        tar.add(write_files(tmp_path / "in", members), "part")
+    first = build(tmp_path / "a.tar", tmp_path / "a.dls")
+    run(capsys, "export", tmp_path / "a.dls", tmp_path / "b.tar")
+    assert list(build(tmp_path / "b.tar", tmp_path / "b.dls")) == list(first)
 
 
 def test_json_lines(tmp_path, capsys):

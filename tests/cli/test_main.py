@@ -105,6 +105,18 @@ def test_every_flag_is_documented(capsys):
         assert not [flag for flag in flags if flag not in manual]
 
 
+@pytest.mark.parametrize("flags", [[], ["--shuffle"], ["--shard-size", "1MiB"]])
+def test_a_full_disk_is_a_message_and_leaves_nothing(tmp_path, flags):
+    root = image_folder(tmp_path / "in", each=20, size=(400, 300))
+    limited = ["sh", "-c", 'ulimit -f 100 && exec "$@"', "sh"]
+    command = [*limited, *DLSTORE, "build", root, tmp_path / "a.dls", *flags]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert (done.returncode, done.stderr.count("\n")) == (1, 1)
+    assert "File too large" in done.stderr
+    assert str(tmp_path) in done.stderr
+    assert list(tmp_path.iterdir()) == [root]
+
+
 def test_a_closed_pipe_is_quiet(tmp_path):
     build(range(50_000), tmp_path / "a.dls")
     command = [*DLSTORE, "show", tmp_path / "a.dls", ":"]
