@@ -180,7 +180,7 @@ class Column:
             reading, (place, cell) = list(self._misfits.items())[-1]
             kind = "bool" if reading is _BOOL and self._misfits[_FLOAT][0] != place else "float"
             why = f"{about} is kept as text, because of {cell!r:.40} ({place})"
-            notes.append(f"{why}; {types_flag(self.name, kind)} makes such rows errors.")
+            notes.append(f"{why}; {types_flag(self.name, kind)} insists on that type.")
         elif self.is_numeric:
             place, cell = self._misfits[_POINT[1] if _POINT[1] in self._misfits else _INT]
             notes.append(f"{about} is kept as text, because of {cell!r:.40} ({place}).")
