@@ -103,7 +103,7 @@ def open_tables(
     labels = [name for name in names if name in classes]
     counts = [table.count for table in tables if table.count is not None]
     source = Source(
-        f"{kind}{in_files(tables)}, {counted(len(names), 'column')}: {listed(names)}",
+        f"{kind}{in_files(tables)}, {counted(len(names), 'column')} ({listed(names)})",
         entries,
         count=sum(counts) if len(counts) == len(tables) else None,
         classes=classes["label" if "label" in labels else labels[0]] if labels else None,
