@@ -157,6 +157,12 @@ def test_saturated_workers_are_told_to_multiply_only_if_cores_are_free():
     assert "raise `num_workers`" in findings(roomy)[0].remedy
 
 
+def test_workers_that_queue_behind_other_programs_are_told_so():
+    recording = load("heavy-faulty")
+    scale(recording, user=0.5, kernel=0.5)
+    assert "Other programs" in findings(recording)[0].remedy
+
+
 def test_an_idle_second_loader_does_not_hide_a_saturated_one():
     recording = with_workers(load("busy-loop-faulty"), 16, cores=32)
     for worker in Job(load("heavy-faulty")).workers:

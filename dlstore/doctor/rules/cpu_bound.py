@@ -8,6 +8,7 @@ from dlstore.doctor.words import plural
 
 _SATURATED = 0.85  # of the time, runnable
 _USER_SHARE = 0.6
+_STARVED = 0.65  # of the cores that the job asked for
 
 
 def cpu_bound(job: Job) -> Iterator[Finding]:
@@ -30,21 +31,24 @@ def cpu_bound(job: Job) -> Iterator[Finding]:
             weight=1 - 1 / count,
         )
     elif count and each.runnable >= _SATURATED and together.user >= _USER_SHARE * cpu > 0:
-        everything = job.total(job.processes)
-        spare = int(job.cores - everything.runnable + 0.25)
-        more = (
-            f"The job leaves {plural(spare, 'core')} unused, so raise `num_workers`."
-            if spare > 0
-            else "No core is free, so more workers will not help."
-        )
         yield Finding(
             "cpu-bound",
             "the workers' own code sets the pace",
             f"{plural(count, 'worker')} ran or queued for a core {min(each.runnable, 1):.0%} of "
             f"the time and used {cpu:.1f} of {plural(job.cores, 'core')}, "
             f"{together.user / cpu:.0%} of that in user code.",
-            f"{more} Do less for each sample: do fixed steps once, when you pack the data, and "
-            "decode and augment in C with `dlstore.Loader(dataset, batch_size, ops=...)`.",
+            f"{_on_more_workers(job)} Do less for each sample: do fixed steps once, when you "
+            "pack the data, and decode and augment in C with "
+            "`dlstore.Loader(dataset, batch_size, ops=...)`.",
             weight=min(each.runnable, 1),
             severity="bottleneck",
         )
+
+
+def _on_more_workers(job: Job) -> str:
+    used = job.total(job.processes)
+    if used.user + used.kernel < _STARVED * min(used.runnable, job.cores):
+        return "Other programs are taking this job's cores: stop them, or give each its own."
+    if (spare := int(job.cores - used.runnable + 0.25)) > 0:
+        return f"The job leaves {plural(spare, 'core')} unused, so raise `num_workers`."
+    return "No core is free, so more workers will not help."
