@@ -31,7 +31,7 @@ class BatchLayout:
         with_ops: Collection[Path] = (),
         may_stack: bool = True,
     ) -> None:
-        self._schema, self._decoding, self._with_ops = schema, decoding, with_ops
+        self._schema, self.decoding, self._with_ops = schema, decoding, with_ops
         roots = [()] if chosen is None else chosen
         leaves = dict.fromkeys(leaf for root in roots for leaf in self._leaves(root))
         plain = [path for path in leaves if path not in with_ops]
@@ -83,10 +83,10 @@ class BatchLayout:
     ) -> list[list[Any]]:
         if len(indices) == 0:
             return [[] for _ in self.listed]
-        rows = arena.values(indices, self._listed_fields, self._decoding.on_image, True, on_array)
+        rows = arena.values(indices, self._listed_fields, self.decoding.on_image, True, on_array)
         columns = [list(column) for column in zip(*rows, strict=True)]
         for path, column in zip(self.listed, columns, strict=True):
-            mode = self._decoding.all_modes.get(path)
+            mode = self.decoding.all_modes.get(path)
             if mode and self._schema.at(path).kind in ("image", "bytes"):
                 column[:] = [in_mode(value, mode) for value in column]
         return columns
@@ -98,6 +98,10 @@ class Batcher:
     def __init__(self, arena: _core.Arena, layout: BatchLayout) -> None:
         self._arena, self._layout = arena, layout
         self._gather = _core.Gather(arena, layout.copies, ())
+        dtypes = [dtype for _, (dtype, _) in layout.copies]
+        are_plain = all(dtype.char in "?bBhHiIlLefdFD" for dtype in dtypes)
+        #: Whether `tensors` has the values that `default_collate` would make of the samples.
+        self.is_all_tensors = are_plain and not layout.listed and not layout.decoding
 
     def arrays(self, indices: Indices) -> Any:
         columns: list[Any] = self._gather.run(indices)

@@ -15,7 +15,7 @@ from dlstore.tensors import map_leaves, to_array, to_tensor
 
 
 class Unread(NamedTuple):
-    """Stands for samples that only `collate` will ever see, so that they are never made."""
+    """Stands for samples that would only be collated, so that they are never made."""
 
     batcher: Batcher
     indices: Indices
@@ -31,22 +31,45 @@ class Untransformed(list[Any]):
         return list, (list(self),)
 
 
-def goes_straight_to_collate() -> bool:
-    """Whether the caller's result will be passed to `collate` by a DataLoader, unseen.
+def callers_collate_fn() -> Any:
+    """The function that a DataLoader will pass the caller's result to, if it is the one calling.
 
-    DataLoader does not tell a dataset what becomes of its samples, and any other collate_fn may
-    need a real list. So this looks at who is calling. Should torch change, the answer is no,
+    DataLoader does not tell a dataset what becomes of its samples, and a collate_fn of the user's
+    may need a real list. So this looks at the stack. Should torch change, the answer is None,
     which costs speed and nothing else.
     """
     frame: Any = sys._getframe(1).f_back
     while frame and frame.f_globals.get("__name__", "").startswith("torch.utils.data."):
-        if frame.f_code.co_name != "__getitems__":  # Subset's only passes them on
-            fetcher = frame.f_locals.get("self")
-            return (
-                frame.f_code.co_name == "fetch" and getattr(fetcher, "collate_fn", None) is collate
-            )
-        frame = frame.f_back
-    return False
+        if frame.f_code.co_name == "fetch":
+            return getattr(frame.f_locals.get("self"), "collate_fn", None)
+        frame = frame.f_back if frame.f_code.co_name == "__getitems__" else None  # Subset's
+    return None
+
+
+def is_default_collate(collate_fn: Any) -> bool:
+    """Also teaches it `[Unread]`, through the table that torch offers for new types."""
+    module: Any = sys.modules.get("torch.utils.data._utils.collate")
+    if collate_fn is None or collate_fn is not getattr(module, "default_collate", None):
+        return False
+    table = module.default_collate_fn_map
+    # An entry of the user's for arrays or numbers must go on being used.
+    if any(
+        getattr(entry, "__module__", "") not in (module.__name__, __name__)
+        for entry in table.values()
+    ):
+        return False
+    table[Unread] = _collate_unread
+    return True
+
+
+def _collate_unread(batch: list[Unread], collate_fn_map: object = None) -> Any:
+    return _tuples_as_lists(collate(batch[0]))
+
+
+def _tuples_as_lists(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _tuples_as_lists(item) for key, item in value.items()}
+    return [_tuples_as_lists(item) for item in value] if type(value) is tuple else value
 
 
 def collate(samples: Sequence[Any]) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 import operator
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from dlstore import _core, columns, writer
 from dlstore.batching import Batcher, BatchLayout
 from dlstore.caching import open_cached
-from dlstore.collation import Unread, Untransformed, goes_straight_to_collate
+from dlstore.collation import Unread, Untransformed, callers_collate_fn, collate, is_default_collate
 from dlstore.fields import WHOLE, FieldNames
 from dlstore.inspection import Inspection, Overridable
 from dlstore.patches import read_patch
@@ -28,14 +29,14 @@ from dlstore.windows import Windows
 _ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
 
 # Made from the rest on demand, so never copied or pickled.
-_DERIVED = ("_names", "_decoding", "_reading", "_batcher", "_found")
+_DERIVED = ("_field_names", "_decoding", "_reading", "_batcher", "_known_facts")
 
 
 def _transform_property(name: str) -> Any:
     def assign(self: ArenaDataset, step: Transform | None) -> None:
-        self._set_transforms(self._transforms._replace(**{name: step}))
+        self._set_transforms(self._given_transforms._replace(**{name: step}))
 
-    return property(lambda self: getattr(self._transforms, name), assign)
+    return property(lambda self: getattr(self._given_transforms, name), assign)
 
 
 class ArenaDataset(Inspection):
@@ -55,7 +56,7 @@ class ArenaDataset(Inspection):
         io: "mmap", "read", which never maps the file, or "auto".
     """
 
-    _transforms = Transforms()
+    _given_transforms = Transforms()
     transform: Transform | None = _transform_property("transform")
     target_transform: Transform | None = _transform_property("target_transform")
     transforms: Transform | None = _transform_property("transforms")
@@ -74,9 +75,15 @@ class ArenaDataset(Inspection):
     ) -> None:
         storage = path if isinstance(path, Storage) else Storage.open(path, io, verify)
         self._open_storage = storage
+        if writable is None and storage.stands_for_a_list:
+            writable = True
         self._selection = range(len(storage.arena))
-        self._names = FieldNames(storage, fields)
-        self._chosen, self._decode, self._writable = self._names.chosen, decode, writable
+        self._field_names = FieldNames(storage, fields)
+        self._chosen_fields, self._decode_option, self._writable_option = (
+            self._field_names.chosen,
+            decode,
+            writable,
+        )
         self._attach(storage.arena, for_core(self._selection))
         self._set_transforms(Transforms(transform, target_transform, transforms))
 
@@ -86,10 +93,10 @@ class ArenaDataset(Inspection):
 
         The options are this class's, and Writer's `compression`, `names` and `metadata`.
         """
-        writing, opening = _split_options(options)
+        writing, opening = _split_options(cls, options)
         with writer.Writer._temporary(None, **writing) as draft:
             draft.extend(records)
-            return cls(draft._storage(*opening), **options)
+            return cls(_as_list(draft._storage(*opening)), **options)
 
     @classmethod
     def cached(
@@ -106,16 +113,17 @@ class ArenaDataset(Inspection):
         One process builds while the others wait. The store is out of date when `key`, an option
         of the Writer's, or the size or time of a file under `depends_on` has changed.
         """
-        writing, opening = _split_options(options)
-        return cls(open_cached(path, make_records, depends_on, key, writing, *opening), **options)
+        writing, opening = _split_options(cls, options)
+        storage = open_cached(path, make_records, depends_on, key, writing, *opening)
+        return cls(_as_list(storage), **options)
 
     @cached_property
     def _decoding(self) -> Decoding:
-        return Decoding(self._decode, self._names, lambda: self._storage.schema)
+        return Decoding(self._decode_option, self._field_names, lambda: self._storage.schema)
 
     @cached_property
     def _batcher(self) -> Batcher:
-        layout = BatchLayout(self._schema, self._names.chosen_paths, self._decoding)
+        layout = BatchLayout(self._schema, self._field_names.chosen_paths, self._decoding)
         return Batcher(self._arena, layout)
 
     @property
@@ -125,26 +133,26 @@ class ArenaDataset(Inspection):
     @property
     def _is_plain(self) -> bool:
         """Whether samples are the stored records, so that the C gather can stand in for them."""
-        return not self._transforms and not self._is_overridden
+        return not self._given_transforms and not self._is_overridden
 
     def _set_transforms(self, transforms: Transforms) -> None:
         if self._open_storage is not None and transforms:
-            transforms.check(self._names, self._decoding.modes)
-        self._transforms = transforms
+            transforms.check(self._field_names, self._decoding.modes)
+        self._given_transforms = transforms
         if self._open_storage is not None:
             self._apply_options()
 
     def _apply_options(self) -> None:
-        paths = self._names.chosen_paths
+        paths = self._field_names.chosen_paths
         self._reading = (
             None if paths is None else _core.Fields(*paths),
             self._decoding.on_image,
-            not self._is_plain if self._writable is None else bool(self._writable),
-            finisher(self._decoding, self._transforms),
+            not self._is_plain if self._writable_option is None else bool(self._writable_option),
+            finisher(self._decoding, self._given_transforms),
         )
         self._configure(*self._reading)
 
-    def _select(self, key: Any) -> Any:
+    def _index_by_other(self, key: Any) -> Any:
         """What `ds[key]` gives for a key that is not a plain integer."""
         selection: Selection
         if isinstance(key, slice):
@@ -172,28 +180,31 @@ class ArenaDataset(Inspection):
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The samples of a batch, for DataLoader. Their cold reads are issued together."""
-        if self._is_plain and goes_straight_to_collate():
+        collate_fn = callers_collate_fn() if self._is_plain else None
+        if collate_fn is collate:
             return Unread(self._batcher, self._locate(indices))
-        return self._samples(indices)
+        if is_default_collate(collate_fn) and self._batcher.is_all_tensors and len(indices):
+            return [Unread(self._batcher, self._locate(indices))]
+        return self._read_samples(indices)
 
-    def _samples(self, indices: Any) -> list[Any]:
+    def _read_samples(self, indices: Any) -> list[Any]:
         fields, on_image, copies, finish = self._reading
         if self._is_overridden:
-            self._hint(indices)
+            self._fetch_if_ours(indices)
             samples = [self[index] for index in indices]
         else:
             located = self._locate(indices)
             self._arena.fetch(located)
-            copies = copies or not self._transforms
+            copies = copies or not self._given_transforms
             samples = self._arena.values(located, fields, on_image, copies)
             if finish is None:
                 untransformed = Untransformed(samples)
-                untransformed.schema = self._names.sample_schema()
+                untransformed.schema = self._field_names.sample_schema()
                 return untransformed
             samples = [finish(sample) for sample in samples]
         return samples if copies else map_leaves(samples, np.ndarray, owned)
 
-    def _hint(self, indices: Any) -> None:
+    def _fetch_if_ours(self, indices: Any) -> None:
         try:
             self._arena.fetch(self._locate(indices))
         except (IndexError, TypeError, ValueError):  # a subclass may index in its own way
@@ -215,9 +226,9 @@ class ArenaDataset(Inspection):
 
     def buffer(self, index: int, field: Hashable = WHOLE) -> memoryview:
         """The bytes of an array, text, bytes or image field: read-only, and not copied."""
-        finder = self._names.finder(self._names.path(field))
+        finder = self._field_names.finder(self._field_names.path(field))
         try:
-            return self._arena.buffer(self._number(index), finder)
+            return self._arena.buffer(self._arena_number(index), finder)
         except KeyError:
             raise self._misfit(index, field, "an array, text, bytes or an image") from None
 
@@ -225,16 +236,16 @@ class ArenaDataset(Inspection):
         """A copy of `ds[index][field][part]` that reads only that part of the array."""
         if part is WHOLE:
             field, part = (field, ...) if self._schema.has_fields else (WHOLE, field)
-        finder = self._names.finder(self._names.path(field))
+        finder = self._field_names.finder(self._field_names.path(field))
         try:
             return read_patch(
-                self._arena, self._number(index), finder, ... if part is WHOLE else part
+                self._arena, self._arena_number(index), finder, ... if part is WHOLE else part
             )
         except KeyError:
             raise self._misfit(index, field, "an array") from None
 
     def _misfit(self, index: int, field: Hashable, wanted: str) -> Exception:
-        finder = self._names.finder(self._names.path(field))
+        finder = self._field_names.finder(self._field_names.path(field))
         ((value,),) = self._arena.values(self._locate([index]), finder, None, False)
         subject = f"record {index}" + ("" if field is WHOLE else f", field {field!r}")
         if value is None:
@@ -243,7 +254,7 @@ class ArenaDataset(Inspection):
 
     def column(self, field: Hashable = WHOLE) -> Any:
         """One field of all records: an array where a batch would stack it, or else a list."""
-        path = self._names.path(field)
+        path = self._field_names.path(field)
         if (stored := columns.scalars(self._storage, path, self._selection)) is not None:
             return stored
         batcher = Batcher(self._arena, BatchLayout(self._schema, [path], self._decoding))
@@ -251,7 +262,7 @@ class ArenaDataset(Inspection):
 
     def lengths(self, field: Hashable = WHOLE) -> Indices:
         """`len` of one field of all records. For arrays and lists, the records are not read."""
-        return columns.lengths(self._storage, self._names.path(field), self._selection)
+        return columns.lengths(self._storage, self._field_names.path(field), self._selection)
 
     def windows(
         self, field: Any = WHOLE, length: int | None = None, stride: int | None = None
@@ -265,15 +276,17 @@ class ArenaDataset(Inspection):
         if length is None:
             raise TypeError("windows needs a field and a length")
         stride = length if stride is None else stride
-        storage = Windows(self._storage, self._selection, self._names.path(field), length, stride)
-        return ArenaDataset(storage, writable=self._writable)
+        storage = Windows(
+            self._storage, self._selection, self._field_names.path(field), length, stride
+        )
+        return ArenaDataset(storage, writable=self._writable_option)
 
     @Overridable
     def targets(self) -> Any:
         """Each record's label: the field of that name, or else a tuple's second item."""
-        if "targets" not in self._found:
-            self._found["targets"] = self.column(self._label_field)
-        return self._found["targets"]
+        if "targets" not in self._known_facts:
+            self._known_facts["targets"] = self.column(self._label_field)
+        return self._known_facts["targets"]
 
     @Overridable
     def samples(self) -> Sequence[tuple[str | None, Any]]:
@@ -324,12 +337,14 @@ def _blank(kind: type[ArenaDataset]) -> ArenaDataset:
     return kind.__new__(kind)
 
 
-def _split_options(options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, bool]]:
+def _split_options(kind: type, options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, bool]]:
     """Takes the Writer's options out, and gives them and how to open the result."""
     writing = {name: options.pop(name) for name in writer.OPTIONS if name in options}
     # A misspelt option should be found before the records are packed, not after.
-    if unknown := options.keys() - ArenaDataset.__init__.__annotations__.keys():
-        raise TypeError(f"unknown option {min(unknown)!r}")
-    if options.get("writable") is None:
-        options["writable"] = True
+    inspect.signature(kind).bind("path", **options)
     return writing, (options.get("io", "auto"), options.get("verify", True))
+
+
+def _as_list(storage: Storage) -> Storage:
+    storage.stands_for_a_list = True
+    return storage

@@ -39,12 +39,12 @@ class Inspection(_core.Records):
 
     _open_storage: Storage | None = None
     _selection: Selection
-    _chosen: tuple[Hashable, ...] | None
+    _chosen_fields: tuple[Hashable, ...] | None
 
     @Overridable
     def fields(self) -> tuple[Hashable, ...]:
         """The keys of dict records, or the names or positions of tuples; empty for bare values."""
-        return self._names.stored if self._chosen is None else self._chosen
+        return self._field_names.stored if self._chosen_fields is None else self._chosen_fields
 
     @Overridable
     def metadata(self) -> dict[Any, Any]:
@@ -53,32 +53,32 @@ class Inspection(_core.Records):
     @Overridable
     def classes(self) -> list[Any] | None:
         """The names of the labels, from the source or from `metadata["classes"]`."""
-        if "classes" not in self._found:
+        if "classes" not in self._known_facts:
             stored = self._manifest.get("classes")
             named = self._storage.metadata.get("classes") if stored is None else stored
-            self._found["classes"] = class_list(named)
-        return self._found["classes"]  # type: ignore[no-any-return]
+            self._known_facts["classes"] = class_list(named)
+        return self._known_facts["classes"]  # type: ignore[no-any-return]
 
     @Overridable
     def class_to_idx(self) -> dict[Any, int] | None:
-        if "class_to_idx" not in self._found and (classes := self.classes) is not None:
-            self._found["class_to_idx"] = {name: label for label, name in enumerate(classes)}
-        return self._found.get("class_to_idx")
+        if "class_to_idx" not in self._known_facts and (classes := self.classes) is not None:
+            self._known_facts["class_to_idx"] = {name: label for label, name in enumerate(classes)}
+        return self._known_facts.get("class_to_idx")
 
     @Overridable
     def source_index(self) -> Indices:
         """Each record's position in its source, which `build --shuffle` changes."""
-        if "source_index" not in self._found:
-            self._found["source_index"] = columns.origins(self._storage, self._selection)
-        return self._found["source_index"]  # type: ignore[no-any-return]
+        if "source_index" not in self._known_facts:
+            self._known_facts["source_index"] = columns.origins(self._storage, self._selection)
+        return self._known_facts["source_index"]  # type: ignore[no-any-return]
 
     @cached_property
-    def _found(self) -> dict[str, Any]:
+    def _known_facts(self) -> dict[str, Any]:
         return {}
 
     @cached_property
-    def _names(self) -> FieldNames:
-        return FieldNames(self._storage, self._chosen)
+    def _field_names(self) -> FieldNames:
+        return FieldNames(self._storage, self._chosen_fields)
 
     @property
     def _storage(self) -> Storage:
@@ -115,16 +115,16 @@ class Inspection(_core.Records):
 
     @property
     def _label_field(self) -> Hashable:
-        if (field := self._names.label()) is WHOLE:
+        if (field := self._field_names.label()) is WHOLE:
             raise AttributeError("no field is named 'label', so there are no targets; use column()")
         return field
 
-    def _number(self, index: int) -> int:
+    def _arena_number(self, index: int) -> int:
         """The arena's number for a position in the dataset."""
         return int(self._locate([operator.index(index)])[0])
 
     def _name(self, index: int) -> str | None:
-        return columns.source_name(self._arena, self._number(index))
+        return columns.source_name(self._arena, self._arena_number(index))
 
     def _stored(self, index: int, keep_links: bool = False) -> Any:
         """The record as a Writer would take it again. A linked file is read unless `keep_links`."""

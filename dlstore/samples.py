@@ -92,6 +92,8 @@ class Decoding:
         self.on_image: Callable[[bytes, str], Any] | None = open_image if decode else None
         #: By the path of the stored field, the modes that the user named.
         self.modes: dict[Path, str] = {}
+        #: Those, and the modes that the store marks for its other images.
+        self.all_modes: dict[Path, str] = {}
         self._conversions: list[tuple[Path, str]] = []
         if isinstance(decode, bool):
             return
@@ -115,8 +117,6 @@ class Decoding:
         self._conversions = [
             (key, mode) for path, mode in self.all_modes.items() for key in names.sample_keys(path)
         ]
-
-    all_modes: Mapping[Path, str] = {}
 
     def __bool__(self) -> bool:
         return bool(self._conversions)

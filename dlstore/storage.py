@@ -29,6 +29,8 @@ _promised: dict[int, Storage] = {}
 class Storage:
     #: Whether the records are made from those in the files, as windows are.
     is_derived = False
+    #: Whether it comes from `from_records` or `cached`, whose samples are copies by default.
+    stands_for_a_list = False
 
     def __init__(self, paths: Sequence[str], io: str, verify: bool, descriptor: int = -1) -> None:
         if io not in _ACCESS:

@@ -28,8 +28,8 @@ class Windows(Storage):
         if base.is_derived:
             raise ValueError("these are windows already; take others from the dataset itself")
         if problem := _why_not_joined(field, base.schema.count):
-            names = base.manifest.get("names") or ()
-            name = [names[step] if names and type(step) is int else step for step in path]
+            names: Any = base.manifest.get("names")
+            name = [names[s] if names and isinstance(s, int) else s for s in path]
             subject = f"the field {name[0]!r}" if path else "the records"
             raise ValueError(f"{subject} cannot be joined into windows: {problem}")
         assert field.dtype is not None and field.shape is not None

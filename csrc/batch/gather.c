@@ -8,8 +8,9 @@
 #include "core/random.h"
 
 enum {
-    LOOK_AHEAD = 6,          /* samples; enough to hide a miss of the cache and of the TLB */
-    LOOK_AHEAD_BYTES = 1024, /* past this, the processor sees the pattern for itself */
+    BURST = 16,              /* samples whose memory is asked for together */
+    PREFETCHED_BYTES = 1024, /* past this, the processor sees the pattern for itself */
+    CACHE_LINE = 64,
     LARGEST_READ_WHOLE = 256 << 10,
 };
 
@@ -228,20 +229,35 @@ static bool gather_sample(turn *turn, uint64_t sample)
     return run_stages(turn, sample);
 }
 
-/* Asks the processor for a record that will be needed soon, and for the index entry of a later
- * one. The entry is not checked yet, but a prefetch of a wrong address does no harm. */
-static inline void look_ahead(const dls_arena *arena, uint64_t index, uint64_t later_index)
+static inline void prefetch(const uint8_t *bytes, uint64_t size)
 {
-    const dls_store *store = dls_arena_store_of(arena, &later_index);
-    if (store->file.map && dls_store_has_index(store))
-        __builtin_prefetch(store->file.map + dls_store_entry_extent(store, later_index).offset);
-    store = dls_arena_store_of(arena, &index);
-    dls_entry entry;
-    if (!store->file.map || !dls_store_entry(store, index, &entry))
-        return;
-    uint64_t end = entry.offset + dls_min(dls_form_size(entry.form), LOOK_AHEAD_BYTES);
-    for (uint64_t line = entry.offset & -(uint64_t)64; line < end; line += 64)
-        __builtin_prefetch(store->file.map + line);
+    const uint8_t *end = bytes + dls_min(size, PREFETCHED_BYTES);
+    for (bytes -= (uintptr_t)bytes % CACHE_LINE; bytes < end; bytes += CACHE_LINE)
+        __builtin_prefetch(bytes, 0, 2);
+}
+
+/* Small records cost little but their misses of the cache and the TLB. In a tight loop like these,
+ * the processor waits for many at once. */
+static void prefetch_records(const dls_arena *arena, const int64_t *indices, uint64_t count)
+{
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t index = (uint64_t)indices[i];
+        const dls_store *store = dls_arena_store_of(arena, &index);
+        if (store->file.map && dls_store_has_index(store))
+            __builtin_prefetch(store->file.map + dls_store_entry_extent(store, index).offset);
+    }
+    dls_bytes records[BURST];
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t index = (uint64_t)indices[i];
+        const dls_store *store = dls_arena_store_of(arena, &index);
+        dls_entry entry;
+        records[i].size = 0;
+        if (store->file.map && dls_store_entry(store, index, &entry))
+            records[i] = (dls_bytes){store->file.map + entry.offset, dls_form_size(entry.form)};
+    }
+    for (uint64_t i = 0; i < count; i++)
+        if (records[i].size)
+            prefetch(records[i].data, records[i].size);
 }
 
 static bool gather_piece(turn *turn, uint64_t first, uint64_t end)
@@ -249,9 +265,8 @@ static bool gather_piece(turn *turn, uint64_t first, uint64_t end)
     const dls_arena *arena = turn->plan->arena;
     const int64_t *indices = turn->job->indices;
     for (uint64_t sample = first; sample < end; sample++) {
-        if (sample + LOOK_AHEAD < end && !arena->windows)
-            look_ahead(arena, (uint64_t)indices[sample + LOOK_AHEAD],
-                       (uint64_t)indices[dls_min(sample + (uint64_t)2 * LOOK_AHEAD, end - 1)]);
+        if ((sample - first) % BURST == 0 && !arena->windows)
+            prefetch_records(arena, indices + sample, dls_min(end - sample, BURST));
         if (!gather_sample(turn, sample))
             return dls_arena_blame(arena, (uint64_t)indices[sample]);
     }

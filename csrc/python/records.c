@@ -123,7 +123,7 @@ static PyObject *records_item(PyObject *object, PyObject *key)
     if (!is_open(self))
         return NULL;
     if (!PyLong_Check(key) && !PyArray_IsScalar(key, Integer))
-        return PyObject_CallMethod(object, "_select", "(O)", key);
+        return PyObject_CallMethod(object, "_index_by_other", "(O)", key);
     /* Another thread may close the dataset, or change its options, while this one reads. */
     PY_SCOPED PyObject *arena = Py_NewRef(self->arena);
     PY_SCOPED PyObject *fields = Py_XNewRef(self->fields);

@@ -28,7 +28,7 @@ def fields_of(ds: ArenaDataset, record: Any) -> dict[Hashable, Any] | None:
 
 def label_field(ds: ArenaDataset) -> Hashable | None:
     """The field behind `ds.targets`, if it is an integer in every record."""
-    field = ds._names.label()
+    field = ds._field_names.label()
     schema = field_schemas(ds).get(field)
     if schema and schema.count == len(ds) and schema.kind in ("int", "scalar"):
         return field if schema.dtype is not None and schema.dtype.kind in "iu" else None

@@ -36,7 +36,11 @@ class Assembly:
         schema, with_ops = dataset._schema, [path for stage in stages for path in stage.paths]
         # A collate_fn gets samples, so the fields without ops are read as a sample has them.
         self.layout = BatchLayout(
-            schema, dataset._names.chosen_paths, dataset._decoding, with_ops, collate_fn is None
+            schema,
+            dataset._field_names.chosen_paths,
+            dataset._decoding,
+            with_ops,
+            collate_fn is None,
         )
         dtypes = [dtype for _, (dtype, _) in self.layout.copies]
         self._converters = [converter(dtype) if as_tensors else np.asarray for dtype in dtypes]

@@ -38,7 +38,7 @@ class Calling:
     def _make(self, indices: list[Any], crew: Crew) -> list[Any]:
         started, size = time.perf_counter_ns(), 0
         if self._is_ours:
-            self._dataset._hint(indices)
+            self._dataset._fetch_if_ours(indices)
             size = int(len(indices) * self._dataset._mean_record_size)
         fetched = time.perf_counter_ns()
         samples = self._samples(indices, crew)
@@ -65,7 +65,7 @@ class Calling:
                 error.add_note(f"while loading the records {_shortened(indices)}")
                 raise
         if self._is_ours and dataset._is_plain:
-            return dataset._samples(indices)
+            return dataset._read_samples(indices)
         samples = []
         for index in indices:
             crew.check_open()

@@ -43,7 +43,7 @@ class Stage:
         self.for_gather = self.ops.pipeline, inputs, tuple(self.ops.outputs)
 
     def _path_of(self, name: Hashable) -> Path:
-        names = self._dataset._names
+        names = self._dataset._field_names
         if name is WHOLE and self._dataset._schema.has_fields:
             raise TypeError(f"say which field the ops are for: ops={{{names.stored[0]!r}: [...]}}")
         try:
@@ -62,7 +62,7 @@ class Stage:
         return replace(schema, mode=self._dataset._decoding.modes.get(path, schema.mode))
 
     def _read(self, index: Indices) -> list[Any]:
-        arena, names = self._dataset._arena, self._dataset._names
+        arena, names = self._dataset._arena, self._dataset._field_names
         return [arena.values(index, names.finder(path), None, False)[0][0] for path in self.paths]
 
     def _blame(self, error: Exception, index: Indices) -> Exception:

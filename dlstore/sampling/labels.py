@@ -39,9 +39,9 @@ def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
     """The records' targets, if each is one number or text."""
     # A store's targets can be masks or boxes, and asking for those would read all of it.
     if isinstance(dataset, ArenaDataset) and "targets" not in vars(dataset):
-        if (field := dataset._names.label()) is WHOLE:
+        if (field := dataset._field_names.label()) is WHOLE:
             return None
-        path = dataset._names.path(field)
+        path = dataset._field_names.path(field)
         kind = dataset._schema.at(path).kind
         if kind not in ("bool", "int", "float", "scalar", "str"):
             return None

@@ -173,5 +173,5 @@ def _read_lengths(records: Records, lengths: Any, max_tokens: int) -> Indices:
 def _lengths_in(field: Hashable, store: Any, indices: Indices) -> NDArray[Any] | None:
     if not isinstance(store, ArenaDataset):
         return None
-    holds_numbers = store._schema.at(store._names.path(field)).kind in ("int", "scalar")
+    holds_numbers = store._schema.at(store._field_names.path(field)).kind in ("int", "scalar")
     return np.asarray(store.column(field) if holds_numbers else store.lengths(field))[indices]

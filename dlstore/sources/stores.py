@@ -42,7 +42,7 @@ def serves_stored_records(records: object) -> bool:
         isinstance(records, ArenaDataset)
         and records._is_plain
         and not records._storage.is_derived
-        and (records._chosen, records._decode) == (None, True)
+        and (records._chosen_fields, records._decode_option) == (None, True)
     )
 
 
