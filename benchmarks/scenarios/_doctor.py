@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from benchmarks.harness import HERE, Bench, Unavailable
-from dlstore.doctor import cgroup
+from dlstore import cgroups
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.recording import Recording
@@ -157,7 +157,7 @@ def _memory_group(mebibytes: int) -> Iterator[Path]:
     """A new cgroup inside our own, so that the limits on us still hold."""
     with ExitStack() as stack:
         try:
-            folder = next(cgroup.folders(os.getpid(), "memory")) / f"dlstore-{os.getpid()}"
+            folder = next(cgroups.folders(os.getpid(), "memory")) / f"dlstore-{os.getpid()}"
             folder.mkdir()
             stack.callback(folder.rmdir)
             limit = next(p for p in folder.iterdir() if p.name in _LIMIT_FILES)

@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from dlstore import _core
-from dlstore.doctor import cgroup, procfs
+from dlstore import _core, cgroups
+from dlstore.doctor import procfs
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.machine import Machine
 from dlstore.doctor.recording import Level
@@ -43,7 +43,7 @@ def examine() -> Checkup:
         io_uring_refused=explain_refusal(_core.io_uring_errno()),
         machine_cpus=os.cpu_count() or allowed,
         allowed_cpus=allowed,
-        cpu_quota=cgroup.cpu_quota(os.getpid()),
+        cpu_quota=cgroups.cpu_quota(os.getpid()),
         installed_memory=machine.installed_memory,
         memory=machine.memory(),
         shared_memory=machine.shared_memory(),

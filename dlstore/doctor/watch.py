@@ -7,7 +7,8 @@ from contextlib import suppress
 
 import psutil
 
-from dlstore.doctor import cgroup, machine, procfs
+from dlstore import cgroups
+from dlstore.doctor import machine, procfs
 from dlstore.doctor.recording import Level, Recording, add_sample
 from dlstore.doctor.rota import Rota
 from dlstore.doctor.tracker import Tracker
@@ -29,7 +30,7 @@ class Watch:
             cpus = len(os.sched_getaffinity(pid))
         except (FileNotFoundError, psutil.NoSuchProcess):
             raise ProcessLookupError(pid) from None
-        quota = cgroup.cpu_quota(pid)
+        quota = cgroups.cpu_quota(pid)
         self.recording = Recording(os.cpu_count() or cpus, quota, [root.process])
         self._cores = min(cpus, quota or cpus)
         self._machine = machine.Machine(pid)

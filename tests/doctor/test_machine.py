@@ -4,6 +4,7 @@ import errno
 import pytest
 
 import dlstore
+from dlstore import cgroups
 from dlstore.doctor import cgroup, checkup
 from dlstore.doctor.pools import pools_in_use
 from dlstore.doctor.recording import Level
@@ -34,7 +35,7 @@ def test_version_2_takes_the_tightest_limit_on_the_way_up(tmp_path):
     group = cgroup.tightest_memory_group(7, proc)
     assert group == (4000, tmp_path / "cg/slurm/job")
     assert group.hits() == 7
-    assert cgroup.cpu_quota(7, proc) == 2.5
+    assert cgroups.cpu_quota(7, proc) == 2.5
 
 
 def test_version_1_in_a_container_whose_group_is_the_mounts_root(tmp_path):
@@ -53,14 +54,14 @@ def test_version_1_in_a_container_whose_group_is_the_mounts_root(tmp_path):
     )
     group = cgroup.tightest_memory_group(7, proc)
     assert (group.limit, group.hits()) == (4000, 3)
-    assert cgroup.cpu_quota(7, proc) is None
+    assert cgroups.cpu_quota(7, proc) is None
     (tmp_path / "cpu/cpu.cfs_quota_us").write_text("50000\n")
-    assert cgroup.cpu_quota(7, proc) == 0.5
+    assert cgroups.cpu_quota(7, proc) == 0.5
 
 
 def test_no_cgroups_means_no_limits(tmp_path):
     assert cgroup.tightest_memory_group(7, tmp_path) is None
-    assert cgroup.cpu_quota(7, tmp_path) is None
+    assert cgroups.cpu_quota(7, tmp_path) is None
 
 
 def test_pools_are_known_by_their_libraries_and_ruled_out_by_their_variables():
