@@ -28,7 +28,7 @@ def write_lines(count: int, path: Path) -> None:
 
 
 def run(bench: Bench) -> None:
-    rows, lines = bench.size(100_000, quick=5000), bench.size(30_000, quick=2000)
+    rows, lines = bench.size(50_000, quick=5000), bench.size(10_000, quick=2000)
     compare(bench, "1 KiB rows of an .npy file", "rows-{}.npy", write_rows, rows)
     compare(bench, "1 KiB rows of an .npy file", "rows-{}.npy", write_rows, rows, "--shuffle")
     compare(bench, "COCO-like JSON lines", "coco-{}.jsonl", write_lines, lines, "--compress=lz4")
