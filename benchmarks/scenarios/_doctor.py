@@ -20,7 +20,7 @@ from typing import Any
 import psutil
 
 from benchmarks.harness import HERE, Bench, Unavailable
-from dlstore import cgroups
+from benchmarks.scenarios._cgroup import memory_limit
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.recording import Recording
@@ -28,7 +28,6 @@ from dlstore.doctor.rules import diagnose
 from dlstore.doctor.watch import Watch
 
 WATCH_SECONDS = 2
-_LIMIT_FILES = ("memory.max", "memory.limit_in_bytes")
 
 
 @dataclass(frozen=True)
@@ -110,7 +109,7 @@ def start(run: Run) -> Iterator[Running]:
     run.before()
     with ExitStack() as stack:
         if run.memory_limit:
-            members = stack.enter_context(_memory_group(run.memory_limit)) / "cgroup.procs"
+            members = stack.enter_context(memory_limit(run.memory_limit << 20)) / "cgroup.procs"
             command = _after(f"echo $$ > {shlex.quote(str(members))}", command)
         if run.shared_memory:
             mount = f"mount -t tmpfs -o size={run.shared_memory}m tmpfs /dev/shm"
@@ -150,18 +149,3 @@ def sparse_file(size: int) -> Iterator[str]:
     with tempfile.NamedTemporaryFile(dir="/var/tmp") as file:
         file.truncate(size)
         yield file.name
-
-
-@contextmanager
-def _memory_group(mebibytes: int) -> Iterator[Path]:
-    """A new cgroup inside our own, so that the limits on us still hold."""
-    with ExitStack() as stack:
-        try:
-            folder = next(cgroups.folders(os.getpid(), "memory")) / f"dlstore-{os.getpid()}"
-            folder.mkdir()
-            stack.callback(folder.rmdir)
-            limit = next(p for p in folder.iterdir() if p.name in _LIMIT_FILES)
-            limit.write_text(str(mebibytes << 20))
-        except (OSError, StopIteration):
-            raise Unavailable("this cgroup allows no subgroup with a memory limit") from None
-        yield folder

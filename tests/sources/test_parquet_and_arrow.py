@@ -169,3 +169,18 @@ def test_damaged_files_are_named(path):
 def test_a_stream_cut_between_batches_is_doubted(tmp_path):
     path = write(tmp_path / "t.arrow", pa.table({"n": [1]}))
     assert "cut short" in read(save(path, path.read_bytes()[:-8])).notes
+
+
+def test_a_damaged_parquet_file_never_loses_rows_silently(tmp_path):
+    path = write(tmp_path / "t.parquet", pa.table({"n": range(20)}))
+    sound, messages = path.read_bytes(), []
+    for at in range(len(sound)):
+        path.write_bytes(sound[:at] + bytes([sound[at] ^ 2]) + sound[at + 1 :])
+        try:
+            reading = read(path, format="parquet")
+        except SourceError as error:
+            messages.append(str(error))
+        else:
+            assert len(reading.good) + len(reading.bad) == 20
+    assert all("t.parquet" in message for message in messages)
+    assert any("rows were read" in message for message in messages)
