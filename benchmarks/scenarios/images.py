@@ -96,7 +96,7 @@ def run(bench: Bench) -> None:
     store = store_of(bench, folder)
     small = store_of(bench, folder, "256", short_side=256, quality=90)
     small_folder = bench.cached(cache_name(folder, "256"), lambda to: as_files(small, to))
-    batches = bench.size(12, quick=2) * CORES
+    batches = bench.size(8, quick=2) * CORES
 
     def recipe(module: Any) -> list[Any]:
         crop = [module.RandomResizedCrop(224), module.RandomHorizontalFlip()]
