@@ -1,5 +1,6 @@
 """Memory that forked DataLoader workers make private, over COCO-like dicts."""
 
+import gc
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
@@ -60,10 +61,22 @@ def plain_list(count: int) -> list[dict[str, Any]]:
     return list(annotations(count))
 
 
-def touch(batch: list[dict[str, Any]]) -> int:
-    """Pickle the batch, as a worker does to send it, but send only the sum of its ids."""
-    pickle.dumps(batch)
+def sum_ids(batch: list[dict[str, Any]]) -> int:
     return sum(record["id"] for record in batch)
+
+
+def pickle_and_sum_ids(batch: list[dict[str, Any]]) -> int:
+    """Touch every object of the batch, as a worker does to send it."""
+    pickle.dumps(batch)
+    return sum_ids(batch)
+
+
+def collect_garbage(worker: int) -> None:
+    """A worker's first full collection copies the objects of every imported module.
+
+    Any real dataset provokes one in time and the empty one never does, so all begin with one.
+    """
+    gc.collect()
 
 
 def page_tables(process: psutil.Process) -> int:
@@ -71,12 +84,13 @@ def page_tables(process: psutil.Process) -> int:
     return int(status.partition("VmPTE:")[2].split()[0]) * 1024
 
 
-def usage_of(make_dataset: Callable[[], Any]) -> Usage:
+def usage_of(make_dataset: Callable[[], Any], collate: Callable[[Any], int]) -> Usage:
     dataset = make_dataset()
     loader = DataLoader(
         dataset,
         batch_sampler=ShuffledBatches(len(dataset)),
-        collate_fn=touch,
+        collate_fn=collate,
+        worker_init_fn=collect_garbage,
         num_workers=WORKERS,
         persistent_workers=True,
         multiprocessing_context="fork",
@@ -98,7 +112,8 @@ def compare(bench: Bench, count: int, peers: dict[str, Callable[[], Any]]) -> No
     # The data is made in a child too, so that no side inherits the heap of making it.
     store = in_child(coco_store, bench, count)
     sides = {"empty": partial(Empty, count), "dlstore": partial(ArenaDataset, store), **peers}
-    usage = {name: in_child(usage_of, make) for name, make in sides.items()}
+    collate = pickle_and_sum_ids if peers else sum_ids  # only a list minds being touched
+    usage = {name: in_child(usage_of, make, collate) for name, make in sides.items()}
     check_same(EPOCHS * sum(range(count)), *(side.id_sum for side in usage.values()))
     check_same(usage["dlstore"].examples, *(usage[name].examples for name in peers))
 
