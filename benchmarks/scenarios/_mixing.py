@@ -46,7 +46,7 @@ def compare(bench: Bench, name: str, source: list[tuple]) -> dict[str, Iterator[
 
     def store(shuffle: bool) -> Path:
         def make(path: Path) -> None:
-            dlstore.build(source, path, shuffle=shuffle).close()
+            dlstore.build(source, path, shuffle=shuffle, quiet=True).close()
 
         return bench.cached(f"mixing-{name}-{len(source)}-{shuffle}.dls", make)
 

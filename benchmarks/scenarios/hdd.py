@@ -33,7 +33,9 @@ def run(bench: Bench) -> None:
     count = bench.size(4800, quick=400)
     folder = bench.data or bench.cached(f"hdd-{count}", partial(repeat_photos, bench, count))
     name = f"hdd-{folder.name}-{folder.stat().st_mtime_ns}.dls"
-    store = bench.cached(name, lambda path: dlstore.build(folder, path, shuffle=True).close())
+    store = bench.cached(
+        name, lambda path: dlstore.build(folder, path, shuffle=True, quiet=True).close()
+    )
     with dlstore.ArenaDataset(store, decode=False) as ds:
         check_same(sorted(len(image) for image, _ in ds), sorted(LooseFiles(folder).sizes()))
     gigabytes = 2 + 3 * store.stat().st_size // 10**9
@@ -71,14 +73,18 @@ class Race:
             LOOSE: [self.cold(loose_rate, folder)],
         }
 
-    def cold(self, function: Callable, *arguments: object) -> float:
+    def empty_caches(self) -> None:
+        time.sleep(0.2)  # the kernel closes a dead process's io_uring files a little later
         self.disk.cold()
+
+    def cold(self, function: Callable, *arguments: object) -> float:
+        self.empty_caches()
         return in_child(function, *arguments)
 
     def run(self, work: str, target: float, *, over_loose: float | None = None, **options) -> None:
         rates, traffic = {}, []
         for engine in ("io_uring", "threads"):
-            self.disk.cold()
+            self.empty_caches()
             before = self.bytes_read()
             rates[engine] = self.epochs(engine, **options)
             traffic.append((self.bytes_read() - before) / self.size)
@@ -86,7 +92,7 @@ class Race:
         result.ratio("io_uring", LOOSE, target=over_loose)
 
     def run_short_of_memory(self, work: str, target: float, **options) -> None:
-        self.disk.cold()
+        self.empty_caches()
         before = self.bytes_read()
         try:
             with _cgroup.memory_limit(limit := max(MEMORY, self.size // 3)) as group:
@@ -136,7 +142,7 @@ def read_epochs(
     if group:
         _cgroup.join(group)
     start = time.monotonic()
-    ds = dlstore.ArenaDataset(store, decode=False)
+    ds = dlstore.ArenaDataset(store, decode=False, io=options.pop("io", "auto"))
     loader = loader_of(ds, dlstore.Sampler(ds, rank=rank, seed=0, **options), workers)
     epochs = []
     for _ in range(count):
@@ -177,9 +183,9 @@ def loose_rate(folder: Path) -> float:
 
 
 def device_rate(store: Path, readers: int) -> float:
-    """Direct reads of half the store, in order, which is the best that the device can do."""
+    """Half the store in order: by one reader with the kernel's read-ahead, or by several direct."""
     piece = 4 << 20
-    descriptor = os.open(store, os.O_RDONLY | os.O_DIRECT)
+    descriptor = os.open(store, os.O_RDONLY | (os.O_DIRECT if readers > 1 else 0))
     sink = mmap.mmap(-1, piece)
     sink.write(bytes(piece))
     offsets = range(0, store.stat().st_size // 2, piece)
@@ -218,4 +224,4 @@ def repeat_photos(bench: Bench, count: int, folder: Path) -> None:
 
 
 def link(folder: Path, store: Path) -> None:
-    dlstore.build(folder, store, link=True)
+    dlstore.build(folder, store, link=True, quiet=True)

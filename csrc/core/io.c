@@ -39,8 +39,9 @@ void dls_io_fetch(const dls_read *reads, uint64_t count, const atomic_bool *canc
 {
     if (count == 0)
         return;
-    dls_io_job job = {.reads = reads, .count = count, .cancelled = cancelled};
-    job.most_open = (uint32_t)dls_max(1, dls_min(MOST_OPEN, dls_file_budget() / 2));
+    dls_io_job job = {
+        .reads = reads, .count = count, .cancelled = cancelled, .turn = PTHREAD_MUTEX_INITIALIZER};
+    job.most_open = (uint32_t)dls_max(1, dls_min(MOST_OPEN, dls_file_budget() / 3));
     if (dls_io_uses_uring())
         run(&ring_pool, &job, (dls_work){.run = dls_io_run_uring}, 1);
     if (job.next < count && !(cancelled && *cancelled))

@@ -28,10 +28,22 @@ static void read_away(int fd, uint64_t offset, uint64_t size)
     }
 }
 
+/* Threads that raced each other to the disk would make it seek back and forth. */
+static const dls_read *begin_next(dls_io_job *job)
+{
+    pthread_mutex_lock(&job->turn);
+    const dls_read *read = dls_io_job_take(job);
+    if (read && read->fd >= 0 && read->size > 0)
+        (void)posix_fadvise(read->fd, (off_t)read->offset, (off_t)dls_min(read->size, DLS_IO_PIECE),
+                            POSIX_FADV_WILLNEED);
+    pthread_mutex_unlock(&job->turn);
+    return read;
+}
+
 void dls_io_run_thread(dls_work *work, dls_worker *worker)
 {
     (void)worker;
-    for (const dls_read *read; (read = dls_io_job_take((dls_io_job *)work));) {
+    for (const dls_read *read; (read = begin_next((dls_io_job *)work));) {
         DLS_CLEANUP(dls_close)
         int opened = read->fd < 0 ? dls_open(read->path, O_RDONLY | O_NONBLOCK) : -1;
         if (read->fd >= 0 || opened >= 0)

@@ -5,6 +5,7 @@
 
 #include "core/io.h"
 #include "core/payload.h"
+#include "core/prefetch_list.h"
 #include "core/random.h"
 #include "core/windows.h"
 
@@ -14,12 +15,14 @@ enum {
     MOST_PROBES = 16,
     RECORDS_AT_ONCE = 1 << 16,
     LINKS_PER_PROBE = 16,
+    SHORTEST_RUN = 8,
 };
 
 typedef struct {
     dls_arena *arena;
     uint64_t largest;
     const atomic_bool *cancelled;
+    bool is_far_ahead; /* for a ticket, and not for a reader who is waiting */
     dls_ranges ranges;
     dls_scratch scratch, paths;
     dls_buffer links; /* dls_reads of linked files */
@@ -53,6 +56,38 @@ static bool plan_record(fetch *fetch, uint64_t index)
         dls_ranges_add(&fetch->ranges, &store->file,
                        (dls_extent){entry.offset, dls_form_size(entry.form)});
     return true;
+}
+
+/* The index and the checksums lie far from the records, and would cost every run of records two
+ * more seeks. A whole piece of either takes less time than one, and serves many runs. */
+static void fetch_piece_at(const fetch *fetch, const dls_file *file, uint64_t offset)
+{
+    offset &= -(uint64_t)DLS_IO_PIECE;
+    dls_extent piece = {offset, dls_min(DLS_IO_PIECE, file->size - offset)};
+    if (!dls_range_is_cached(file, piece))
+        dls_io_fetch(&(dls_read){file->fd, file->path, piece.offset, piece.size}, 1,
+                     fetch->cancelled);
+}
+
+static void prepare_run(const fetch *fetch, uint64_t index)
+{
+    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
+    if (dls_store_has_index(store))
+        fetch_piece_at(fetch, &store->file, dls_store_entry_extent(store, index).offset);
+    dls_entry entry;
+    if (store->file.verifies && dls_store_entry(store, index, &entry) &&
+        !dls_file_is_checked(&store->file, entry.offset, 1))
+        fetch_piece_at(fetch, &store->file,
+                       dls_file_checksums_of(&store->file, (dls_extent){entry.offset, 1}).offset);
+}
+
+static void prepare_runs(const fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    for (uint64_t i = 1, length = 1; i < count && !*fetch->cancelled; i++) {
+        length = indices[i] == indices[i - 1] + 1 ? length + 1 : 1;
+        if (length == SHORTEST_RUN)
+            prepare_run(fetch, (uint64_t)indices[i]);
+    }
 }
 
 static bool plan_link(fetch *fetch, const dls_record *record, const dls_node *node,
@@ -100,33 +135,74 @@ static uint64_t fetch_links(fetch *fetch, const int64_t *indices, uint64_t count
     if (probed >= link_count)
         return 0;
     dls_io_fetch(links, link_count, fetch->cancelled);
+    if (fetch->is_far_ahead) /* see fetch_and_hold */
+        dls_io_fetch(links, link_count, fetch->cancelled);
     for (uint64_t i = 0; i < link_count; i++)
         size += links[i].size;
     return size;
 }
 
-/* Each stage tells where the next one reads: index entries, then records, then linked files. */
-static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
-{
-    for (uint64_t i = 0; i < count && !fetch->arena->windows; i++)
-        plan_entry(fetch, (uint64_t)indices[i]);
-    uint64_t size = dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
-    for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
-        plan_record(fetch, (uint64_t)indices[i]);
-    size += dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
-    if (fetch->arena->features & DLS_FEATURE_LINKS && !fetch->arena->windows && !*fetch->cancelled)
-        size += fetch_links(fetch, indices, count);
-    return size;
-}
-
+/* The first record comes first: a probe that misses may start a read, and one there costs no seek.
+ */
 static bool sample_is_cached(fetch *fetch, const int64_t *indices, uint64_t count, uint64_t probes)
 {
     uint64_t key = dls_now();
     for (uint64_t i = 0; i < dls_min(probes, count); i++) {
-        uint64_t at = count <= probes ? i : dls_random_below(dls_random_mix(key, i), count);
+        uint64_t at =
+            count <= probes || i == 0 ? i : dls_random_below(dls_random_mix(key, i), count);
         plan_record(fetch, (uint64_t)indices[at]);
     }
     return dls_ranges_are_cached(&fetch->ranges);
+}
+
+static uint64_t fetch_uncached(fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
+        plan_record(fetch, (uint64_t)indices[i]);
+    return dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+}
+
+/* When memory is short, Linux first evicts the pages that were used only once. Those are the ones
+ * read ahead, while the records that a reader is done with have been used twice, and stay. So each
+ * page is read twice here, and then the oldest go first. */
+static uint64_t fetch_and_hold(fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    DLS_CLEANUP(dls_buffer_free) dls_buffer reads = {0};
+    bool probes_are_free = true;
+    for (uint64_t i = 0; i < count; i++) {
+        uint64_t index = (uint64_t)indices[i];
+        const dls_store *store = dls_arena_store_of(fetch->arena, &index);
+        dls_entry entry;
+        probes_are_free &= store->file.mincore_works;
+        if (dls_store_entry(store, index, &entry))
+            dls_reads_add(&reads, &store->file,
+                          (dls_extent){entry.offset, dls_form_size(entry.form)});
+    }
+    uint64_t wanted = dls_reads_arrange(&reads);
+    /* Without mincore, every probe of cold data would be a small read of its own. */
+    bool is_blind = !probes_are_free && !sample_is_cached(fetch, indices, count, MOST_PROBES);
+    uint64_t size = is_blind ? 0 : fetch_uncached(fetch, indices, count);
+    for (int reads_left = size < wanted - wanted / 8 ? 2 : 1; reads_left > 0; reads_left--)
+        dls_io_fetch(DLS_ITEMS(dls_read, &reads), DLS_COUNT(dls_read, &reads), fetch->cancelled);
+    return is_blind ? wanted : size;
+}
+
+/* Each stage tells where the next one reads: index entries, then records, then linked files. */
+static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    if (fetch->arena->windows)
+        return fetch_uncached(fetch, indices, count);
+    bool has_links = fetch->arena->features & DLS_FEATURE_LINKS;
+    if (fetch->is_far_ahead)
+        prepare_runs(fetch, indices, count);
+    for (uint64_t i = 0; i < count; i++)
+        plan_entry(fetch, (uint64_t)indices[i]);
+    uint64_t size = dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+    size += fetch->is_far_ahead && !has_links ? fetch_and_hold(fetch, indices, count)
+                                              : fetch_uncached(fetch, indices, count);
+    if (has_links && !*fetch->cancelled)
+        size += fetch_links(fetch, indices, count);
+    return size;
 }
 
 static uint64_t fetch_missing(fetch *fetch, dls_warmth *warmth, const int64_t *indices,
@@ -164,7 +240,8 @@ static void serve_ticket(dls_work *work, dls_worker *worker)
     (void)worker;
     dls_ticket *ticket = (dls_ticket *)work;
     DLS_CLEANUP(fetch_free)
-    fetch fetch = {ticket->arena, UINT64_MAX, .cancelled = &ticket->is_cancelled};
+    fetch fetch = {ticket->arena, UINT64_MAX, .cancelled = &ticket->is_cancelled,
+                   .is_far_ahead = true};
     ticket->bytes_read = fetch_missing(&fetch, &ticket->arena->background, ticket->indices,
                                        ticket->count, MOST_PROBES);
     dls_free(ticket->indices);
@@ -178,7 +255,8 @@ static void release_work(dls_work *work)
 
 dls_ticket *dls_prefetch_start(dls_arena *arena, const int64_t *indices, uint64_t count)
 {
-    static dls_pool pool = {.name = "dlstore-ahead", .max_threads = 1};
+    /* With two, the device has the next ticket's reads while this one's drain. */
+    static dls_pool pool = {.name = "dlstore-ahead", .max_threads = 2};
     dls_ticket *ticket = dls_alloc_zeroed(1, sizeof *ticket);
     if (!ticket)
         return NULL;

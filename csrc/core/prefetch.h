@@ -21,7 +21,7 @@ typedef struct {
     _Atomic uint32_t references;
 } dls_ticket;
 
-/* The same on a background thread, which serves its tickets first in, first out. */
+/* The same in the background, where tickets are begun first in, first out. */
 dls_ticket *dls_prefetch_start(dls_arena *arena, const int64_t *indices,
                                uint64_t count) DLS_CHECKED;
 /* The reads go on without the ticket. */

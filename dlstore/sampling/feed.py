@@ -135,14 +135,16 @@ class _Pace:
         plan = self._plan
         # A record that is read alone brings whole pages with it.
         size = max(plan.mean_size, 1) + (_PAGE if plan.shuffle is True else 0)
-        # Half of the room is left to pages that have been used, and are not yet evicted.
-        room = cache_room() / 2
+        # Linux protects only half of a small cache, and readers lag behind the sampler.
+        room = cache_room() / 4
         budget: float = plan.window
         largest: float = min(_MAX_CHUNK, _MAX_CHUNK_BYTES / size)
         if plan.shuffle == "block":
             # The blocks in the mix stay cached, and half of their records are still to come.
-            budget, room = budget / 2, max(room - plan.window, room / 8)
-            largest = min(largest, plan.blocks(plan.world_size)[0])
+            # Whatever the room, the disk must have a block to go on with.
+            block = plan.blocks(plan.world_size)[0]
+            budget, room = budget / 2, max(room - plan.window, 2.5 * block * size)
+            largest = min(largest, block)
         samples = min(min(budget, room) / size, _MAX_AHEAD)
         self._largest = max(int(min(largest, samples / 4)), 1)
         self.ahead = min(max(int(samples) - self._largest, 1), plan.length(Place(0)))
