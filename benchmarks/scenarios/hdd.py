@@ -142,7 +142,7 @@ def read_epochs(
     if group:
         _cgroup.join(group)
     start = time.monotonic()
-    ds = dlstore.ArenaDataset(store, decode=False, io=options.pop("io", "auto"))
+    ds = dlstore.ArenaDataset(store, decode=False)
     loader = loader_of(ds, dlstore.Sampler(ds, rank=rank, seed=0, **options), workers)
     epochs = []
     for _ in range(count):

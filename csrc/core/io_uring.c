@@ -41,6 +41,11 @@ static int probe(void)
         !io_uring_opcode_supported(opcodes, IORING_OP_OPENAT))
         refusal = EOPNOTSUPP;
     io_uring_free_probe(opcodes);
+    /* A seccomp filter may allow making a ring and yet refuse its use. */
+    io_uring_prep_nop(io_uring_get_sqe(&uring));
+    int submitted = io_uring_submit_and_wait(&uring, 1);
+    if (!refusal && submitted < 0 && submitted != -EINTR)
+        refusal = -submitted;
     io_uring_queue_exit(&uring);
     return refusal;
 }

@@ -1,7 +1,9 @@
 import json
 from collections import Counter
 
+import numpy as np
 import pytest
+import torch
 
 from dlstore import ArenaDataset, Sampler
 from tests.sampling.helpers import JOBS, flat, free_port, run_together, write_store
@@ -24,6 +26,8 @@ def read_ranks(folder, world_size):
 @pytest.fixture(scope="module")
 def saw(tmp_path_factory):
     folder, port = folder_with_store(tmp_path_factory), free_port()
+    digits = ((np.full((28, 28), index % 10, np.uint8), index % 10) for index in range(1024))
+    write_store(folder / "digits.dls", digits, names=("image", "label"))
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
     job = [JOBS / "torchrun_job.py", folder]
@@ -85,12 +89,30 @@ def test_accelerate_splits_an_unsplit_sampler(saw):
     assert first != second
 
 
-def test_lightning_starts_its_ranks_late_and_resumes_mid_epoch(tmp_path_factory):
+def test_accelerate_leaves_a_loader_to_split_itself(saw):
+    first, second = zip(*saw["accelerate Loader"], strict=True)
+    assert_padded_epoch(first)
+    assert_padded_epoch(second)
+    assert first != second
+
+
+def test_the_ddp_example_resumes(saw):
+    saved = torch.load(saw["store"].with_name("example.pt"))
+    assert (saved["epoch"], saved["loader"]["world_size"]) == (1, 4)
+    # One step before the first checkpoint, the one after it, and the first of the next epoch.
+    assert saved["optimizer"]["state"][0]["step"] == 3
+
+
+@pytest.fixture(scope="module")
+def lightning_saw(tmp_path_factory):
     folder = folder_with_store(tmp_path_factory)
     run_together([JOBS / "lightning_job.py", folder])
-    saw = read_ranks(folder, 2)
+    return read_ranks(folder, 2)
+
+
+@pytest.mark.parametrize("kind", ["Sampler", "Loader"])
+def test_lightning_starts_its_ranks_late_and_resumes_mid_epoch(lightning_saw, kind):
+    whole = lightning_saw[f"whole {kind}"]
     for epoch in range(3):
-        assert_padded_epoch(
-            [flat(batch for at, batch in steps if at == epoch) for steps in saw["whole"]]
-        )
-    assert saw["resumed"] == [steps[18:] for steps in saw["whole"]]
+        assert_padded_epoch([flat(batch for at, batch in steps if at == epoch) for steps in whole])
+    assert lightning_saw[f"resumed {kind}"] == [steps[18:] for steps in whole]

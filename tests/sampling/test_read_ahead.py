@@ -95,7 +95,7 @@ def test_short_memory_limits_the_read_ahead_but_not_the_order(path, shuffle, mon
 
 def test_a_window_beyond_the_memory_warns(path, monkeypatch):
     monkeypatch.setattr(memory, "cache_room", lambda: 4 << 20)
-    with pytest.warns(UserWarning, match="keeps 8 MiB cached.*such as '2MiB'"):
+    with pytest.warns(UserWarning, match="keeps 8 MiB cached.*such as '1MiB'"):
         Sampler(ArenaDataset(path), "block", window="8MiB")
 
 
@@ -140,14 +140,16 @@ def test_a_cold_store_is_read_once(path, engine, monkeypatch):
 
 
 V1 = {
-    "proc/self/cgroup": "5:cpu:/other\n4:memory:/job/step\n0::/\n",
+    "proc/PID/cgroup": "5:cpu:/other\n4:memory:/job/step\n0::/\n",
+    "proc/self/mountinfo": "1 2 0:3 / ROOT/sys/fs/cgroup/memory rw - cgroup cgroup rw,memory\n",
     "sys/fs/cgroup/memory/job/step/memory.limit_in_bytes": str(2**63 - 4096),
     "sys/fs/cgroup/memory/job/memory.limit_in_bytes": "9000",
     "sys/fs/cgroup/memory/job/memory.usage_in_bytes": "8000",
     "sys/fs/cgroup/memory/job/memory.stat": "total_active_file 1000\ntotal_inactive_file 2000\n",
 }
 V2 = {
-    "proc/self/cgroup": "0::/only/on/the/host\n",
+    "proc/PID/cgroup": "0::/job\n",
+    "proc/self/mountinfo": "1 2 0:3 / ROOT/sys/fs/cgroup rw - cgroup2 cgroup2 rw\n",
     "sys/fs/cgroup/memory.max": "max",
     "sys/fs/cgroup/memory.high": "9000",
     "sys/fs/cgroup/memory.current": "8000",
@@ -158,10 +160,11 @@ V2 = {
 @pytest.mark.parametrize(("files", "room"), [({}, 102400), (V1, 4000), (V2, 4000)])
 def test_room_is_the_tightest_limit_shared_among_local_ranks(tmp_path, monkeypatch, files, room):
     for name, text in {"proc/meminfo": "MemAvailable: 100 kB\n", **files}.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
+        file = tmp_path / name.replace("PID", str(os.getpid()))
+        file.parent.mkdir(parents=True, exist_ok=True)
+        file.write_text(text.replace("ROOT", str(tmp_path)))
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
-    assert cache_room(tmp_path) == room / 4
+    assert cache_room(tmp_path / "proc") == room / 4
 
 
 def test_this_machine_reports_its_room():

@@ -9,7 +9,7 @@ import torch
 from lightning.pytorch.callbacks import ModelCheckpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 
-from dlstore import ArenaDataset, Sampler
+from dlstore import ArenaDataset, Loader, Sampler
 
 
 class Model(lightning.LightningModule):
@@ -26,11 +26,15 @@ class Model(lightning.LightningModule):
         return torch.optim.SGD(self.parameters(), 0.1)
 
 
-def fit(folder, checkpoint):
-    ds = ArenaDataset(folder / "store.dls")
-    loader = StatefulDataLoader(
+LOADERS = {
+    "Sampler": lambda ds: StatefulDataLoader(
         ds, 8, sampler=Sampler(ds), num_workers=1, multiprocessing_context="fork"
-    )
+    ),
+    "Loader": lambda ds: Loader(ds, 8, shuffle=True),
+}
+
+
+def fit(loader, folder, checkpoint=None):
     saver = ModelCheckpoint(folder, "{step}", every_n_train_steps=18, save_top_k=-1)
     trainer = lightning.Trainer(
         accelerator="cpu",
@@ -43,12 +47,16 @@ def fit(folder, checkpoint):
         enable_model_summary=False,
     )
     trainer.fit(model := Model(), loader, ckpt_path=checkpoint)
-    return trainer.global_rank, model.seen
+    return model.seen
 
 
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
-    rank, whole = fit(folder, None)
-    _, resumed = fit(folder, folder / "step=18.ckpt")
-    (folder / f"rank{rank}.json").write_text(json.dumps({"whole": whole, "resumed": resumed}))
+    ds, saw = ArenaDataset(folder / "store.dls"), {}
+    # All are made before there are any ranks, as in a user's script.
+    loaders = {name: (make(ds), make(ds)) for name, make in LOADERS.items()}
+    for name, (first, second) in loaders.items():
+        saw[f"whole {name}"] = fit(first, folder / name)
+        saw[f"resumed {name}"] = fit(second, folder / name, folder / name / "step=18.ckpt")
+    (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(saw))
     torch.distributed.barrier()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import runpy
 import sys
 from pathlib import Path
 
@@ -10,7 +11,7 @@ import torch.distributed as dist
 from accelerate import Accelerator
 from torch.utils.data import DataLoader
 
-from dlstore import ArenaDataset, Sampler, TokenBatchSampler
+from dlstore import ArenaDataset, Loader, Sampler, TokenBatchSampler
 
 
 def train(loader):
@@ -58,6 +59,13 @@ def main(folder):
         saw["accelerate twice"] = str(error)
     whole = accelerator.prepare(DataLoader(ds, 8, sampler=Sampler(ds, world_size=1)))
     saw["accelerate"] = [train(whole), train(whole)]
+    ours = accelerator.prepare(Loader(ds, 8, shuffle=True))
+    saw["accelerate Loader"] = [train(ours), train(ours)]
+
+    example = runpy.run_path(Path(__file__).parents[3] / "examples/ddp.py")["train"]
+    for epochs in (1, 2):
+        example(folder / "digits.dls", folder / "example.pt", epochs=epochs)
+        dist.barrier()
 
     (folder / f"rank{dist.get_rank()}.json").write_text(json.dumps(saw))
     dist.barrier()
