@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import shutil
 import time
+import warnings
 from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
@@ -25,11 +26,12 @@ from dlstore.sampling.schedule import Schedule
 
 BATCH = 32
 DEVICE, LOOSE = "the device, read in sequence", "loose files, 4 workers"
-# The smallest limit in which the processes themselves leave room for a window's pages.
+# A third of the default store. The processes themselves take about 45 MiB of it.
 MEMORY = 192 << 20
 
 
 def run(bench: Bench) -> None:
+    warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     count = bench.size(4800, quick=400)
     folder = bench.data or bench.cached(f"hdd-{count}", partial(repeat_photos, bench, count))
     name = f"hdd-{folder.name}-{folder.stat().st_mtime_ns}.dls"

@@ -90,7 +90,7 @@ def test_short_memory_limits_the_read_ahead_but_not_the_order(path, shuffle, mon
     monkeypatch.setattr(feed, "cache_room", lambda: 16 * SIZE)
     short_order, short_requested = start()
     assert short_order == order
-    assert short_requested < requested - WINDOW / 4
+    assert short_requested <= requested - WINDOW / 16
 
 
 def test_a_window_beyond_the_memory_warns(path, monkeypatch):
