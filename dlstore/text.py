@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Iterable
+
+_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
 
 def printable(text: object) -> str:
@@ -38,6 +41,15 @@ def format_size(size: float) -> str:
             return f"{size:.{0 if unit == 'B' else 1}f} {unit}"
         size /= 1024
     return f"{size:.1f} TiB"
+
+
+def size_in_bytes(text: str) -> int | None:
+    """Reads "1GiB", "500MB" or "4096". None if it is no size."""
+    if not (match := _SIZE.fullmatch(text)):
+        return None
+    number, prefix, binary = match.groups()
+    power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
+    return int(float(number) * (1024 if binary else 1000) ** power)
 
 
 def listed(items: Iterable[object], most: int = 8) -> str:

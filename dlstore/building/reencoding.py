@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import io
+import os
 import re
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -54,9 +54,8 @@ class Reencoder(NamedTuple):
                 picture = picture.convert(_mode_of(image))
             if size != picture.size:
                 picture = picture.resize(size, Image.Resampling.BICUBIC)
-            encoded = io.BytesIO()
-            picture.save(encoded, "JPEG", quality=self.quality or DEFAULT_QUALITY)
-        return ImageFile._marked(encoded.getvalue(), _mode_of(image)), fate
+            encoded = _as_jpeg(picture, self.quality or DEFAULT_QUALITY)
+        return ImageFile._marked(encoded, _mode_of(image)), fate
 
     def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
         """As torchvision's Resize, but never larger."""
@@ -64,6 +63,14 @@ class Reencoder(NamedTuple):
         if not self.short_side or min(size) <= self.short_side:
             return size
         return width * self.short_side // min(size), height * self.short_side // min(size)
+
+
+def _as_jpeg(picture: Image.Image, quality: int) -> bytes:
+    # Pillow releases the GIL while it encodes to a descriptor, but not to a BytesIO.
+    with open(os.memfd_create("jpeg"), "w+b", buffering=0) as file:
+        picture.save(file, "JPEG", quality=quality)
+        file.seek(0)
+        return file.readall()
 
 
 def _is_mask(field: str, image: AnyImage, first: bool) -> bool:

@@ -9,6 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from dlstore import sources
+from dlstore.text import size_in_bytes
 
 CHOICES = {
     "compress": ("lz4",),
@@ -95,13 +96,9 @@ def flag(name: str) -> str:
 
 
 def parse_size(text: str) -> int:
-    """Reads "1GiB", "500MB" or "4096"."""
-    found = re.fullmatch(r"(\d+(?:\.\d+)?) ?(?:([kmgt])(ib|b|)|b|)", text.strip().lower())
-    if not found:
+    if (size := size_in_bytes(text)) is None:
         raise SettingsError(f"{text!r} is not a size such as 512MiB or 2GB")
-    number, prefix, rest = found.groups()
-    power = "kmgt".index(prefix) + 1 if prefix else 0
-    return int(float(number) * (1024 if rest == "ib" else 1000) ** power)
+    return size
 
 
 def parse_shard(text: str) -> tuple[int, int]:

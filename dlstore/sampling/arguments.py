@@ -2,11 +2,10 @@
 
 import operator
 import os
-import re
 import sys
 from typing import Any
 
-_SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
+from dlstore.text import size_in_bytes
 
 
 def whole_number(name: str, value: Any, least: int | None = 0) -> int:
@@ -28,11 +27,8 @@ def one_of(name: str, value: Any, *choices: Any) -> Any:
 def window_bytes(window: int | str) -> int:
     if not isinstance(window, str):
         return whole_number("window", window, 1)
-    if match := _SIZE.fullmatch(window):
-        number, prefix, binary = match.groups()
-        power = "kmgt".index(prefix.lower()) + 1 if prefix else 0
-        if size := int(float(number) * (1024 if binary else 1000) ** power):
-            return size
+    if size := size_in_bytes(window):
+        return size
     raise ValueError(f"window must be a positive size, such as '512MiB', not {window!r}")
 
 
