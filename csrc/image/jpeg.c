@@ -8,12 +8,14 @@
 #include <jerror.h>
 
 enum {
-    ROWS_AT_ONCE = 16
+    ROWS_AT_ONCE = 16,
+    MOST_SCANS = 500, /* a few bytes make a scan, and each is a pass over the whole image */
 };
 
 struct dls_jpeg {
     struct jpeg_decompress_struct info; /* first, so that libjpeg's pointer is ours too */
     struct jpeg_error_mgr errors;
+    struct jpeg_progress_mgr progress;
     jmp_buf escape;
     const uint8_t *file;
     size_t file_size;
@@ -45,16 +47,34 @@ static void judge_warning(j_common_ptr info, int level)
         give_up(info);
 }
 
+static void limit_scans(j_common_ptr info)
+{
+    dls_jpeg *jpeg = (dls_jpeg *)info;
+    if (jpeg->info.input_scan_number > MOST_SCANS) {
+        dls_error_set(DLS_CORRUPT, "the JPEG image has more than %d scans", MOST_SCANS);
+        longjmp(jpeg->escape, 1);
+    }
+}
+
 static bool read_header(dls_jpeg *jpeg)
 {
     if (setjmp(jpeg->escape))
         return false;
     jpeg_create_decompress(&jpeg->info);
+    jpeg->progress.progress_monitor = limit_scans;
+    jpeg->info.progress = &jpeg->progress;
     jpeg_mem_src(&jpeg->info, jpeg->file, jpeg->file_size);
     jpeg_read_header(&jpeg->info, TRUE);
     jpeg->info.out_color_space = jpeg->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     jpeg->in_one_scan = !jpeg_has_multiple_scans(&jpeg->info) && !jpeg->info.arith_code;
     return true;
+}
+
+/* A sequential scan that does not cover all coefficients is lossless, and has no blocks to crop. */
+static bool is_ordinary(j_decompress_ptr info)
+{
+    return info->data_precision == 8 && (info->num_components == 1 || info->num_components == 3) &&
+           (info->progressive_mode || info->Se == DCTSIZE2 - 1);
 }
 
 bool dls_jpeg_open(const uint8_t *file, size_t file_size, int channels, dls_scratch *scratch,
@@ -72,8 +92,7 @@ bool dls_jpeg_open(const uint8_t *file, size_t file_size, int channels, dls_scra
     made->errors.error_exit = give_up;
     made->errors.emit_message = judge_warning;
 
-    if (!read_header(made) || info->data_precision != 8 ||
-        (info->num_components != 1 && info->num_components != 3)) {
+    if (!read_header(made) || !is_ordinary(info)) {
         dls_jpeg_close(made);
         return true;
     }

@@ -38,6 +38,7 @@ static AVX2 void scale_bytes(const uint8_t *in, int64_t count, dls_affine affine
     }
     int64_t i = 0;
     for (; i + 16 <= count; i += 16) {
+        __builtin_prefetch(out + i + 512, 1); /* a batch is rarely in the cache */
         scale_eight(in + i, affine, out + i);
         scale_eight(in + i + 8, affine, out + i + 8);
     }

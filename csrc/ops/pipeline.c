@@ -140,6 +140,8 @@ static bool run_field(const dls_pipeline *pipeline, source *source, dls_route *r
         dls_route *route = &routes[v];
         if (!source->jpeg)
             dls_route_trace(route, 1);
+        if (!dls_route_check(route))
+            return false;
         dls_picture picture = source->whole;
         if (picture.data)
             dls_picture_narrow(&picture, &route->needed);

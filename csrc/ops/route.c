@@ -1,6 +1,9 @@
 #include "ops/route.h"
 
+#include <inttypes.h>
+
 #include "core/random.h"
+#include "image/jpeg.h"
 #include "ops/place.h"
 
 /* A reduced decode averages squares of pixels, which aliases, and those at a crop's edge reach over
@@ -112,6 +115,21 @@ void dls_route_trace(dls_route *route, int reduction)
             span = trace_step(route, i, axis, reduction, span);
         route->needed.along[axis] = span;
     }
+}
+
+bool dls_route_check(const dls_route *route)
+{
+    for (size_t i = route->first; i < route->chain->step_count; i++) {
+        if (route->chain->steps[i].kind != DLS_STEP_RESIZE)
+            continue;
+        const dls_resize_axis *axes = route->legs[i].axes;
+        int64_t height = axes[DLS_Y].wanted.size, width = axes[DLS_X].wanted.size;
+        if (height > DLS_PIXEL_LIMIT / width)
+            return dls_fail(DLS_VALUE,
+                            "resizing to %" PRId64 " x %" PRId64 " is over the limit of %d pixels",
+                            height, width, DLS_PIXEL_LIMIT);
+    }
+    return true;
 }
 
 static bool follow_step(const dls_step *step, const dls_leg *leg, const dls_kernels *kernels,

@@ -26,6 +26,10 @@ int dls_route_most_reduction(const dls_route *route, int limit);
 /* Sets `needed`, for an input that is reduced `reduction` times. */
 void dls_route_trace(dls_route *route, int reduction);
 
+/* Refuses a traced route on which a resize would make more than DLS_PIXEL_LIMIT pixels, as that of
+ * a thin strip's shorter side can. */
+bool dls_route_check(const dls_route *route) DLS_CHECKED;
+
 /* `picture` holds what is needed, and is used up. */
 bool dls_route_follow(const dls_route *route, const dls_kernels *kernels, dls_picture *picture,
                       dls_scratch *scratch, uint8_t *out) DLS_CHECKED;

@@ -233,3 +233,24 @@ def test_too_many_pixels_are_refused_from_the_header(monkeypatch):
     for file in huge:
         with pytest.raises(dlstore.CorruptError, match=r"60000 x 50000 pixels.*178956970"):
             run([ops.CenterCrop(8)], file, mode="RGB")
+
+
+def test_endless_scans_are_refused():
+    file = JPEGS["progressive"]
+    start = file.index(b"\xff\xda")
+    first_scan = file[start : file.index(b"\xff\xc4", start)]
+    with pytest.raises(dlstore.CorruptError, match="more than 500 scans"):
+        run([], file.replace(first_scan, first_scan * 600))
+
+
+def test_a_thin_strip_is_resized_only_as_far_as_it_is_needed():
+    file = encode(Image.new("L", (60000, 1), 128))
+    assert (run([ops.Resize(256), ops.CenterCrop(224)], file) == 128).all()
+    with pytest.raises(ValueError, match="256 x 15360000 is over the limit"):
+        run([ops.Resize(256)], file)
+
+
+def test_a_jpeg_with_an_odd_scan_header_is_left_to_pillow():
+    file = JPEGS["4:2:0"].replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\x00\x00\x00", 1)
+    assert compiled([], x=file).pipeline.run((file,), 0) is None
+    assert_array_equal(run([], file), pillow(file))
