@@ -93,6 +93,12 @@ class Writer:
 
     def extend(self, records: Iterable[Any]) -> None:
         """Appends each record of an iterable, or of a map-style Dataset."""
+        # Iterating these gives keys, characters or column names, and would lose the data.
+        if isinstance(records, Mapping | str | bytes) or hasattr(records, "iterrows"):
+            raise TypeError(
+                f"expected an iterable of records, not one {type(records).__name__}; for a dict "
+                "pass its .values() or .items(), and for a DataFrame its .to_dict('records')"
+            )
         if not hasattr(records, "__iter__") and hasattr(records, "__len__"):
             dataset: Any = records
             records = (dataset[index] for index in range(len(dataset)))

@@ -215,3 +215,9 @@ def test_a_swallowed_write_error_never_becomes_a_damaged_store(path):
     else:
         assert int(outcome) < 200
         assert list(ArenaDataset(path)) == [bytes([i]) * 300_000 for i in range(int(outcome))]
+
+
+@pytest.mark.parametrize("records", [{"a": 1}, "text", b"bytes"])
+def test_a_lone_value_is_not_taken_for_its_keys_or_characters(records):
+    with pytest.raises(TypeError, match="iterable of records"):
+        ArenaDataset.from_records(records)
