@@ -52,6 +52,7 @@ def speed(bench: Bench, store: ArenaDataset, images: np.ndarray, labels: np.ndar
 def idling(bench: Bench, loader: Loader) -> None:
     batches = iter(loader)
     next(batches)
+    time.sleep(0.2)  # Starting up is not idling: let it fill its queue.
     cpu, start = time.process_time(), time.perf_counter()
     for _ in range(bench.size(50, quick=10)):
         time.sleep(0.1)

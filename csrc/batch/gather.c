@@ -11,6 +11,7 @@ enum {
     BURST = 16,              /* samples whose memory is asked for together */
     PREFETCHED_BYTES = 1024, /* past this, the processor sees the pattern for itself */
     CACHE_LINE = 64,
+    ROWS_AHEAD = 2,
     LARGEST_READ_WHOLE = 256 << 10,
 };
 
@@ -28,7 +29,7 @@ typedef struct {
     dls_payload *payloads;
     dls_op_input *inputs;
     dls_op_output *outputs;
-    bool times_decoding;
+    bool is_on_pool, times_decoding;
     uint64_t bytes_read;
     /* The last layout without variable parts, and where its fields lie. */
     const dls_node *fixed_layout;
@@ -260,6 +261,14 @@ static void prefetch_records(const dls_arena *arena, const int64_t *indices, uin
             prefetch(records[i].data, records[i].size);
 }
 
+/* Batches that are made ahead are too many to stay in the cache, so writing them misses too. */
+static void prefetch_rows(const turn *turn, uint64_t sample)
+{
+    for (uint32_t i = 0; i < turn->plan->copy_count; i++)
+        if (turn->plan->row_sizes[i] >= CACHE_LINE)
+            prefetch(row_of(turn, i, sample), turn->plan->row_sizes[i]);
+}
+
 static bool gather_piece(turn *turn, uint64_t first, uint64_t end)
 {
     const dls_arena *arena = turn->plan->arena;
@@ -267,6 +276,8 @@ static bool gather_piece(turn *turn, uint64_t first, uint64_t end)
     for (uint64_t sample = first; sample < end; sample++) {
         if ((sample - first) % BURST == 0 && !arena->windows)
             prefetch_records(arena, indices + sample, dls_min(end - sample, BURST));
+        if (turn->is_on_pool && sample + ROWS_AHEAD < end)
+            prefetch_rows(turn, sample + ROWS_AHEAD);
         if (!gather_sample(turn, sample))
             return dls_arena_blame(arena, (uint64_t)indices[sample]);
     }
@@ -308,9 +319,10 @@ static void fetch_records(const dls_job *job)
     dls_prefetch_now(job->plan->arena, job->indices, job->count, largest);
 }
 
-static void take_turn(dls_job *job, workbench *bench, bool is_timed)
+static void take_turn(dls_job *job, workbench *bench, bool is_on_pool)
 {
-    turn turn = {.times_decoding = is_timed && job->plan->arena->features & DLS_FEATURE_LZ4};
+    turn turn = {.is_on_pool = is_on_pool};
+    turn.times_decoding = is_on_pool && job->plan->arena->features & DLS_FEATURE_LZ4;
     bool succeeded = bench && begin_turn(job, bench, &turn);
     while (succeeded && !job->is_stopped) {
         uint64_t first = atomic_fetch_add(&job->next, job->piece);

@@ -68,6 +68,7 @@ typedef struct {
     uint64_t count;
 } py_numbers;
 int py_numbers_from(PyObject *object, void *numbers);
+bool py_all_below(py_numbers numbers, uint64_t bound);
 bool py_check_indices(const dls_arena *arena, py_numbers indices);
 
 /* Encodes one record. Objects whose bytes the encoder borrows are appended to `kept`; on failure,

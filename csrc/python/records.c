@@ -171,6 +171,13 @@ static PyObject *records_locate(PyObject *object, PyObject *given)
     if (!result || !is_open(self))
         return NULL;
     int64_t *indices = PyArray_DATA((PyArrayObject *)result);
+    if (!is_list && !self->chosen && py_all_below(positions, (uint64_t)self->length)) {
+        /* The usual case, in a loop that becomes vector code. */
+        int64_t start = self->start, step = self->step;
+        for (uint64_t i = 0; i < positions.count; i++)
+            indices[i] = start + positions.items[i] * step;
+        return Py_NewRef(result);
+    }
     for (uint64_t i = 0; i < positions.count; i++) {
         indices[i] = is_list ? locate_object(self, PyList_GET_ITEM(given, i))
                              : locate(self, positions.items[i]);

@@ -28,15 +28,21 @@ int py_numbers_from(PyObject *object, void *numbers)
     return 1;
 }
 
+/* Without branches, so that it becomes vector code: a number out of range sets the sign bit. */
+bool py_all_below(py_numbers numbers, uint64_t bound)
+{
+    uint64_t signs = 0;
+    for (uint64_t i = 0; i < numbers.count; i++)
+        signs |= (uint64_t)numbers.items[i] | (bound - 1 - (uint64_t)numbers.items[i]);
+    return signs >> 63 == 0;
+}
+
 bool py_check_indices(const dls_arena *arena, py_numbers indices)
 {
-    for (uint64_t i = 0; i < indices.count; i++)
-        if ((uint64_t)indices.items[i] >= arena->count) {
-            PyErr_Format(PyExc_IndexError, "index %ld is out of range for %lu records",
-                         indices.items[i], arena->count);
-            return false;
-        }
-    return true;
+    if (py_all_below(indices, arena->count))
+        return true;
+    PyErr_Format(PyExc_IndexError, "an index is out of range for %lu records", arena->count);
+    return false;
 }
 
 bool py_await(dls_work *work)

@@ -43,16 +43,34 @@ class Assembly:
             collate_fn is None,
         )
         dtypes = [dtype for _, (dtype, _) in self.layout.copies]
+        outputs = [output for stage in stages for output in stage.ops.outputs]
+        self._only_slices = (
+            not self.layout.listed
+            and all(stage.ops.is_plain for stage in stages)
+            and all(output.shape is not None for output in outputs)
+        )
+        dtypes += [output.dtype for output in outputs]
         self._converters = [converter(dtype) if as_tensors else np.asarray for dtype in dtypes]
         self._on_listed_array = to_tensor if as_tensors and collate_fn is None else None
 
+    def batches(self, columns: list[Any], indices: Indices, slices: Sequence[slice]) -> list[Any]:
+        """Several small batches that were gathered as one. They run no code of the user's."""
+        if not self._only_slices or not columns:
+            return [self.batch([c[at] for c in columns], indices[at], (), {}) for at in slices]
+        # With iterators in place of loops, no Python code runs for a batch.
+        parts = (
+            map(convert, map(column.__getitem__, slices))
+            for convert, column in zip(self._converters, columns, strict=True)
+        )
+        return list(map(self.layout.assemble, zip(*parts, strict=True)))
+
     def batch(self, columns: list[Any], indices: Indices, given: Any, pinned: Pinned) -> Any:
         """`indices` are the arena's numbers for the samples, and `given` the dataset's."""
+        at = len(self.layout.stacked)
         values = [
-            pinned[id(column)] if pinned and id(column) in pinned else convert(column)
-            for convert, column in zip(self._converters, columns, strict=False)
+            pinned[id(column)] if id(column) in pinned else convert(column)
+            for convert, column in zip(self._converters, columns[:at], strict=False)
         ]
-        at = len(values)
         if self.layout.listed:
             listed = self.layout.read_listed(self._arena, indices, self._on_listed_array)
             values += listed if self._collate_fn is None else map(Rows, listed)

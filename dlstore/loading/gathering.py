@@ -123,14 +123,11 @@ class Gathering:
             for number, array in enumerate(arrays)
         ]
         redone = self._redo(unfinished, indices, columns, crew) if unfinished else 0
-        started, assemble = time.perf_counter_ns(), self._assembly.batch
+        started = time.perf_counter_ns()
         if len(group.sizes) == 1:
-            batches = [assemble(columns, indices, group.indices, pinned)]
+            batches = [self._assembly.batch(columns, indices, group.indices, pinned)]
         else:
-            batches = [
-                assemble([column[at] for column in columns], indices[at], (), pinned)
-                for at in group.slices()
-            ]
+            batches = self._assembly.batches(columns, indices, group.slices())
         python = time.perf_counter_ns() - started if self._is_python else 0
         ops = max(busy - io - decode, 0)
         crew.meter.add(io=io, decode=decode + redone, ops=ops, python=python, bytes_read=bytes_read)

@@ -107,7 +107,8 @@ class FieldOps:
         self.pipeline = make_pipeline(starts, jpeg_channels, chains)
         self.outputs = [Output(view.dtype, view.fixed_shape) for views in chains for view in views]
         self.calls_python = any(view.tail for view in self._views)
-        self._is_plain = not (self._has_views or self.calls_python or self._views[0].padding)
+        #: Whether `finish` gives its columns back as they are.
+        self.is_plain = not (self._has_views or self.calls_python or self._views[0].padding)
 
     def redo(self, values: Sequence[Value], key: int) -> list[NDArray[Any]]:
         """Runs one sample, with Pillow for the images that C does not decode."""
@@ -132,7 +133,7 @@ class FieldOps:
 
         `blame` is told which row of the batch a callable's exception came from.
         """
-        if self._is_plain:
+        if self.is_plain:
             return columns
         count = len(self._views)
         views = [
