@@ -98,7 +98,7 @@ class Race:
         before = self.bytes_read()
         try:
             with _cgroup.memory_limit(limit := max(MEMORY, self.size // 3)) as group:
-                rates = self.epochs("io_uring", count=3, group=group, **options)
+                rates = self.epochs("io_uring", count=2, group=group, **options)
         except Unavailable as reason:
             self.bench.notes.append(f"Rows left out: {reason}")
             return

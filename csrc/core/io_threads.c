@@ -6,7 +6,9 @@
 
 enum {
     SINK_SIZE = 16 << 10,
-    SINK_TURNS = 64
+    SINK_TURNS = 64,
+    BURST = 128,
+    LARGEST_ADVICE = 1 << 20
 };
 
 /* One small sink, named many times over, takes a large read without using its memory. */
@@ -28,14 +30,33 @@ static void read_away(int fd, uint64_t offset, uint64_t size)
     }
 }
 
-/* Threads that raced each other to the disk would make it seek back and forth. */
+/* The size of the read at `at` and of those that continue it, within about a megabyte. */
+static uint64_t run_size(const dls_io_job *job, uint64_t at)
+{
+    const dls_read *first = &job->reads[at];
+    uint64_t size = 0;
+    for (; at < job->count && size < LARGEST_ADVICE; size += job->reads[at++].size)
+        if (job->reads[at].fd != first->fd || job->reads[at].offset != first->offset + size)
+            break;
+    return size;
+}
+
+/* Threads that raced each other, or those of other ranks, to the disk would make it seek back and
+ * forth. So one of them begins the runs of a whole burst, in order, as large requests. */
 static const dls_read *begin_next(dls_io_job *job)
 {
     pthread_mutex_lock(&job->turn);
     const dls_read *read = dls_io_job_take(job);
-    if (read && read->fd >= 0 && read->size > 0)
-        (void)posix_fadvise(read->fd, (off_t)read->offset, (off_t)dls_min(read->size, DLS_IO_PIECE),
-                            POSIX_FADV_WILLNEED);
+    uint64_t first = read ? (uint64_t)(read - job->reads) : job->count;
+    uint64_t end = first % BURST == 0 ? dls_min(first + BURST, job->count) : first;
+    for (uint64_t at = first, covered = 0; at < end; covered -= job->reads[at++].size) {
+        const dls_read *next = &job->reads[at];
+        if (covered > 0)
+            continue;
+        covered = run_size(job, at);
+        if (next->fd >= 0 && covered > (uint64_t)2 * DLS_IO_PIECE)
+            (void)posix_fadvise(next->fd, (off_t)next->offset, (off_t)covered, POSIX_FADV_WILLNEED);
+    }
     pthread_mutex_unlock(&job->turn);
     return read;
 }
