@@ -22,9 +22,16 @@ def describe(dtype: np.dtype[Any]) -> tuple[bytes, np.dtype[Any]]:
             f"an array of dtype {dtype} cannot be stored; use a list, or a dtype of fixed size"
         )
     native = dtype if dtype.isnative else dtype.newbyteorder("=")
+    if _is_unsized(native):
+        native = np.dtype(f"{native.kind}1")
     described = _to_json(native)
     text = described if isinstance(described, str) else json.dumps(described, separators=(",", ":"))
     return text.encode(), native
+
+
+def _is_unsized(dtype: np.dtype[Any]) -> bool:
+    """NumPy widens such strings to one character whenever it makes an array of them."""
+    return dtype.kind in "SU" and dtype.itemsize == 0
 
 
 def _to_json(dtype: np.dtype[Any]) -> Any:
@@ -50,7 +57,10 @@ def _to_json(dtype: np.dtype[Any]) -> Any:
 @functools.lru_cache(maxsize=1024)
 def parse(text: str) -> np.dtype[Any]:
     try:
-        return _from_json(json.loads(text) if text.startswith("{") else text)
+        dtype = _from_json(json.loads(text) if text.startswith("{") else text)
+        if _is_unsized(dtype):
+            raise ValueError(text)
+        return dtype
     except (TypeError, ValueError, LookupError, OverflowError, RecursionError) as error:
         raise CorruptError(f"malformed data: {text[:80]!r} is no dtype") from error
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 import operator
@@ -62,7 +63,8 @@ class Inspection(_core.Records):
     @Overridable
     def class_to_idx(self) -> dict[Any, int] | None:
         if "class_to_idx" not in self._known_facts and (classes := self.classes) is not None:
-            self._known_facts["class_to_idx"] = {name: label for label, name in enumerate(classes)}
+            with contextlib.suppress(TypeError):  # classes such as dicts cannot be keys
+                self._known_facts["class_to_idx"] = {name: i for i, name in enumerate(classes)}
         return self._known_facts.get("class_to_idx")
 
     @Overridable

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from dlstore import _core
+from dlstore import _core, soundness
 from dlstore.errors import CorruptError, FormatError
 from dlstore.schema import Schema, merge, parse_schema
 from dlstore.shards import NO_SET, PathLike, Shard, find_files, in_complete_sets
@@ -80,16 +80,18 @@ class Storage:
 
     def document(self, shard: int, section: str) -> dict[Any, Any]:
         document = self.arena.document(shard, section)
-        if type(document) is not dict:
+        if type(document) is not dict or (
+            section == "manifest" and not soundness.is_manifest(document)
+        ):
             raise CorruptError(f"{self.shards[shard].path}: malformed data: the {section}")
         return document
 
     def _schema_of(self, number: int) -> Schema:
         shard, rows = self.shards[number], self.arena.document(number, "schema")
         try:
+            soundness.check_schema_rows(rows)
             schema = parse_schema(rows)
-            if schema.count != shard.count:
-                raise ValueError("it is of other records")
+            soundness.check_schema(schema, shard)
         except (TypeError, ValueError, LookupError, OverflowError, CorruptError) as error:
             raise CorruptError(f"{shard.path}: malformed data: the schema: {error}") from None
         return schema

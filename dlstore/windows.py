@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from dlstore import columns, dtypes
+from dlstore import columns, dtypes, soundness
+from dlstore.errors import CorruptError
 from dlstore.schema import Path, Schema
 from dlstore.selection import Selection, as_positions
 from dlstore.storage import Storage
@@ -36,14 +37,18 @@ class Windows(Storage):
         shape = (int(length), *(side or 0 for side in field.shape[1:]))
         is_all = isinstance(selection, range) and selection == range(len(base.arena))
         records = None if is_all else as_positions(selection)
-        ends = np.cumsum(columns.lengths(base, path, selection))
+        lengths = columns.lengths(base, path, selection)
+        row_size = math.prod(shape[1:]) * field.dtype.itemsize
+        if int(lengths.max(initial=0)) * row_size > max(map(soundness.capacity, base.shards)):
+            raise CorruptError(f"{base.shards[0].path}: malformed data: an impossible length")
+        ends = np.cumsum(lengths)
         dtype, item_size = dtypes.describe(field.dtype)[0], field.dtype.itemsize
         self.arena = base.arena.windows(
             path, records, ends, stride, dtype, item_size, np.array(shape, np.int64)
         )
         self.shards, self.manifest = base.shards, {}
         self.schema = Schema("array", len(self.arena), field.dtype, shape)
-        self.mean_record_size = math.prod(shape[1:]) * item_size * min(length, stride)
+        self.mean_record_size = row_size * min(length, stride)
         hasher = hashlib.blake2b(repr((base.digest, path, shape, int(stride))).encode())
         hasher.update(b"" if records is None else records.data)
         self.digest = hasher.digest()[:16]

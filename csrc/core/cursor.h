@@ -20,11 +20,12 @@ static inline bool dls_bytes_equal(dls_bytes a, dls_bytes b)
 
 typedef struct {
     const uint8_t *start, *at, *end;
+    uint64_t listed_values, blob_bytes; /* that a record's bytes so far have stood for */
 } dls_cursor;
 
 static inline dls_cursor dls_cursor_over(const uint8_t *data, uint64_t size)
 {
-    return (dls_cursor){data, data, data + size};
+    return (dls_cursor){data, data, data + size, 0, 0};
 }
 
 static inline uint64_t dls_cursor_left(const dls_cursor *cursor)

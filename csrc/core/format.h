@@ -22,7 +22,16 @@ enum {
     DLS_LZ4_MAX_RATIO = 255,
     DLS_OWN_LAYOUT = 0xFFFF,
     DLS_NEXT_ALTERNATIVE = 255,
+    DLS_MAX_EMPTY_RECORDS = 1 << 20, /* without an index, where they would take no room at all */
 };
+
+/* The most values that the items of a record's lists may hold between them, given the size of the
+ * record's values. Items share layouts and some values take no bytes, so without a limit a few
+ * kilobytes could stand for billions. */
+static inline uint64_t dls_most_listed_values(uint64_t values_size)
+{
+    return ((uint64_t)1 << 24) + 16 * values_size;
+}
 
 enum {
     DLS_FEATURE_LZ4 = 1,

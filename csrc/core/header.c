@@ -63,6 +63,16 @@ static bool fits_records(dls_extent section, uint64_t item_size, uint64_t record
     return section.offset == 0 || section.size == record_count * item_size;
 }
 
+/* Without an index, nothing else ties the number of records to the size of the file. */
+static bool has_room(dls_extent records, uint64_t form, uint64_t count)
+{
+    uint64_t size = dls_form_size(form);
+    if (size == 0 || count == 0)
+        return count <= DLS_MAX_EMPTY_RECORDS;
+    return size <= records.size &&
+           count - 1 <= (records.size - size) / dls_round_up(size, DLS_ALIGNMENT);
+}
+
 static bool check_sections(const dls_header *header, const dls_extent *sections)
 {
     uint64_t covered = sections[DLS_CHECKSUMS].offset, count = header->record_count;
@@ -78,6 +88,8 @@ static bool check_sections(const dls_header *header, const dls_extent *sections)
             return dls_fail_malformed("a section lies outside the file");
     }
     if (count >= DLS_FORM_FRAMED || sections[DLS_RECORDS].offset != DLS_PAGE ||
+        (sections[DLS_INDEX_SECTION].offset == 0 &&
+         !has_room(sections[DLS_RECORDS], header->common_form, count)) ||
         !fits_records(sections[DLS_INDEX_SECTION], sizeof(dls_entry), count) ||
         !fits_records(sections[DLS_ORIGINS], sizeof(uint64_t), count) ||
         !fits_records(sections[DLS_NAME_ENDS], sizeof(uint64_t), count))

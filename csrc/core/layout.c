@@ -2,11 +2,17 @@
 
 bool dls_shape_size(const uint64_t *shape, uint32_t ndim, uint64_t item_size, uint64_t *size)
 {
+    /* As in NumPy, the other axes of an empty array must have a product too. */
+    int64_t product = 1;
     *size = item_size;
-    for (uint32_t axis = 0; axis < ndim; axis++)
-        if (shape[axis] > INT64_MAX || __builtin_mul_overflow(*size, shape[axis], size))
+    for (uint32_t axis = 0; axis < ndim; axis++) {
+        if (__builtin_mul_overflow(product, dls_max(shape[axis], 1), &product))
             return dls_fail_malformed("an array is impossibly large");
-    return *size < DLS_FORM_FRAMED || dls_fail_malformed("an array is impossibly large");
+        *size *= shape[axis];
+    }
+    if (__builtin_mul_overflow(product, item_size, &product) || *size >= DLS_FORM_FRAMED)
+        return dls_fail_malformed("an array is impossibly large");
+    return true;
 }
 
 static bool parse_dtype(dls_cursor *cursor, dls_node *node)
@@ -66,6 +72,8 @@ static bool parse_children(parser *parser, unsigned depth, dls_node *node)
             return false;
         node->children[i].key = key;
         node->is_fixed &= node->children[i].is_fixed;
+        if (node->tag != DLS_LIST)
+            node->descendants += 1 + node->children[i].descendants;
     }
     return true;
 }
@@ -109,6 +117,6 @@ static bool parse_node(parser *parser, unsigned depth, dls_node *node)
 
 bool dls_layout_parse(dls_cursor *cursor, dls_scratch *scratch, dls_node *root)
 {
-    parser parser = {cursor, scratch, dls_cursor_left(cursor)};
+    parser parser = {cursor, scratch, dls_min(dls_cursor_left(cursor), DLS_MAX_HEAD)};
     return parse_node(&parser, 0, root);
 }

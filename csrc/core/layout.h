@@ -9,6 +9,7 @@
 typedef struct dls_node {
     dls_tag tag;
     uint32_t count;            /* of children, or of an array's axes */
+    uint32_t descendants;      /* that are reached through tuples and dicts alone */
     bool is_fixed;             /* its values lie at the same offsets in every record */
     struct dls_node *children; /* a tuple's items, a dict's values or a list's alternatives */
     uint64_t item_size;

@@ -5,6 +5,10 @@
 #include "core/box.h"
 #include "core/chunk.h"
 
+enum {
+    LARGEST_UNCONFIRMED_LINK = 16 << 20 /* a second open would slow down small files */
+};
+
 /* One pass over a box either copies it to `out` or lists its bytes in `ranges`. */
 typedef struct {
     const dls_payload *payload;
@@ -188,6 +192,7 @@ const char *dls_payload_link_path(const dls_payload *payload, dls_scratch *scrat
     return path;
 }
 
+/* Without `out`, only checks the file. */
 static bool read_link(const dls_payload *payload, void *out)
 {
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
@@ -196,7 +201,7 @@ static bool read_link(const dls_payload *payload, void *out)
         return false;
     DLS_CLEANUP(dls_close) int fd = dls_open(path, O_RDONLY | O_NONBLOCK);
     struct stat status;
-    if (fd < 0 && errno == ENOENT)
+    if (fd < 0 && (errno == ENOENT || errno == ENOTDIR || errno == ENAMETOOLONG))
         return dls_fail(DLS_CORRUPT, "the linked file %s is missing; restore it or build again",
                         path);
     if (fd < 0 || DLS_SYS(fstat, fd, &status) < 0)
@@ -204,7 +209,13 @@ static bool read_link(const dls_payload *payload, void *out)
     if (!S_ISREG(status.st_mode) || (uint64_t)status.st_size != payload->size ||
         dls_modified_ns(&status) != payload->modified_ns)
         return dls_fail(DLS_CORRUPT, "the linked file %s has changed; build the store again", path);
-    return dls_read_at(fd, path, 0, payload->size, out) || dls_fail_at("%s", path);
+    return !out || dls_read_at(fd, path, 0, payload->size, out) || dls_fail_at("%s", path);
+}
+
+bool dls_payload_confirm_size(const dls_payload *payload)
+{
+    return payload->storage != DLS_LINKED || payload->size <= LARGEST_UNCONFIRMED_LINK ||
+           read_link(payload, NULL);
 }
 
 bool dls_payload_read(const dls_payload *payload, void *out)
@@ -229,6 +240,8 @@ const uint8_t *dls_payload_view(const dls_payload *payload, dls_scratch *scratch
     if (dls_payload_is_mapped(payload))
         return dls_file_peek(&payload->record->store->file, payload->blob.offset, payload->size,
                              NULL);
+    if (!dls_payload_confirm_size(payload))
+        return NULL;
     uint8_t *copy = dls_scratch_take(scratch, payload->size);
     return copy && dls_payload_read(payload, copy) ? copy : NULL;
 }

@@ -16,6 +16,7 @@ enum {
     RECORDS_AT_ONCE = 1 << 16,
     LINKS_PER_PROBE = 16,
     SHORTEST_RUN = 8,
+    LARGEST_LINK = 64 << 20, /* a malformed link may claim any size, of a file without an end */
 };
 
 typedef struct {
@@ -98,7 +99,8 @@ static bool plan_link(fetch *fetch, const dls_record *record, const dls_node *no
         return false;
     if (payload.storage != DLS_LINKED)
         return true;
-    dls_read read = {-1, dls_payload_link_path(&payload, &fetch->paths), 0, payload.size};
+    dls_read read = {-1, dls_payload_link_path(&payload, &fetch->paths), 0,
+                     dls_min(payload.size, LARGEST_LINK)};
     if (read.path)
         dls_buffer_put(&fetch->links, &read, sizeof read);
     return true;

@@ -74,6 +74,9 @@ static bool parse_apart(dls_cursor *values, dls_payload *payload)
     if (ref.offset > blobs.size || ref.stored > blobs.size - ref.offset || ref.stored == 0 ||
         ref.offset % DLS_ALIGNMENT || ref.codec > DLS_SHUFFLED_LZ4 || !size_fits)
         return dls_fail_malformed("a payload does not fit its record");
+    /* Or a few bytes could name one blob, and have it expanded, again and again. */
+    if ((values->blob_bytes += ref.stored) > blobs.size)
+        return dls_fail_malformed("the payloads of a record overlap");
     payload->blob = (dls_extent){blobs.offset + ref.offset, ref.stored};
     payload->codec = ref.codec;
     return true;
@@ -143,10 +146,17 @@ dls_node *dls_list_next(dls_list *list, dls_cursor *values)
     if (!dls_list_is_packed(list->node) && !dls_cursor_copy(values, 1, &selector))
         return NULL;
     uint32_t chosen = selector == DLS_NEXT_ALTERNATIVE ? list->next_alternative++ : selector;
-    if (chosen < list->node->count)
-        return &list->node->children[chosen];
-    (void)dls_fail_malformed("a list item has no layout");
-    return NULL;
+    if (chosen >= list->node->count) {
+        (void)dls_fail_malformed("a list item has no layout");
+        return NULL;
+    }
+    dls_node *item = &list->node->children[chosen];
+    values->listed_values += item->descendants;
+    if (values->listed_values > dls_most_listed_values((uint64_t)(values->end - values->start))) {
+        (void)dls_fail_malformed("a record stands for more values than its size allows");
+        return NULL;
+    }
+    return item;
 }
 
 static bool skip_list(const dls_record *record, const dls_node *node, dls_cursor *values)

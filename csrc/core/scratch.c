@@ -1,5 +1,13 @@
 #include "core/scratch.h"
 
+/* AddressSanitizer sees only whole blocks, unless it is told where the pieces end. */
+#ifdef __SANITIZE_ADDRESS__
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#define ASAN_UNPOISON_MEMORY_REGION(start, size) ((void)(start), (void)(size))
+#endif
+
 enum {
     ALIGNMENT = 64,
     SMALLEST_BLOCK = 2 << 10,
@@ -22,6 +30,7 @@ static bool grow(dls_scratch *scratch, size_t size)
     uint8_t *start = (uint8_t *)(block + 1);
     *block = (dls_scratch_block){scratch->block, start + (-(uintptr_t)start % ALIGNMENT), size};
     *scratch = (dls_scratch){block, 0};
+    ASAN_POISON_MEMORY_REGION(block->start, size);
     return true;
 }
 
@@ -31,11 +40,13 @@ void *dls_scratch_take(dls_scratch *scratch, size_t size)
         dls_error_set(DLS_NO_MEMORY, "out of memory");
         return NULL;
     }
-    size = dls_round_up(size, ALIGNMENT) + ALIGNMENT;
-    if ((!scratch->block || size > scratch->block->size - scratch->used) && !grow(scratch, size))
+    size_t room = dls_round_up(size, ALIGNMENT) + ALIGNMENT;
+    if ((!scratch->block || room > scratch->block->size - scratch->used) && !grow(scratch, room))
         return NULL;
-    scratch->used += size;
-    return scratch->block->start + scratch->used - size;
+    uint8_t *piece = scratch->block->start + scratch->used;
+    scratch->used += room;
+    ASAN_UNPOISON_MEMORY_REGION(piece, size + ALIGNMENT);
+    return piece;
 }
 
 static void free_blocks(dls_scratch_block **first)
@@ -49,8 +60,10 @@ static void free_blocks(dls_scratch_block **first)
 
 void dls_scratch_reset(dls_scratch *scratch)
 {
-    if (scratch->block)
-        free_blocks(scratch->block->size > LARGEST_KEPT ? &scratch->block : &scratch->block->older);
+    if (!scratch->block)
+        return;
+    ASAN_POISON_MEMORY_REGION(scratch->block->start, scratch->used);
+    free_blocks(scratch->block->size > LARGEST_KEPT ? &scratch->block : &scratch->block->older);
     scratch->used = 0;
 }
 

@@ -24,7 +24,7 @@ struct dls_writer {
     dls_scratch layout_memory, record_memory;
     dls_buffer compressed;
     dls_spool index, origins, name_ends, names;
-    bool compresses, forms_differ, is_reordered;
+    bool compresses, needs_index, is_reordered;
     dls_error failure;
 };
 
@@ -170,7 +170,9 @@ static void count_record(dls_writer *writer, dls_entry entry, uint64_t origin)
     dls_header *header = &writer->header;
     if (header->record_count == 0)
         header->common_form = entry.form;
-    writer->forms_differ |= entry.form != header->common_form;
+    writer->needs_index |=
+        entry.form != header->common_form ||
+        (dls_form_size(entry.form) == 0 && header->record_count == DLS_MAX_EMPTY_RECORDS);
     writer->is_reordered |= origin != header->record_count;
     header->record_count++;
     header->features |= encoder->has_links ? DLS_FEATURE_LINKS : 0;
@@ -267,10 +269,10 @@ static bool finish(dls_writer *writer, dls_commit commit)
     DLS_CLEANUP(dls_encoder_free) dls_encoder schema = {0};
     bool has_names = writer->names.size > 0;
     writer->header.shard = commit.shard;
-    writer->header.common_form = writer->forms_differ ? 0 : writer->header.common_form;
+    writer->header.common_form = writer->needs_index ? 0 : writer->header.common_form;
     writer->sections[DLS_RECORDS].offset = DLS_PAGE;
     return end_section(writer, DLS_RECORDS) &&
-           write_spool(writer, DLS_INDEX_SECTION, &writer->index, writer->forms_differ) &&
+           write_spool(writer, DLS_INDEX_SECTION, &writer->index, writer->needs_index) &&
            begin_section(writer, DLS_COLUMNS) &&
            dls_schema_write_columns(&writer->schema, &writer->output) &&
            end_section(writer, DLS_COLUMNS) &&

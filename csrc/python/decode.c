@@ -123,6 +123,15 @@ static PyObject *decode_array(const decoder *decoder, dls_node *node, const dls_
     return Py_NewRef(array);
 }
 
+/* NumPy does not check, and Python would answer with a SystemError. */
+static bool are_code_points(const uint8_t *data, uint64_t size)
+{
+    Py_UCS4 point = 0;
+    for (uint64_t at = 0; at < size && point <= 0x10FFFF; at += sizeof point)
+        memcpy(&point, data + at, sizeof point);
+    return point <= 0x10FFFF;
+}
+
 static PyObject *decode_scalar(dls_node *node, const dls_payload *payload)
 {
     PyArray_Descr *dtype = py_node_dtype(node);
@@ -131,6 +140,8 @@ static PyObject *decode_scalar(dls_node *node, const dls_payload *payload)
     _Alignas(DLS_ALIGNMENT) uint8_t item[32];
     if (PyTypeNum_ISNUMBER(dtype->type_num) && payload->size <= sizeof item)
         return PyArray_Scalar(memcpy(item, payload->data, payload->size), dtype, NULL);
+    if (dtype->type_num == NPY_UNICODE && !are_code_points(payload->data, payload->size))
+        return malformed("a string holds a number that is no character");
     PyObject *array = py_array_new(dtype, 0, NULL, NULL, NULL);
     if (!array)
         return NULL;
@@ -140,6 +151,8 @@ static PyObject *decode_scalar(dls_node *node, const dls_payload *payload)
 
 static PyObject *decode_bytes(const dls_payload *payload)
 {
+    if (!dls_payload_confirm_size(payload))
+        return NULL;
     PY_SCOPED PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)payload->size);
     return bytes && read_payload(payload, PyBytes_AS_STRING(bytes)) ? Py_NewRef(bytes) : NULL;
 }
@@ -261,9 +274,13 @@ PyObject *py_read_key(dls_bytes key)
     if (!dls_layout_parse(&cursor, &scratch, &layout))
         return NULL;
     dls_record record = {.values = dls_cursor_over(cursor.at, dls_cursor_left(&cursor))};
-    PyObject *object = decode(&(decoder){NULL, &record, &scratch}, &layout, &record.values);
+    PY_SCOPED PyObject *object =
+        decode(&(decoder){NULL, &record, &scratch}, &layout, &record.values);
     py_layout_forget(&layout);
-    return object;
+    if (!object || PyObject_Hash(object) != -1)
+        return Py_XNewRef(object);
+    PyErr_Clear();
+    return malformed("a key cannot be hashed");
 }
 
 /* A dict with the node's keys. Copying one is much faster than growing one. */

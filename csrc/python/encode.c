@@ -6,6 +6,7 @@ typedef struct walk {
     PyObject *kept; /* NULL while a key is encoded */
     PyObject *trail;
     unsigned depth;
+    uint64_t listed_values; /* in tuples and dicts, in lists */
 } walk;
 
 static bool encode(walk *walk, PyObject *value);
@@ -233,6 +234,12 @@ static bool encode_container(walk *walk, PyObject *value,
                      DLS_MAX_DEPTH);
         return false;
     }
+    if (walk->encoder->open_lists && !PyList_CheckExact(value)) {
+        walk->listed_values += (uint64_t)PyObject_Size(value);
+        if (walk->listed_values > dls_most_listed_values(walk->encoder->values.size))
+            return refuse(PyExc_ValueError, "the lists of one record hold over 16 million values "
+                                            "that are None or empty; split the record");
+    }
     walk->depth++;
     bool is_encoded = encode_items(walk, value);
     walk->depth--;
@@ -276,6 +283,6 @@ static bool encode(walk *walk, PyObject *value)
 bool py_encode(dls_encoder *encoder, PyObject *record, PyObject *kept, PyObject *trail)
 {
     dls_encoder_begin(encoder);
-    return encode(&(walk){encoder, kept, trail, 0}, record) &&
+    return encode(&(walk){encoder, kept, trail, 0, 0}, record) &&
            (dls_encoder_end(encoder) || py_raise());
 }

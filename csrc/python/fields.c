@@ -112,7 +112,7 @@ PyObject *py_arena_buffer(PyObject *self, PyObject *arguments)
         PY_SCOPED PyArray_Descr *uint8 = PyArray_DescrFromType(NPY_UINT8);
         const uint8_t *mapped = dls_payload_view(payload, NULL);
         bytes = mapped ? py_array_new(uint8, 1, &payload->size, mapped, self) : NULL;
-    } else {
+    } else if (dls_payload_confirm_size(payload)) {
         bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)payload->size);
         if (bytes && !dls_payload_read(payload, PyBytes_AS_STRING(bytes)))
             Py_CLEAR(bytes);

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Hashable
+from numbers import Integral
 from typing import Any
 
 from dlstore.dataset import ArenaDataset
@@ -35,6 +36,7 @@ def label_field(ds: ArenaDataset) -> Hashable | None:
     return None
 
 
-def class_name(ds: ArenaDataset, label: int) -> str | None:
+def class_name(ds: ArenaDataset, label: Any) -> str | None:
     classes = ds.classes or ()
-    return str(classes[label]) if 0 <= label < len(classes) else None
+    is_class = isinstance(label, Integral) and 0 <= int(label) < len(classes)
+    return str(classes[int(label)]) if is_class else None

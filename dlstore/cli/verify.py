@@ -67,7 +67,7 @@ def _steps(ds: ArenaDataset) -> Iterator[_Step]:
         records = range(start, start := start + shard.count)
         # The header has a checksum of its own, and the last pages are the others' checksums.
         pages = range(1, shard.sections["checksums"][0] // _PAGE_SIZE)
-        count = 1 + max(shard.file_size, shard.raw_size) // _STEP_BYTES
+        count = 1 + min(max(shard.file_size, shard.raw_size) // _STEP_BYTES, len(pages))
         for step in range(count):
             yield _Step(number, _share(records, step, count), _share(pages, step, count))
 
