@@ -1,7 +1,8 @@
 # make demo    packs Fashion-MNIST and trains from it
-# make test    runs the C tests under sanitizers, then the Python tests
+# make test    runs the C tests under sanitizers, the Python tests, and the fuzzers briefly
 # make lint    runs the formatters' checks, the linters and the type checker
 # make format  reformats the code
+# make fuzz and make coverage are in tests/fuzz/fuzz.mk.
 #
 # Each installs what it lacks: system packages, and Python packages into $(VENV).
 
@@ -21,7 +22,7 @@ demo: $(VENV)/.has-demo extension
 	@scripts/install-system-packages demo
 	$(BIN)/python examples/fashion_mnist.py
 
-test: test-c test-python
+test: test-c test-python test-fuzz
 
 test-python: export DLSTORE_WERROR ?= 1
 test-python: $(VENV)/.has-dev extension
@@ -71,7 +72,7 @@ $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 # C tests and clang-tidy. `make test-c C_TESTS=order` runs tests/c/test_order.c alone, and
 # `make lint-c C_FILES=...` checks just those files.
 
-C_FILES := $(wildcard csrc/*/*.[ch] tests/c/*.[ch] benchmarks/*.[ch] benchmarks/*/*.[ch])
+C_FILES := $(wildcard csrc/*/*.[ch] tests/*/*.[ch] benchmarks/*.[ch] benchmarks/*/*.[ch])
 C_TESTS := $(patsubst tests/c/test_%.c,%,$(wildcard tests/c/test_*.c))
 C_LIBRARY := $(filter-out csrc/python/%,$(wildcard csrc/*/*.c))
 LIBRARIES := liburing liblz4 libxxhash libjpeg
@@ -106,3 +107,4 @@ build/tidy/%.ok: %.c .clang-tidy
 
 -include $(shell find $(SANITIZED) build/tidy -name '*.d' 2>/dev/null)
 -include tests/guarantees/long.mk
+include tests/fuzz/fuzz.mk

@@ -2,6 +2,7 @@
 
 DLSTORE_WERROR=1                    makes compiler warnings errors
 DLSTORE_SANITIZE=address,undefined  builds with those sanitizers
+DLSTORE_COVERAGE=1                  counts branches, for gcov
 """
 
 import hashlib
@@ -55,6 +56,8 @@ def switched_flags() -> list[str]:
     if sanitizers := os.environ.get("DLSTORE_SANITIZE"):
         flags += [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all"]
         flags += ["-O1", "-g", "-fno-omit-frame-pointer", "-fno-wrapv", "-UNDEBUG"]
+    if os.environ.get("DLSTORE_COVERAGE") == "1":
+        flags += ["-O0", "--coverage", "-fprofile-update=atomic"]
     return flags
 
 

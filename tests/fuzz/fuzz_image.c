@@ -1,0 +1,133 @@
+/* A JPEG or an array through a chain of ops, twice: with our entropy decoder and the vector
+ * kernels, and with libjpeg's and the portable ones. The two must agree.
+ *
+ *     | the choices below | a JPEG file; anything else is the items of an array | */
+#include "fuzz.h"
+
+#include "image/jpeg.h"
+#include "ops/steps.h"
+
+enum {
+    MOST_STEPS = 4,
+    MOST_CHANNELS = 6,
+    MOST_PIXELS = 300000, /* enough for a reduced decode */
+};
+
+typedef struct {
+    uint8_t kind, height, width, padding, mode, flags;
+} step_choices;
+
+typedef struct {
+    uint8_t key, step_count, flags, channels, width, from, to, unused;
+    step_choices steps[MOST_STEPS];
+} choices;
+
+_Static_assert(sizeof(choices) == 32, "seeds.py writes this many bytes");
+
+static dls_step geometry(step_choices chosen, uint64_t draw, dls_item_type type)
+{
+    dls_step step = {
+        .kind = (dls_step_kind)(chosen.kind % DLS_STEP_CONVERT),
+        .pad_if_needed = chosen.flags & 1,
+        .draw = draw,
+        .size = {1 + chosen.height % 80, 1 + chosen.width % 80},
+        .padding = {{chosen.padding & 15, chosen.padding >> 5},
+                    {chosen.padding & 3, chosen.padding}},
+        .border = {(dls_border_mode)(chosen.mode & 3), (const uint8_t *)"\1\1\1\1\1\1\1\1",
+                   dls_item_size(type)},
+        .area = {chosen.flags & 2 ? 0.001 : 0.6, 1},
+        .ratio = {chosen.flags & 4 ? 0.01 : 0.75, 1.33},
+        .filter = (dls_filter)(chosen.mode % 3),
+        .axis = chosen.mode & 1,
+        .chance = 0.8,
+        .conversion = {.from = type},
+    };
+    if (step.kind == DLS_STEP_RESIZE && chosen.flags & 8) {
+        step.size[DLS_X] = 0;
+        step.longest = 100 + chosen.width;
+    }
+    return step;
+}
+
+static dls_chain make_chain(const choices *chosen, dls_item_type type, int64_t channels,
+                            dls_step *steps)
+{
+    static const double OFFSETS[MOST_CHANNELS] = {1, 2, 3, 4, 5, 6};
+    static const double SCALES[MOST_CHANNELS] = {0.1, 0.2, 0.3, 0.4, 0.5, 0.6};
+    dls_chain chain = {steps, chosen->step_count % (MOST_STEPS + 1), chosen->flags & 1,
+                       dls_item_size(type), 0};
+    for (size_t i = 0; i < chain.step_count; i++)
+        steps[i] = geometry(chosen->steps[i], i, type);
+    if (chosen->flags & 2) {
+        dls_item_type to = (dls_item_type)(chosen->to % DLS_ITEM_TYPES);
+        int64_t period = to < DLS_ITEM_FLOAT16 ? 0 : chosen->flags & 4 ? channels : 1;
+        steps[chain.step_count++] =
+            (dls_step){DLS_STEP_CONVERT, .conversion = {type, to, period, 3, OFFSETS, SCALES}};
+        chain.item_size = dls_item_size(to);
+    }
+    return chain;
+}
+
+static bool is_too_slow(const dls_op_input *input)
+{
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    dls_jpeg *jpeg;
+    int64_t size[DLS_AXES] = {0, 0};
+    if (dls_jpeg_open(input->data, input->size, 1, &scratch, &jpeg) && jpeg) {
+        dls_jpeg_size(jpeg, size);
+        dls_jpeg_close(jpeg);
+    }
+    return size[DLS_Y] * size[DLS_X] > MOST_PIXELS;
+}
+
+static dls_ops_result run(const dls_kernels *kernels, const dls_op_field *field,
+                          const dls_chain *chain, const dls_op_input *input, uint64_t key,
+                          dls_op_output *output)
+{
+    dls_op_workspace workspace = {0};
+    dls_ops_result result = dls_pipeline_run(&(dls_pipeline){kernels, 1, 1, field, chain}, input,
+                                             key, &workspace, output);
+    dls_scratch_free(&workspace.scratch);
+    REQUIRE(result != DLS_OPS_FAILED || dls_error_last()->kind != DLS_NO_MEMORY);
+    return result;
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    choices chosen;
+    dls_cursor rest = dls_cursor_over(data, size);
+    if (!dls_cursor_copy(&rest, sizeof chosen, &chosen))
+        return 0;
+    dls_op_input input = {.data = rest.at, .size = dls_cursor_left(&rest)};
+    input.is_image = input.size > 0 && input.data[0] == 0xFF;
+    dls_item_type type =
+        input.is_image ? DLS_ITEM_UINT8 : (dls_item_type)(chosen.from % DLS_ITEM_TYPES);
+    int channels = input.is_image ? 3 - (chosen.channels & 2) : 1 + chosen.channels % MOST_CHANNELS;
+    uint64_t row_size = (1 + chosen.width) * channels * dls_item_size(type);
+    uint64_t shape[] = {input.size / row_size, 1 + chosen.width, channels};
+    if (!input.is_image) {
+        input.data += input.size % row_size; /* so that the array ends where the input does */
+        input.size = shape[0] * row_size;
+        input.ndim = 3;
+        input.shape = shape;
+    } else if (is_too_slow(&input)) {
+        return 0;
+    }
+
+    dls_step steps[MOST_STEPS + 1];
+    dls_chain chain = make_chain(&chosen, type, channels, steps);
+    dls_op_field field = {dls_item_size(type), .jpeg_channels = channels, .spatial = true};
+    dls_op_output theirs = {0}, ours = {0};
+    dls_ops_result result = run(&dls_kernels_portable, &field, &chain, &input, chosen.key, &theirs);
+    REQUIRE(run(dls_kernels_best(), &field, &chain, &input, chosen.key, &ours) == result);
+    if (result == DLS_OPS_DONE) {
+        uint64_t output_size = chain.item_size;
+        for (uint32_t axis = 0; axis < theirs.ndim; axis++)
+            output_size *= theirs.shape[axis];
+        REQUIRE(!memcmp(ours.shape, theirs.shape, sizeof ours.shape));
+        REQUIRE(!memcmp(ours.data, theirs.data, output_size));
+    }
+    dls_free(ours.data);
+    dls_free(theirs.data);
+    return 0;
+}

@@ -1,0 +1,72 @@
+"""Writes the first inputs of the fuzz targets: python -m tests.fuzz.seeds FOLDER"""
+
+import itertools
+import random
+import struct
+import sys
+import tempfile
+from pathlib import Path
+
+import dlstore
+from tests.fuzz import stores
+
+
+def store_seeds(files):
+    for file, choices in itertools.product(files, (0, 9)):
+        yield file[:92] + bytes([choices]) + file[93:]
+
+
+def record_seeds(files, folder):
+    """Each record from a store of its own, where it and its layout are whole sections."""
+    path = Path(folder, "one.dls")
+    records = [
+        value
+        for file in files
+        for record in [dlstore.ArenaDataset(file)._stored(-1, keep_links=True)]
+        for value in (record, *(record.values() if isinstance(record, dict) else ()))
+    ]
+    records.append([(None,) * n if n < 8 else {n: None} for n in range(258)])
+    for record, compression in itertools.product(records, (None, "lz4")):
+        with dlstore.Writer(path, compression, overwrite=True) as writer:
+            writer.add(record)
+        file = path.read_bytes()
+        sections = stores.sections(file)
+        (form,) = struct.unpack_from("<Q", file, 80)
+        start, size = sections["layouts"]
+        layout, values = file[start + 4 : start + size], file[stores.PAGE :][: form % (1 << 47)]
+        if len(values) < 8000:
+            yield struct.pack("<BBH", 0, form >> 47 & 1, len(layout)) + layout + values
+    start, size = sections["schema"]
+    yield struct.pack("<BBH", 0, 1, 0) + file[start : start + size]
+
+
+def image_seeds():
+    choose = random.Random(0)
+    options = itertools.product(("4:4:4", "4:2:2", "4:2:0"), (False, True), (10, 100), (0, 2))
+    files = [
+        stores.jpeg(19, 35, subsampling=s, optimize=o, quality=q, restart_marker_blocks=r)
+        for s, o, q, r in options
+    ]
+    files += [stores.jpeg(20, 20, mode) for mode in ("L", "CMYK")]
+    files += [stores.jpeg(24, 17, progressive=True), stores.jpeg(270, 260, noise=1, quality=5)]
+    for file in [*files, *(b"\0" + choose.randbytes(2000) for _ in range(8))]:
+        for _ in range(3):
+            yield choose.randbytes(32) + file
+
+
+def main(out):
+    with tempfile.TemporaryDirectory() as folder:
+        paths = stores.write_all(folder)
+        seeds = {
+            "store": store_seeds(path.read_bytes() for path in paths.values()),
+            "record": record_seeds([paths[kind] for kind in paths if kind != "empty"], folder),
+            "image": image_seeds(),
+        }
+        for target, inputs in seeds.items():
+            Path(out, target).mkdir(parents=True, exist_ok=True)
+            for number, data in enumerate(inputs):
+                Path(out, target, f"seed-{number}").write_bytes(data)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])

@@ -1,0 +1,163 @@
+"""Stores changed at random, with checksums to match, give values or a dlstore.Error.
+
+DLSTORE_MUTATIONS sets how many changes each kind of store gets.
+"""
+
+import contextlib
+import io
+import os
+import random
+import warnings
+
+import numpy as np
+import pytest
+
+import dlstore
+from dlstore import ArenaDataset, Loader, ops
+from dlstore.cli import make_parser
+from tests.fuzz import stores
+
+PARSER = make_parser()
+ROUNDS = int(os.environ.get("DLSTORE_MUTATIONS", "200"))
+EDGES = [0, 1, 2, 15, 16, 17, 0x7F, 0x80, 0xFF, 4096, 1 << 31, (1 << 47) - 1, 1 << 62, 2**64 - 1]
+ODDITIES = [
+    None,
+    -1,
+    1 << 70,
+    0.5,
+    True,
+    "",
+    "<U0",
+    "<c8",
+    b"\0",
+    [],
+    [0, -1],
+    [[1]],
+    ["a"] * 3,
+    {},
+]
+
+
+@pytest.fixture(scope="module")
+def originals(tmp_path_factory):
+    return stores.write_all(tmp_path_factory.mktemp("stores"))
+
+
+def mutated(path, choose):
+    if choose.random() < 0.8:
+        return with_other_bytes(path.read_bytes(), choose)
+    section = choose.choice(("schema", "schema", "manifest"))
+    value = with_other_value(ArenaDataset(path)._arena.document(0, section), choose)
+    return stores.rebuilt(path.read_bytes(), **{section: stores.document(value)})
+
+
+def with_other_value(value, choose):
+    """Changes of bytes seldom leave a document that still decodes."""
+    if not isinstance(value, dict | list | tuple) or not value or choose.random() < 0.1:
+        return choose.choice(
+            [*EDGES[:6], 1 << 40, choose.randrange(17)] if choose.random() < 0.5 else ODDITIES
+        )
+    changed = dict(value) if isinstance(value, dict) else list(value)
+    key = choose.choice(list(value) if isinstance(value, dict) else range(len(value)))
+    changed[key] = with_other_value(value[key], choose)
+    return type(value)(changed)
+
+
+def with_other_bytes(file, choose):
+    parts = {name: part for name, part in stores.sections(file).items() if part[1]}
+    parts["header"] = (8, 120 + 32 * len(parts))
+    del parts["checksums"]
+    parts.pop("link-root", None)  # links stay among the test's own files
+    start, size = choose.choice(list(parts.values()))
+    file = bytearray(file)
+    for _ in range(choose.choice((1, 1, 1, 2, 4))):
+        at = start + choose.randrange(size)
+        new = choose.choice(
+            [
+                bytes([file[at] ^ 1 << choose.randrange(8)]),
+                bytes([(file[at] + choose.choice((-1, 1))) % 256]),
+                bytes([choose.randrange(17)]),
+                choose.choice(EDGES).to_bytes(8, "little")[: choose.choice((1, 4, 8))],
+                b"\xff" * choose.randrange(1, 9) + b"\x3f",
+                file[start + choose.randrange(size) :][:4],
+            ]
+        )[: start + size - at]
+        file[at : at + len(new)] = new
+    return stores.sealed(file)
+
+
+def attempt(read, *arguments):
+    """The value, or None after a dlstore.Error."""
+    with contextlib.suppress(dlstore.Error):
+        return read(*arguments)
+
+
+def read_field(ds, field):
+    """Asks only what suits the field as the store now describes it."""
+    attempt(ds.column, field)
+    schema = ds._schema.at(ds._field_names.path(field))
+    alone = ds if field is None else ArenaDataset(ds._storage, fields=[field], decode=False)
+    for index in range(len(ds))[:3]:
+        value = attempt(alone.__getitem__, index)
+        value = value if field is None or value is None else value[0]
+        if isinstance(value, np.ndarray | bytes):
+            attempt(ds.buffer, index, field)
+        if isinstance(value, np.ndarray):
+            attempt(ds.read, index, field, (slice(1, 40),) * value.ndim)
+    if schema.count != len(ds):
+        return
+    if schema.kind == "list" or (schema.kind == "array" and schema.shape):
+        attempt(ds.lengths, field)
+    if schema.dtype is not None and schema.shape and None not in schema.shape[1:]:
+        attempt(read_windows, ds, field)
+    is_picture = schema.dtype in (np.uint8, np.uint16) and len(schema.shape or ()) == 2
+    if schema.mode == "RGB" or (is_picture and all(schema.shape)):
+        crop = [ops.CenterCrop(4), ops.RandomHorizontalFlip()]
+        attempt(load, ds, crop if field is None else {field: crop})
+
+
+def read_windows(ds, field):
+    windows = ds.windows(field, 5, 3)
+    if len(windows):
+        attempt(windows.__getitem__, -1)
+        windows.batch([0, len(windows) // 2])
+
+
+def load(ds, steps=None):
+    return next(iter(Loader(ds, 4, shuffle=True, ops=steps, threads=1, output="numpy")), None)
+
+
+def read_all(path, choose):
+    """Whether all records could be read."""
+    with ArenaDataset(path, io=choose.choice(("mmap", "read"))) as ds:
+        assert len(ds) <= max(1 << 20, path.stat().st_size // 16)
+        some = list(range(len(ds))[:10])
+        for name in ("metadata", "classes", "class_to_idx", "source_index"):
+            attempt(getattr, ds, name)
+        attempt(lambda: hasattr(ds, "samples") and [ds.samples[index] for index in some])
+        attempt(ds.batch, some)
+        attempt(load, ds)
+        for field in attempt(lambda: ds.fields if ds._schema.has_fields else [None]) or ():
+            attempt(read_field, ds, field)
+        return None not in [attempt(lambda i: [ds[i]], index) for index in some]
+
+
+def run_command(command, path):
+    arguments = PARSER.parse_args([command, str(path)])
+    with contextlib.redirect_stdout(io.StringIO()):
+        attempt(arguments._run, arguments)
+
+
+@pytest.mark.parametrize("kind", stores.KINDS)
+def test_a_mutated_store_gives_values_or_an_error(originals, kind, tmp_path):
+    original = originals[kind].read_bytes()
+    assert stores.sealed(original) == original
+    outcomes = set()
+    for seed in range(ROUNDS):
+        choose, path = random.Random(f"{kind} {seed}"), tmp_path / f"{seed}.dls"
+        path.write_bytes(mutated(originals[kind], choose))
+        with warnings.catch_warnings(action="ignore"):  # Pillow's, about odd files
+            outcomes.add(bool(attempt(read_all, path, choose)))
+            run_command(("info", "verify", "show")[seed % 3], path)
+        path.unlink()  # one that fails stays, under the name of its seed
+    assert outcomes == {False, True}
