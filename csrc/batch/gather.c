@@ -79,7 +79,7 @@ static bool copy_fields(turn *turn, const dls_record *record, uint64_t sample)
 {
     const dls_plan *plan = turn->plan;
     uint64_t size = dls_cursor_left(&record->values);
-    if (record->layout == turn->fixed_layout && size == turn->fixed_size) {
+    if (turn->fixed_layout && record->layout == turn->fixed_layout && size == turn->fixed_size) {
         for (uint32_t i = 0; i < plan->copy_count; i++) {
             const uint8_t *value = record->values.start + turn->fixed_offsets[i];
             if (plan->row_sizes[i] == sizeof(uint64_t))

@@ -11,7 +11,7 @@ static bool open_stores(dls_arena *arena, const char *const *paths, const int *f
     arena->starts = dls_alloc_zeroed((size_t)count + 1, sizeof *arena->starts);
     if (!arena->stores || !arena->starts)
         return false;
-    arena->is_in_memory = true;
+    arena->is_in_memory = arena->mincore_works = true;
     for (uint32_t i = 0; i < count; i++) {
         dls_store *store = &arena->stores[i];
         if (!dls_store_open(paths[i], fds[i], options, store))
@@ -19,6 +19,7 @@ static bool open_stores(dls_arena *arena, const char *const *paths, const int *f
         arena->store_count++;
         arena->count += store->record_count;
         arena->starts[i + 1] = arena->count;
+        arena->mincore_works &= store->file.mincore_works;
         arena->features |= store->features;
         arena->is_in_memory &= store->file.is_in_memory && !(store->features & DLS_FEATURE_LINKS);
     }

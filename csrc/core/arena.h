@@ -18,9 +18,9 @@ typedef struct dls_arena {
     dls_store *stores;
     uint64_t *starts; /* the number of each store's first record, and then the total */
     uint32_t store_count;
-    uint32_t features; /* of any store */
-    bool is_in_memory;
-    dls_windows *windows; /* if set, the arena has no stores of its own */
+    uint32_t features;                /* of any store */
+    bool is_in_memory, mincore_works; /* for all stores */
+    dls_windows *windows;             /* if set, the arena has no stores of its own */
     dls_warmth foreground, background;
     atomic_bool is_unwanted; /* tells the prefetcher that nobody will read it again */
     _Atomic uint32_t references;

@@ -5,7 +5,6 @@
 
 #include "core/io.h"
 #include "core/payload.h"
-#include "core/prefetch_list.h"
 #include "core/random.h"
 #include "core/windows.h"
 
@@ -137,7 +136,7 @@ static uint64_t fetch_links(fetch *fetch, const int64_t *indices, uint64_t count
     if (probed >= link_count)
         return 0;
     dls_io_fetch(links, link_count, fetch->cancelled);
-    if (fetch->is_far_ahead) /* see fetch_and_hold */
+    if (fetch->is_far_ahead) /* see dls_ranges_hold */
         dls_io_fetch(links, link_count, fetch->cancelled);
     for (uint64_t i = 0; i < link_count; i++)
         size += links[i].size;
@@ -157,51 +156,29 @@ static bool sample_is_cached(fetch *fetch, const int64_t *indices, uint64_t coun
     return dls_ranges_are_cached(&fetch->ranges);
 }
 
-static uint64_t fetch_uncached(fetch *fetch, const int64_t *indices, uint64_t count)
+static uint64_t fetch_extents(fetch *fetch, const int64_t *indices, uint64_t count, bool holds)
 {
+    /* Without mincore, every probe of cold data would be a small read of its own. */
+    bool probes = !holds || fetch->arena->mincore_works ||
+                  sample_is_cached(fetch, indices, count, MOST_PROBES);
     for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
         plan_record(fetch, (uint64_t)indices[i]);
-    return dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
-}
-
-/* When memory is short, Linux first evicts the pages that were used only once. Those are the ones
- * read ahead, while the records that a reader is done with have been used twice, and stay. So each
- * page is read twice here, and then the oldest go first. */
-static uint64_t fetch_and_hold(fetch *fetch, const int64_t *indices, uint64_t count)
-{
-    DLS_CLEANUP(dls_buffer_free) dls_buffer reads = {0};
-    bool probes_are_free = true;
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t index = (uint64_t)indices[i];
-        const dls_store *store = dls_arena_store_of(fetch->arena, &index);
-        dls_entry entry;
-        probes_are_free &= store->file.mincore_works;
-        if (dls_store_entry(store, index, &entry))
-            dls_reads_add(&reads, &store->file,
-                          (dls_extent){entry.offset, dls_form_size(entry.form)});
-    }
-    uint64_t wanted = dls_reads_arrange(&reads);
-    /* Without mincore, every probe of cold data would be a small read of its own. */
-    bool is_blind = !probes_are_free && !sample_is_cached(fetch, indices, count, MOST_PROBES);
-    uint64_t size = is_blind ? 0 : fetch_uncached(fetch, indices, count);
-    for (int reads_left = size < wanted - wanted / 8 ? 2 : 1; reads_left > 0; reads_left--)
-        dls_io_fetch(DLS_ITEMS(dls_read, &reads), DLS_COUNT(dls_read, &reads), fetch->cancelled);
-    return is_blind ? wanted : size;
+    return holds ? dls_ranges_hold(&fetch->ranges, probes, fetch->cancelled)
+                 : dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
 }
 
 /* Each stage tells where the next one reads: index entries, then records, then linked files. */
 static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
 {
     if (fetch->arena->windows)
-        return fetch_uncached(fetch, indices, count);
+        return fetch_extents(fetch, indices, count, fetch->is_far_ahead);
     bool has_links = fetch->arena->features & DLS_FEATURE_LINKS;
     if (fetch->is_far_ahead)
         prepare_runs(fetch, indices, count);
     for (uint64_t i = 0; i < count; i++)
         plan_entry(fetch, (uint64_t)indices[i]);
     uint64_t size = dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
-    size += fetch->is_far_ahead && !has_links ? fetch_and_hold(fetch, indices, count)
-                                              : fetch_uncached(fetch, indices, count);
+    size += fetch_extents(fetch, indices, count, fetch->is_far_ahead && !has_links);
     if (has_links && !*fetch->cancelled)
         size += fetch_links(fetch, indices, count);
     return size;

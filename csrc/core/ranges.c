@@ -146,21 +146,58 @@ static int in_disk_order(const void *left, const void *right)
     return (a->start > b->start) - (a->start < b->start);
 }
 
-uint64_t dls_ranges_fetch(dls_ranges *ranges, const atomic_bool *cancelled)
+/* Sorts the list into disk order, and joins neighbours. */
+static void merge(dls_ranges *ranges)
 {
     range *all = DLS_ITEMS(range, &ranges->ranges);
-    uint64_t count = DLS_COUNT(range, &ranges->ranges), missing = 0;
+    uint64_t count = DLS_COUNT(range, &ranges->ranges), kept = 0;
     if (count == 0)
-        return 0;
+        return;
     qsort(all, count, sizeof *all, in_disk_order);
-    DLS_CLEANUP(dls_buffer_free) dls_buffer reads = {0};
-    for (uint64_t i = 0; i < count;) {
-        range merged = all[i++];
-        for (; i < count && all[i].file == merged.file && all[i].start <= merged.end; i++)
-            merged.end = dls_max(merged.end, all[i].end);
-        missing += plan_missing(merged, &reads);
+    for (uint64_t i = 1; i < count; i++)
+        if (all[i].file == all[kept].file && all[i].start <= all[kept].end)
+            all[kept].end = dls_max(all[kept].end, all[i].end);
+        else
+            all[++kept] = all[i];
+    ranges->ranges.size = (kept + 1) * sizeof *all;
+}
+
+static uint64_t plan_all(range whole, dls_buffer *reads)
+{
+    for (uint64_t at = whole.start; at < whole.end; at += DLS_IO_PIECE) {
+        dls_read read = {whole.file->fd, whole.file->path, at,
+                         dls_min(whole.end - at, DLS_IO_PIECE)};
+        dls_buffer_put(reads, &read, sizeof read);
     }
+    return whole.end - whole.start;
+}
+
+static uint64_t fetch_planned(const dls_ranges *ranges, uint64_t (*plan)(range, dls_buffer *),
+                              const atomic_bool *cancelled)
+{
+    DLS_CLEANUP(dls_buffer_free) dls_buffer reads = {0};
+    uint64_t size = 0;
+    for (uint64_t i = 0; i < DLS_COUNT(range, &ranges->ranges); i++)
+        size += plan(DLS_ITEMS(range, &ranges->ranges)[i], &reads);
     dls_io_fetch(DLS_ITEMS(dls_read, &reads), DLS_COUNT(dls_read, &reads), cancelled);
+    return size;
+}
+
+uint64_t dls_ranges_fetch(dls_ranges *ranges, const atomic_bool *cancelled)
+{
+    merge(ranges);
+    uint64_t missing = fetch_planned(ranges, plan_missing, cancelled);
+    dls_buffer_clear(&ranges->ranges);
+    return missing;
+}
+
+uint64_t dls_ranges_hold(dls_ranges *ranges, bool probes, const atomic_bool *cancelled)
+{
+    merge(ranges);
+    uint64_t missing = fetch_planned(ranges, probes ? plan_missing : plan_all, cancelled);
+    uint64_t wanted = fetch_planned(ranges, plan_all, cancelled);
+    if (missing < wanted - wanted / 8) /* the part that was cached has been read only once */
+        fetch_planned(ranges, plan_all, cancelled);
     dls_buffer_clear(&ranges->ranges);
     return missing;
 }

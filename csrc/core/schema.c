@@ -40,7 +40,7 @@ static unsigned kind_of(const dls_node *node)
 static bool keep(dls_schema *schema, dls_bytes *bytes)
 {
     uint8_t *copy = dls_scratch_take(&schema->memory, bytes->size);
-    if (copy && bytes->size)
+    if (copy && bytes->data)
         memcpy(copy, bytes->data, bytes->size);
     bytes->data = copy;
     return copy != NULL;

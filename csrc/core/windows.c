@@ -49,6 +49,7 @@ dls_arena *dls_windows_open(dls_windows_spec spec)
     arena->references = 1;
     arena->windows = windows;
     arena->features = dls_arena_retain(spec.base)->features;
+    arena->mincore_works = spec.base->mincore_works;
     arena->is_in_memory = spec.base->is_in_memory;
     if (!adopt(windows)) {
         dls_arena_release(arena);

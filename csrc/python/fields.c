@@ -56,6 +56,12 @@ PyTypeObject py_fields_type = {
     .tp_dealloc = fields_dealloc,
 };
 
+static bool bad_argument(void)
+{
+    PyErr_BadArgument();
+    return false;
+}
+
 /* One field of one record. */
 typedef struct {
     const dls_arena *arena;
@@ -73,6 +79,12 @@ static void found_free(found *found)
     dls_scratch_free(&found->scratch);
 }
 
+static bool blame(const found *found)
+{
+    py_blame(found->arena, found->index);
+    return false;
+}
+
 /* The arguments begin with an index and a Fields of one path; `rest` takes up to two more. Where
  * the field is absent or has no bytes of its own, that is a LookupError for Python to explain. */
 static bool find(PyObject *self, PyObject *arguments, found *found, PyObject **rest)
@@ -87,17 +99,17 @@ static bool find(PyObject *self, PyObject *arguments, found *found, PyObject **r
     found->index = (uint64_t)index;
     dls_place places[DLS_MAX_DEPTH + 1], *place = &places[fields->finder.last];
     if (fields->count != 1)
-        return PyErr_BadArgument();
+        return bad_argument();
     if (!dls_arena_open_record(found->arena, found->index, &found->scratch, &found->record) ||
         !dls_finder_run(&fields->finder, &found->record, places))
-        return py_blame(found->arena, found->index) != NULL;
+        return blame(found);
     found->node = place->node;
     if (!place->node || place->node->tag < DLS_STR || place->node->tag >= DLS_LIST) {
         PyErr_SetNone(PyExc_KeyError);
         return false;
     }
     return dls_payload_parse(&found->record, place->node, &place->values, &found->payload) ||
-           py_blame(found->arena, found->index);
+           blame(found);
 }
 
 PyObject *py_arena_buffer(PyObject *self, PyObject *arguments)
@@ -137,10 +149,10 @@ static bool parse_box(const dls_payload *payload, PyObject *const *box, uint64_t
     int ndim = (int)payload->ndim;
     if (!box[1] || PyArray_IntpFromSequence(box[0], (npy_intp *)start, ndim) != ndim ||
         PyArray_IntpFromSequence(box[1], (npy_intp *)count, ndim) != ndim)
-        return !PyErr_Occurred() && PyErr_BadArgument();
+        return !PyErr_Occurred() && bad_argument();
     for (int axis = 0; axis < ndim; axis++)
         if (start[axis] > payload->shape[axis] || count[axis] > payload->shape[axis] - start[axis])
-            return PyErr_BadArgument();
+            return bad_argument();
     return true;
 }
 
@@ -149,8 +161,7 @@ PyObject *py_arena_read_box(PyObject *self, PyObject *arguments)
     DLS_CLEANUP(found_free) found found = {0};
     PyObject *box[2] = {NULL, NULL};
     uint64_t start[DLS_MAX_DIMS], count[DLS_MAX_DIMS];
-    if (!find(self, arguments, &found, box) ||
-        !(dls_node_is_array(found.node) || PyErr_BadArgument()) ||
+    if (!find(self, arguments, &found, box) || !(dls_node_is_array(found.node) || bad_argument()) ||
         !parse_box(&found.payload, box, start, count))
         return NULL;
     PyArray_Descr *dtype = py_node_dtype(found.node);

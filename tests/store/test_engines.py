@@ -89,11 +89,7 @@ def test_cold_reads(disk_folder, compression, engine):
         ("io_uring_setup", errno.EPERM),
         ("io_uring_setup", errno.ENOSYS),
         ("io_uring_setup", errno.ENOMEM),
-        pytest.param(
-            "io_uring_enter",
-            errno.EPERM,
-            marks=pytest.mark.xfail(reason="the probe never submits a request", strict=True),
-        ),
+        ("io_uring_enter", errno.EPERM),
     ],
 )
 def test_threads_take_over_silently_where_io_uring_is_refused(store, call, number):
