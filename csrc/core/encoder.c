@@ -13,12 +13,13 @@ void dls_encoder_begin(dls_encoder *encoder)
     dls_buffer_clear(&encoder->values);
     dls_buffer_clear(&encoder->blobs);
     encoder->linked_size = encoder->open_lists = encoder->arrays_seen = 0;
-    encoder->has_links = false;
+    encoder->has_links = encoder->usual_shapes.failed = false;
 }
 
 bool dls_encoder_end(dls_encoder *encoder)
 {
-    if (encoder->layout.failed || encoder->values.failed || encoder->blobs.failed)
+    if (encoder->layout.failed || encoder->values.failed || encoder->blobs.failed ||
+        encoder->usual_shapes.failed)
         return dls_fail(DLS_NO_MEMORY, "out of memory");
     if (encoder->layout.size + encoder->values.size > DLS_MAX_HEAD)
         return dls_fail(DLS_VALUE, "the small values of one record take over 2 GB; "

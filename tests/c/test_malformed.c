@@ -109,7 +109,7 @@ static bool read_as(dls_bytes layout, uint64_t form, dls_bytes bytes)
     dls_node root;
     dls_cursor cursor = dls_cursor_over(layout.data, layout.size);
     CHECK(dls_layout_parse(&cursor, &scratch, &root));
-    dls_store store = {{map, &checked}, .layouts = &root, .layout_count = 1};
+    dls_store store = {.file = {map, .checked = &checked}, .layouts = &root, .layout_count = 1};
     dls_record record;
     dls_payload payload;
     if (!dls_record_open(&store, (dls_entry){DLS_PAGE, bytes.size | form}, &scratch, &record))
