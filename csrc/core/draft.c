@@ -5,7 +5,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/file.h>
 #include <sys/mman.h>
@@ -14,7 +13,7 @@
 
 enum {
     NAME_ROOM = 256,
-    ALWAYS_SWEPT = 4,
+    LONGEST_GAP = 4, /* the sweep ends after this many unused hidden names in a row */
     MOST_WRITERS = 4096
 };
 
@@ -40,18 +39,33 @@ static char *hidden_path(const dls_draft *draft, unsigned number)
     return path;
 }
 
-static bool is_file_at(int fd, const char *path)
+/* 0 if the path names this file, ENOENT if it names another or none, or else an errno. */
+static int check_name(int fd, const char *path)
 {
     struct stat opened, named;
-    return DLS_SYS(fstat, fd, &opened) == 0 && DLS_SYS(lstat, path, &named) == 0 &&
-           opened.st_ino == named.st_ino && opened.st_dev == named.st_dev;
+    if (DLS_SYS(fstat, fd, &opened) < 0 || DLS_SYS(lstat, path, &named) < 0)
+        return errno;
+    return opened.st_ino == named.st_ino && opened.st_dev == named.st_dev ? 0 : ENOENT;
 }
 
-static void remove_if_abandoned(const char *path)
+/* Returns whether there was a file, abandoned or not. */
+static bool remove_if_abandoned(const char *path)
 {
     DLS_CLEANUP(dls_close) int fd = dls_open(path, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
-    if (fd >= 0 && DLS_SYS(flock, fd, LOCK_EX | LOCK_NB) == 0 && is_file_at(fd, path))
+    if (fd >= 0 && DLS_SYS(flock, fd, LOCK_EX | LOCK_NB) == 0 && check_name(fd, path) == 0)
         (void)DLS_SYS(unlink, path);
+    return fd >= 0;
+}
+
+static bool sweep(const dls_draft *draft)
+{
+    for (unsigned number = 0, gap = 0; gap < LONGEST_GAP; number++) {
+        DLS_SCOPED char *path = hidden_path(draft, number);
+        if (!path)
+            return false;
+        gap = remove_if_abandoned(path) ? 0 : gap + 1;
+    }
+    return true;
 }
 
 /* These two return 0 or an errno, EEXIST meaning that the name is someone else's. */
@@ -62,7 +76,7 @@ static int create_at(dls_draft *draft, const char *path)
         return errno;
     /* Until it is locked, another writer may take it for abandoned. */
     bool is_taken = DLS_SYS(flock, draft->fd, LOCK_EX | LOCK_NB) < 0 && errno == EWOULDBLOCK;
-    if (!is_taken && is_file_at(draft->fd, path))
+    if (!is_taken && check_name(draft->fd, path) != ENOENT)
         return 0;
     dls_close(&draft->fd);
     return EEXIST;
@@ -91,6 +105,11 @@ static bool take_hidden_name(dls_draft *draft, int (*take)(dls_draft *, const ch
     return !failure || dls_fail_system(failure, draft->path);
 }
 
+static int open_unnamed(const dls_draft *draft)
+{
+    return dls_sys_refuses("O_TMPFILE") ? -1 : dls_open(draft->folder, O_RDWR | O_TMPFILE);
+}
+
 static bool open_named(dls_draft *draft)
 {
     struct stat status;
@@ -103,13 +122,9 @@ static bool open_named(dls_draft *draft)
     } else if (errno != ENOENT) {
         return dls_fail_system(errno, draft->path);
     }
-    for (unsigned number = 0; number < ALWAYS_SWEPT; number++) {
-        DLS_SCOPED char *leftover = hidden_path(draft, number);
-        if (!leftover)
-            return false;
-        remove_if_abandoned(leftover);
-    }
-    draft->fd = dls_open(draft->folder, O_RDWR | O_TMPFILE);
+    if (!sweep(draft))
+        return false;
+    draft->fd = open_unnamed(draft);
     if (draft->fd >= 0 && DLS_SYS(access, path_of(draft->fd).text, F_OK) == 0) {
         (void)DLS_SYS(flock, draft->fd, LOCK_EX | LOCK_NB);
         return true;
@@ -118,21 +133,23 @@ static bool open_named(dls_draft *draft)
     return take_hidden_name(draft, create_at);
 }
 
+/* Under a hidden name, however briefly, so that the next writer clears what a kill leaves. */
+static int create_and_unlink(const dls_draft *beside)
+{
+    dls_draft spare = {.fd = -1, .path = beside->path, .folder = beside->folder};
+    if (take_hidden_name(&spare, create_at))
+        (void)DLS_SYS(unlink, spare.hidden_path);
+    dls_free(spare.hidden_path);
+    return spare.fd;
+}
+
 int dls_draft_open_spare(const dls_draft *draft)
 {
-    int fd = draft->destination == DLS_IN_MEMORY
-                 ? DLS_SYS(memfd_create, "dlstore", MFD_CLOEXEC | MFD_ALLOW_SEALING)
-                 : dls_open(draft->folder, O_RDWR | O_TMPFILE);
-    if (fd < 0 && draft->destination != DLS_IN_MEMORY) {
-        size_t size = strlen(draft->folder) + NAME_ROOM;
-        DLS_SCOPED char *path = dls_alloc(size);
-        if (!path)
-            return -1;
-        (void)snprintf(path, size, "%s/.dlstore-XXXXXX", draft->folder);
-        fd = DLS_SYS(mkostemp, path, O_CLOEXEC);
-        if (fd >= 0)
-            unlink(path);
+    if (draft->destination != DLS_IN_MEMORY) {
+        int fd = open_unnamed(draft);
+        return fd >= 0 ? fd : create_and_unlink(draft);
     }
+    int fd = DLS_SYS(memfd_create, "dlstore", MFD_CLOEXEC | MFD_ALLOW_SEALING);
     if (fd < 0)
         dls_error_set_system(errno, draft->path);
     return fd;
@@ -161,19 +178,25 @@ static int rename_to_new(const char *from, const char *to)
     if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
         return errno;
     if (DLS_SYS(link, from, to) == 0) {
-        unlink(from);
+        (void)DLS_SYS(unlink, from);
         return 0;
     }
     if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP)
         return errno;
-    if (access(to, F_OK) == 0)
+    if (DLS_SYS(access, to, F_OK) == 0)
         return EEXIST;
+    if (errno != ENOENT)
+        return errno;
     return DLS_SYS(rename, from, to) < 0 ? errno : 0;
 }
 
 static bool give_name(dls_draft *draft)
 {
-    int failure = draft->hidden_path ? EEXIST : link_at(draft, draft->path);
+    /* Where locks do not reach other machines, the hidden name may be another writer's by now. */
+    int failure = draft->hidden_path ? check_name(draft->fd, draft->hidden_path) : 0;
+    if (failure)
+        return dls_fail_system(failure, draft->hidden_path);
+    failure = draft->hidden_path ? EEXIST : link_at(draft, draft->path);
     if (failure == EEXIST && draft->destination == DLS_REPLACE) {
         if (!draft->hidden_path && !take_hidden_name(draft, link_at))
             return false;
@@ -190,12 +213,8 @@ static bool give_name(dls_draft *draft)
 
 static bool sync_to_disk(int fd, const char *path)
 {
-    int result;
-    do
-        result = DLS_SYS(fsync, fd);
-    while (result < 0 && errno == EINTR);
     /* EINVAL: this file system has nothing to sync, as many have not for folders. */
-    return result == 0 || errno == EINVAL || dls_fail_system(errno, path);
+    return DLS_SYS(fsync, fd) == 0 || errno == EINVAL || dls_fail_system(errno, path);
 }
 
 bool dls_draft_publish(dls_draft *draft)
@@ -212,14 +231,15 @@ bool dls_draft_publish(dls_draft *draft)
         return false;
     if (!sync_to_disk(draft->fd, draft->path) || !give_name(draft))
         return false;
-    (void)flock(draft->fd, LOCK_UN);
+    (void)DLS_SYS(flock, draft->fd, LOCK_UN);
     return folder < 0 || sync_to_disk(folder, draft->folder);
 }
 
 void dls_draft_close(dls_draft *draft)
 {
     /* A forked child has a copy of the draft, but the file is its parent's. */
-    if (draft->hidden_path && draft->owner == getpid())
+    if (draft->hidden_path && draft->owner == getpid() &&
+        check_name(draft->fd, draft->hidden_path) != ENOENT)
         unlink(draft->hidden_path);
     dls_close(&draft->fd);
     dls_free(draft->hidden_path);

@@ -15,6 +15,7 @@ enum {
     IDLE_SECONDS = 2,
     STACK_SIZE = 1 << 20,
     MOST_LEAVERS = 1024,
+    LONGEST_DELAY_NS = 1 << 29,
     LONGEST_FAREWELL_NS = 1 << 28
 };
 
@@ -24,15 +25,17 @@ static pthread_cond_t thread_left = PTHREAD_COND_INITIALIZER;
 static dls_pool *pools;
 static uint32_t generation;
 static unsigned forks_waiting;
-static pid_t leavers[MOST_LEAVERS];
+static pid_t leavers[MOST_LEAVERS]; /* a ring of the latest threads to have left */
 static unsigned leaver_count;
 
-static bool has_idle_threads(void)
+/* Tells the threads to leave, and says whether a fork should wait for one. A thread that has yet
+ * to begin is not busy either. */
+static bool dismiss_threads(void)
 {
     bool found = false;
     for (dls_pool *pool = pools; pool; pool = pool->next) {
         pthread_cond_broadcast(&pool->wake);
-        found |= pool->idle > 0;
+        found |= pool->threads > (dls_now() < pool->delays_forks_until ? 0 : pool->busy);
     }
     return found;
 }
@@ -41,18 +44,21 @@ static bool has_idle_threads(void)
 static void await_leavers(void)
 {
     uint64_t deadline = dls_now() + LONGEST_FAREWELL_NS;
-    for (; leaver_count > 0; leaver_count--)
-        while (syscall(SYS_tgkill, getpid(), leavers[leaver_count - 1], 0) == 0 &&
-               dls_now() < deadline)
+    for (uint64_t i = 0; i < dls_min(leaver_count, MOST_LEAVERS); i++)
+        while (syscall(SYS_tgkill, getpid(), leavers[i], 0) == 0 && dls_now() < deadline)
             usleep(50);
+    leaver_count = 0;
 }
 
 static void before_fork(void)
 {
     pthread_mutex_lock(&lock);
     forks_waiting++;
-    while (has_idle_threads())
-        pthread_cond_wait(&thread_left, &lock);
+    while (dismiss_threads()) {
+        pthread_mutex_unlock(&lock);
+        usleep(50);
+        pthread_mutex_lock(&lock);
+    }
     forks_waiting--;
     await_leavers();
 }
@@ -112,8 +118,6 @@ static bool await_work(dls_pool *pool)
            pthread_cond_timedwait(&pool->wake, &lock, &deadline) == 0)
         ;
     pool->idle--;
-    if (forks_waiting)
-        pthread_cond_broadcast(&thread_left);
     return pool->first != NULL;
 }
 
@@ -123,11 +127,13 @@ static void *serve(void *argument)
     dls_worker worker = {0};
     prctl(PR_SET_NAME, pool->name);
     pthread_mutex_lock(&lock);
-    while (await_work(pool))
+    while (await_work(pool)) {
+        pool->busy++;
         take_turn(pool, &worker);
+        pool->busy--;
+    }
     pool->threads--;
-    if ((forks_waiting || pool->is_closing) && leaver_count < MOST_LEAVERS)
-        leavers[leaver_count++] = (pid_t)syscall(SYS_gettid);
+    leavers[leaver_count++ % MOST_LEAVERS] = (pid_t)syscall(SYS_gettid);
     pthread_cond_broadcast(&thread_left);
     pthread_mutex_unlock(&lock);
     if (worker.state)
@@ -170,6 +176,8 @@ static void enqueue(dls_pool *pool, dls_work *work, uint32_t turns)
     *(pool->first ? &pool->last->next : &pool->first) = work;
     pool->last = work;
     pool->unclaimed += turns;
+    if (work->release)
+        pool->delays_forks_until = dls_now() + LONGEST_DELAY_NS;
 }
 
 void dls_pool_start(dls_pool *pool, dls_work *work, uint32_t turns)

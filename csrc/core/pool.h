@@ -1,8 +1,9 @@
 /* Threads that start when there is work, sleep when there is none, and leave after a while.
  *
- * A fork is safe at any moment. Idle threads leave before it, so a process that merely has read
- * something forks with one thread. The child starts with empty pools, and the work that was under
- * way counts there as abandoned. */
+ * A fork is safe at any moment. Idle threads leave before it, and work that nobody waits for gets
+ * half a second from its start to end, so a process that merely has read something forks with one
+ * thread. The child starts with empty pools, and the work that was under way counts there as
+ * abandoned. */
 #ifndef DLS_POOL_H
 #define DLS_POOL_H
 
@@ -30,7 +31,8 @@ typedef struct dls_work {
 typedef struct dls_pool {
     const char *name;
     uint32_t max_threads;
-    uint32_t threads, idle, unclaimed;
+    uint32_t threads, idle, busy, unclaimed;
+    uint64_t delays_forks_until;
     bool is_listed, is_closing;
     dls_work *first, *last;
     pthread_cond_t wake;

@@ -4,7 +4,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
-#include <unistd.h>
 
 int (*dls_sys_fault)(const char *operation);
 
@@ -49,12 +48,11 @@ void dls_free_at(void *pointer_to_memory)
 
 int dls_open(const char *path, int flags)
 {
-    int fd;
-    do
-        fd = DLS_SYS(open, path, flags | O_CLOEXEC, 0666);
-    while (fd < 0 && errno == EINTR);
-    if (fd < 0)
+    int fd = DLS_SYS(open, path, flags | O_CLOEXEC, 0666);
+    if (fd < 0) {
         dls_error_set_system(errno, path);
+        errno = dls_error_last()->number;
+    }
     return fd;
 }
 
@@ -65,16 +63,21 @@ void dls_close(int *fd)
     *fd = -1;
 }
 
+static size_t portion_of(size_t size)
+{
+    return dls_sys_refuses("whole transfer") ? size - size / 2 : size;
+}
+
 bool dls_read_at(int fd, const char *path, uint64_t offset, size_t size, void *out)
 {
     for (size_t done = 0; done < size;) {
-        ssize_t count = DLS_SYS(pread, fd, (char *)out + done, size - done, (off_t)(offset + done));
+        char *rest = (char *)out + done;
+        ssize_t count = DLS_SYS(pread, fd, rest, portion_of(size - done), (off_t)(offset + done));
         if (count == 0)
             return dls_fail(DLS_CORRUPT, "the file was cut short while it was open");
-        if (count > 0)
-            done += (size_t)count;
-        else if (errno != EINTR)
+        if (count < 0)
             return dls_fail_system(errno, path);
+        done += (size_t)count;
     }
     return true;
 }
@@ -83,11 +86,10 @@ bool dls_write_at(int fd, const char *path, uint64_t offset, const void *data, s
 {
     for (size_t done = 0; done < size;) {
         const char *rest = (const char *)data + done;
-        ssize_t count = DLS_SYS(pwrite, fd, rest, size - done, (off_t)(offset + done));
-        if (count > 0)
-            done += (size_t)count;
-        else if (count == 0 || errno != EINTR)
+        ssize_t count = DLS_SYS(pwrite, fd, rest, portion_of(size - done), (off_t)(offset + done));
+        if (count <= 0)
             return dls_fail_system(count ? errno : ENOSPC, path);
+        done += (size_t)count;
     }
     return true;
 }

@@ -6,12 +6,14 @@
 #include <errno.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <unistd.h>
 
 #include "core/error.h"
 
 /* Set by tests. Called before each operation with its name; returns 0 to let it run, or the errno
- * that it is to fail with. */
-extern int (*dls_sys_fault)(const char *operation);
+ * that it is to fail with. Refusing "whole transfer" makes the next read or write a short one.
+ * It is exported, for the tests that go through Python. */
+extern __attribute__((visibility("default"))) int (*dls_sys_fault)(const char *operation);
 
 static inline bool dls_sys_refuses(const char *operation)
 {
@@ -21,8 +23,9 @@ static inline bool dls_sys_refuses(const char *operation)
     return number != 0;
 }
 
-/* DLS_SYS(fsync, fd) is fsync(fd), for any call that reports failure as -1 and errno. */
-#define DLS_SYS(call, ...) (dls_sys_refuses(#call) ? -1 : call(__VA_ARGS__))
+/* DLS_SYS(fsync, fd) is fsync(fd), for any call that reports failure as -1 and errno. It tries
+ * again after a signal, which on a network file system can interrupt even a rename. */
+#define DLS_SYS(call, ...) TEMP_FAILURE_RETRY(dls_sys_refuses(#call) ? -1 : call(__VA_ARGS__))
 
 /* These set the error when they return NULL. A size of zero is not a failure. */
 void *dls_alloc(size_t size) DLS_CHECKED;
@@ -36,7 +39,7 @@ void dls_free(void *memory);
 #define DLS_SCOPED DLS_CLEANUP(dls_free_at)
 void dls_free_at(void *pointer_to_memory);
 
-/* Returns a close-on-exec descriptor, or -1 with the error set. */
+/* Returns a close-on-exec descriptor, or -1 with the error and errno set. */
 int dls_open(const char *path, int flags) DLS_CHECKED;
 /* Closes *fd unless it is negative, and sets it to -1. Fits DLS_CLEANUP. */
 void dls_close(int *fd);
