@@ -228,7 +228,7 @@ static bool read_pages(const dls_file *file, uint64_t first, uint64_t count, uin
            dls_file_read_raw(file, checksums.offset, checksums.size, sums);
 }
 
-static bool read_and_check(const dls_file *file, uint64_t offset, uint64_t size, uint8_t *out)
+static bool read_and_check(const dls_file *file, uint64_t offset, uint64_t size, void *out)
 {
     uint64_t end = offset + size, end_page = (end - 1) / DLS_PAGE + 1;
     DLS_SCOPED uint8_t *pages =
@@ -245,10 +245,19 @@ static bool read_and_check(const dls_file *file, uint64_t offset, uint64_t size,
                 return false;
         uint64_t piece = dls_min(end, (first + count) * DLS_PAGE) - offset;
         memcpy(out, pages + offset % DLS_PAGE, piece);
-        out += piece;
+        out = (uint8_t *)out + piece;
         offset += piece;
     }
     return true;
+}
+
+/* A store that is copied over this one brings its own checksums, and its header comes first. */
+static bool is_same_store(const dls_file *file)
+{
+    uint64_t found;
+    return dls_file_read_raw(file, offsetof(dls_header, checksum), sizeof found, &found) &&
+           (found == file->header_checksum ||
+            dls_fail(DLS_CORRUPT, "the file was overwritten after it was opened"));
 }
 
 bool dls_file_read(const dls_file *file, uint64_t offset, uint64_t size, void *out)
@@ -256,9 +265,11 @@ bool dls_file_read(const dls_file *file, uint64_t offset, uint64_t size, void *o
     if (size == 0)
         return true;
     bool is_checked = dls_file_is_checked(file, offset, size);
+    if (!file->map && !file->verifies)
+        return dls_file_read_raw(file, offset, size, out);
     if (!file->map)
-        return is_checked || !file->verifies ? dls_file_read_raw(file, offset, size, out)
-                                             : read_and_check(file, offset, size, out);
+        return (is_checked ? dls_file_read_raw : read_and_check)(file, offset, size, out) &&
+               is_same_store(file);
     if (!is_checked && !dls_file_check_mapped(file, offset, size))
         return false;
     memcpy(out, file->map + offset, size);

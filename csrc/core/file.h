@@ -23,6 +23,7 @@ typedef struct {
     int fd; /* negative once descriptors ran short; the path is then opened for each use */
     uint64_t size, inode;
     int64_t modified_ns;
+    uint64_t header_checksum; /* as it was at opening */
     bool verifies, is_unnamed, is_in_memory, is_remote, mincore_works;
 } dls_file;
 

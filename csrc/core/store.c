@@ -49,6 +49,7 @@ static bool load(dls_store *store, dls_open_options options)
     if (!dls_file_read_raw(file, 0, dls_min(file->size, sizeof header), &header) ||
         !dls_header_parse(&header, file->size, store->sections))
         return false;
+    file->header_checksum = header.checksum;
     store->version = header.version;
     store->features = header.features;
     store->record_count = header.record_count;
