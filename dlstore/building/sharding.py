@@ -118,6 +118,8 @@ class SizedShards:
         self._rank_of = rank_of
         self._store: Store | None = None
         self._number = -1
+        #: Once it is, the waiting shards may be the only copy of their records.
+        self._is_complete = False
         self._in_place: set[int] = set()
         self._waiting_room = shards.folder / f".{shards.name}.building"
         self._lock = _lock_folder(self._waiting_room)
@@ -150,12 +152,9 @@ class SizedShards:
             self._start(last_kept.number + 1)  # Empty, but it marks the end.
         count = last_kept.total or self._number + 1
         self._finish(0 if last_kept.total else count)
-        for number in range(count):
-            if number not in self._in_place:
-                os.replace(self._waiting(number), self._shards.path(number))
-        self._shards.remove_from(count)
+        self._is_complete = True
+        self._move_into_place(count)
         shutil.rmtree(self._waiting_room, ignore_errors=True)
-        _sync_folder(self._shards.folder)
         self.abort()
         return ArenaDataset([self._shards.path(number) for number in range(count)])
 
@@ -163,10 +162,25 @@ class SizedShards:
         if self._store:
             self._store.abort()
         if self._lock >= 0:
-            if self._shards.identity.changed_ns is None or not any(self._waiting_shards()):
+            are_wanted = self._is_complete or self._shards.identity.changed_ns is not None
+            if not (are_wanted and any(self._waiting_shards())):
                 shutil.rmtree(self._waiting_room, ignore_errors=True)
             os.close(self._lock)
             self._lock = -1
+
+    def _move_into_place(self, count: int) -> None:
+        """Only its last shard completes a set. The old one leaves first and the new one arrives
+        last, so that what a crash leaves in between cannot pass for a set, even with equal ids."""
+        shards = self._shards
+        if (old_last := max(shards.numbers(), default=0)) and old_last not in self._in_place:
+            shards.path(old_last).unlink()
+            _sync_folder(shards.folder)
+        shards.remove_from(count)
+        for numbers in (range(count - 1), [count - 1]):
+            for number in numbers:
+                if number not in self._in_place:
+                    os.replace(self._waiting(number), shards.path(number))
+            _sync_folder(shards.folder)
 
     def _waiting(self, number: int) -> Path:
         return self._waiting_room / f"{number}.part"
