@@ -6,7 +6,6 @@ import inspect
 import operator
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -18,6 +17,7 @@ from dlstore.caching import open_cached
 from dlstore.collation import Unread, Untransformed, callers_collate_fn, collate, is_default_collate
 from dlstore.fields import WHOLE, FieldNames
 from dlstore.inspection import Inspection, Overridable
+from dlstore.lazy import cached_property
 from dlstore.patches import read_patch
 from dlstore.samples import Decode, Decoding, Transform, Transforms, finisher
 from dlstore.selection import Indices, Selection, for_core, unmasked

@@ -8,7 +8,6 @@ import hashlib
 import operator
 import os
 from collections.abc import Callable, Hashable
-from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -16,6 +15,7 @@ import numpy as np
 from dlstore import _core, columns, damage
 from dlstore.fields import WHOLE, FieldNames
 from dlstore.images import ImageFile
+from dlstore.lazy import cached_property
 from dlstore.schema import Schema
 from dlstore.selection import Indices, Selection
 from dlstore.shards import Shard

@@ -7,13 +7,13 @@ import functools
 import hashlib
 import os
 from collections.abc import Iterable, Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from dlstore import _core, soundness
 from dlstore.errors import CorruptError, FormatError
+from dlstore.lazy import cached_property
 from dlstore.schema import Schema, merge, parse_schema
 from dlstore.shards import NO_SET, PathLike, Shard, find_files, in_complete_sets
 
@@ -116,7 +116,7 @@ class Storage:
 
     def _check_agreement(self) -> None:
         first, *others = self._speakers()
-        expected = self._labelling(first)
+        expected = self._labelling(first) if others else {}
         for number in others:
             for what, found in self._labelling(number).items():
                 if repr(found) != repr(expected[what]):

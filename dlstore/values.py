@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import reprlib
 import sys
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PosixPath
@@ -63,7 +64,8 @@ def int_from_bytes(data: bytes) -> int:
 
 def refusal(error: Exception, subject: str, trail: Sequence[Hashable]) -> Exception:
     """The encoder's error again, with the place. `trail` leads there, innermost step first."""
-    steps = [f"[{step!r:.60}]" for step in reversed(trail)]
+    keys = (reprlib.repr(step) if type(step) is tuple else repr(step) for step in reversed(trail))
+    steps = [f"[{key:.60}]" for key in keys]
     place = "".join(steps if len(steps) <= 12 else [*steps[:12], "..."])
     kind = TypeError if isinstance(error, TypeError) else ValueError
     return kind(f"{subject}, at {place}: {error}" if place else f"{subject}: {error}")
