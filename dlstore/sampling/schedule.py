@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dlstore.sampling import arguments, labels, memory, state
+from dlstore.sampling import arguments, cycle, labels, memory, state
 from dlstore.sampling.feed import Feed
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
@@ -145,7 +145,8 @@ class Schedule:
         else:
             if spare:
                 spare[1].cancel()
-            feed = Feed(plan, self.records, self._carried(start), self._prefetch)
+            kind = cycle.Cycle if self.infinite and cycle.is_small(plan) else Feed
+            feed = kind(plan, self.records, self._carried(start), self._prefetch)
         self._pass = Pass(plan, start, feed, self.infinite)
         return self._pass
 
