@@ -7,6 +7,9 @@ from hypothesis import HealthCheck, settings
 ROOT = str(Path(__file__).resolve().parent.parent)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ROOT, os.environ.get("PYTHONPATH")]))
 
+# Test processes already fill the cores, and torch's threads would spin waiting for each other.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
 # The same examples on every run, and no verdict that depends on the machine's speed.
 # `--hypothesis-profile thorough` searches for new failures instead.
 untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])

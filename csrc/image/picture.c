@@ -75,6 +75,26 @@ static void write_planes(const dls_picture *picture, const dls_kernels *kernels,
     }
 }
 
+/* The short rows of a patch are too far apart for the processor to see the next one coming. */
+static void prefetch_rows(const dls_picture *picture, int64_t row_size, const uint8_t *out)
+{
+    enum {
+        LINE = 64,
+        LONGEST_ROW = 1024,
+        LARGEST_PATCH = 64 << 10
+    };
+    if (row_size > LONGEST_ROW || row_size * picture->height > LARGEST_PATCH)
+        return;
+    for (int64_t y = 0; y < picture->height; y++) {
+        const uint8_t *row = picture->data + y * picture->stride;
+        for (int64_t x = 0; x < row_size; x += LINE) {
+            __builtin_prefetch(row + x, 0, 2);
+            __builtin_prefetch(out + y * row_size + x, 1, 2);
+        }
+        __builtin_prefetch(row + row_size - 1, 0, 2);
+    }
+}
+
 void dls_picture_write(const dls_picture *picture, const dls_kernels *kernels, bool planar,
                        uint8_t *out)
 {
@@ -85,6 +105,7 @@ void dls_picture_write(const dls_picture *picture, const dls_kernels *kernels, b
         memcpy(out, picture->data, picture->height * row_size);
         return;
     }
+    prefetch_rows(picture, row_size, out);
     if (planar && picture->channels > 1) {
         write_planes(picture, kernels, out);
         return;

@@ -55,7 +55,7 @@ def test_dicts_and_tuples_recurse(dataset_of, compression):
 def test_bare_values(dataset_of):
     assert_same(dataset_of(range(5)).batch([4, 1]), np.array([4, 1]))
     assert_same(dataset_of(np.eye(3)).batch([2, 1]), np.eye(3)[[2, 1]])
-    assert dataset_of("abc").batch([2, 1]) == ["c", "b"]
+    assert dataset_of(["a", "b", "c"]).batch([2, 1]) == ["c", "b"]
 
 
 @pytest.mark.parametrize(
