@@ -61,7 +61,7 @@ REPORT := $(GCOVR) --add-tracefile $(COVERED)/counts.json
 
 coverage: $(VENV)/.has-dev
 	@scripts/install-system-packages build test
-	@mkdir -p $(COVERED) && find $(COVERED) -name '*.gcda' -delete
+	@rm -rf $(COVERED)
 	@$(MAKE) $(IN_PARALLEL) SANITIZED=$(COVERED)/c SANITIZER_FLAGS='$(COVERAGE_FLAGS)' \
 		$(C_TESTS:%=run-c-%)
 	DLSTORE_COVERAGE=1 $(BIN)/python setup.py -q build_ext --inplace --build-temp $(COVERED)/python
