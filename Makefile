@@ -84,7 +84,7 @@ SANITIZED := build/$(SANITIZE)
 SANITIZER_FLAGS := -O1 -g -fno-omit-frame-pointer -fsanitize=$(SANITIZE) -fno-sanitize-recover=all
 
 run-c-%: $(SANITIZED)/tests/c/test_%
-	timeout 180 $<
+	timeout 600 $<
 
 $(SANITIZED)/tests/c/test_%: $(SANITIZED)/tests/c/test_%.o $(C_LIBRARY:%.c=$(SANITIZED)/%.o)
 	@$(CC) $(SANITIZER_FLAGS) -o $@ $^ $(shell pkg-config --libs $(LIBRARIES)) -pthread -lm
