@@ -95,7 +95,8 @@ static void only_missing_records_are_fetched(void)
 static void a_ticket_outlives_its_arena_and_its_indices(void)
 {
     evict();
-    dls_arena *arena = open_samples(PATH, DLS_ACCESS_READ, true);
+    /* Unmapped, a probe starts a read, which a fast disk may finish before the probe answers. */
+    dls_arena *arena = open_samples(PATH, DLS_ACCESS_MMAP, true);
     int64_t *indices = dls_alloc_zeroed(2, sizeof *indices);
     CHECK(arena && indices);
     indices[1] = 203;
