@@ -25,9 +25,21 @@ typedef struct {
     char sink[SINK_SIZE]; /* every read lands here; nobody looks */
 } ring;
 
+/* A new ring may get the address of one that has ended. liburing maps them with raw system calls,
+ * which ThreadSanitizer cannot see, so this counter shows it that the old one came first. */
+static _Atomic unsigned rings_alive;
+
 static int set_up(unsigned depth, struct io_uring *uring)
 {
-    return dls_sys_refuses("io_uring_setup") ? errno : -io_uring_queue_init(depth, uring, 0);
+    int refusal = dls_sys_refuses("io_uring_setup") ? errno : -io_uring_queue_init(depth, uring, 0);
+    rings_alive += refusal == 0;
+    return refusal;
+}
+
+static void tear_down(struct io_uring *uring)
+{
+    rings_alive--;
+    io_uring_queue_exit(uring);
 }
 
 static int probe(void)
@@ -46,7 +58,7 @@ static int probe(void)
     int submitted = io_uring_submit_and_wait(&uring, 1);
     if (!refusal && submitted < 0 && submitted != -EINTR)
         refusal = -submitted;
-    io_uring_queue_exit(&uring);
+    tear_down(&uring);
     return refusal;
 }
 
@@ -65,7 +77,7 @@ int dls_io_uring_errno(void)
 static void ring_free(void *state)
 {
     ring *ring = state;
-    io_uring_queue_exit(&ring->uring);
+    tear_down(&ring->uring);
     /* Reads that could not be awaited may still land in the sink. */
     if (ring->unused_count == DEPTH)
         dls_free(ring);
