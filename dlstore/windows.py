@@ -30,8 +30,8 @@ class Windows(Storage):
             raise ValueError("these are windows already; take others from the dataset itself")
         if problem := _why_not_joined(field, base.schema.count):
             names: Any = base.manifest.get("names")
-            name = [names[s] if names and isinstance(s, int) else s for s in path]
-            subject = f"the field {name[0]!r}" if path else "the records"
+            steps = [names[s] if names and isinstance(s, int) else s for s in path]
+            subject = f"the field {steps[0]!r}" if path else "the records"
             raise ValueError(f"{subject} cannot be joined into windows: {problem}")
         assert field.dtype is not None and field.shape is not None
         shape = (int(length), *(side or 0 for side in field.shape[1:]))

@@ -104,6 +104,7 @@ static bool find(PyObject *self, PyObject *arguments, found *found, PyObject **r
         !dls_finder_run(&fields->finder, &found->record, places))
         return blame(found);
     found->node = place->node;
+    found->payload.record = &found->record;
     if (!place->node || place->node->tag < DLS_STR || place->node->tag >= DLS_LIST) {
         PyErr_SetNone(PyExc_KeyError);
         return false;
