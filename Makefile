@@ -106,5 +106,6 @@ build/tidy/%.ok: %.c .clang-tidy
 	@touch $@
 
 -include $(shell find $(SANITIZED) build/tidy -name '*.d' 2>/dev/null)
+-include benchmarks/benchmarks.mk
 -include tests/guarantees/long.mk
 include tests/fuzz/fuzz.mk
