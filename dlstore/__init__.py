@@ -4,10 +4,10 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from dlstore._core import io_backend
-from dlstore.collation import collate
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError, Error, FormatError, SourceError
 from dlstore.images import ImageFile
+from dlstore.reading.collation import collate
 from dlstore.writer import Writer
 
 if TYPE_CHECKING:

@@ -11,20 +11,27 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from dlstore import _core, columns, writer
-from dlstore.batching import Batcher, BatchLayout
-from dlstore.caching import open_cached
-from dlstore.collation import Unread, Untransformed, callers_collate_fn, collate, is_default_collate
-from dlstore.fields import WHOLE, FieldNames
-from dlstore.inspection import Inspection, Overridable
-from dlstore.lazy import cached_property
-from dlstore.patches import read_patch
-from dlstore.samples import Decode, Decoding, Transform, Transforms, finisher
+from dlstore import _core, writer
+from dlstore.reading import columns
+from dlstore.reading.batching import Batcher, BatchLayout
+from dlstore.reading.caching import open_cached
+from dlstore.reading.collation import (
+    Unread,
+    Untransformed,
+    callers_collate_fn,
+    collate,
+    is_default_collate,
+)
+from dlstore.reading.fields import WHOLE, FieldNames
+from dlstore.reading.inspection import Inspection, Overridable
+from dlstore.reading.patches import read_patch
+from dlstore.reading.samples import Decode, Decoding, Transform, Transforms, finisher
+from dlstore.reading.windows import Windows
 from dlstore.selection import Indices, Selection, for_core, unmasked
-from dlstore.shards import PathLike
-from dlstore.storage import Storage
+from dlstore.store.shards import PathLike
+from dlstore.store.storage import Storage
+from dlstore.support.lazy import cached_property
 from dlstore.tensors import map_leaves, owned
-from dlstore.windows import Windows
 
 _ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
 

@@ -10,8 +10,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from dlstore import _core
-from dlstore.shards import NO_SET, PathLike, ShardPlace, absolute
-from dlstore.storage import Storage
+from dlstore.store.shards import NO_SET, PathLike, ShardPlace, absolute
+from dlstore.store.storage import Storage
 from dlstore.values import refusal
 
 if TYPE_CHECKING:

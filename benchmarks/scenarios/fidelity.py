@@ -13,7 +13,7 @@ from benchmarks.harness import Bench, check_same
 from benchmarks.scenarios._photos import MEAN, STD, store_of
 from dlstore import Loader, ops
 from dlstore.ops.plan import compile_ops
-from dlstore.schema import Schema
+from dlstore.store.schema import Schema
 
 WALLPAPERS = Path("/usr/share/backgrounds/mate/nature")
 

@@ -9,7 +9,7 @@ from typing import Any, Protocol
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset
-from dlstore.shards import ShardPlace
+from dlstore.store.shards import ShardPlace
 from dlstore.writer import Writer
 
 

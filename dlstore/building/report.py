@@ -14,9 +14,9 @@ from typing import TextIO, TypeVar
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset
-from dlstore.progress import print_above_progress, with_progress
 from dlstore.sources.base import BadEntry
-from dlstore.text import counted, format_size, printable
+from dlstore.support.progress import print_above_progress, with_progress
+from dlstore.support.text import counted, format_size, printable
 
 T = TypeVar("T")
 

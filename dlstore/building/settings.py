@@ -9,7 +9,7 @@ from numbers import Integral
 from typing import Any
 
 from dlstore import sources
-from dlstore.text import size_in_bytes
+from dlstore.support.text import size_in_bytes
 
 CHOICES = {
     "compress": ("lz4",),

@@ -16,7 +16,7 @@ from dlstore.building.identity import Identity
 from dlstore.building.outputs import Store
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import Error
-from dlstore.shards import ShardPlace, shard_path
+from dlstore.store.shards import ShardPlace, shard_path
 
 #: Starts a store at a path, replacing what is there or not.
 NewStore = Callable[[Path, bool], Store]

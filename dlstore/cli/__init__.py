@@ -17,7 +17,7 @@ import sys
 from collections.abc import Sequence
 
 from dlstore.errors import Error
-from dlstore.text import describe_error, printable
+from dlstore.support.text import describe_error, printable
 
 FAILURE = 1
 

@@ -8,7 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from dlstore.dataset import ArenaDataset
-from dlstore.schema import Schema
+from dlstore.store.schema import Schema
 
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:

@@ -11,7 +11,7 @@ import numpy as np
 
 from dlstore.building.image_check import open_image
 from dlstore.images import ImageFile
-from dlstore.text import format_size
+from dlstore.support.text import format_size
 
 _MOST_ITEMS = 8
 _MOST_CHARACTERS = 200

@@ -22,8 +22,8 @@ from dlstore.cli._members import Members, safe_name
 from dlstore.cli._stores import add_store_argument, fields_of
 from dlstore.cli._values import as_json
 from dlstore.dataset import ArenaDataset
-from dlstore.progress import print_above_progress, with_progress
-from dlstore.text import counted, printable
+from dlstore.support.progress import print_above_progress, with_progress
+from dlstore.support.text import counted, printable
 
 HELP = "write a store's records to a folder, a tar or JSON Lines"
 

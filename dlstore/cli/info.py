@@ -12,8 +12,8 @@ import numpy as np
 from dlstore.cli._stores import add_store_argument, class_name, field_schemas, label_field
 from dlstore.cli._values import as_json, brief
 from dlstore.dataset import ArenaDataset
-from dlstore.schema import Schema
-from dlstore.text import counted, format_size, printable
+from dlstore.store.schema import Schema
+from dlstore.support.text import counted, format_size, printable
 
 HELP = "describe a store: records, fields, sizes and label counts"
 

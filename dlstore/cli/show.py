@@ -11,7 +11,7 @@ from dlstore.cli._stores import add_store_argument, class_name, fields_of, label
 from dlstore.cli._values import brief
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import Error
-from dlstore.text import counted, printable
+from dlstore.support.text import counted, printable
 
 HELP = "print records, or draw their images"
 

@@ -14,8 +14,8 @@ import numpy as np
 from dlstore.cli._stores import add_store_argument
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError
-from dlstore.progress import print_above_progress, with_progress
-from dlstore.text import counted, format_size, printable
+from dlstore.support.progress import print_above_progress, with_progress
+from dlstore.support.text import counted, format_size, printable
 
 HELP = "check every byte of a store, and list the damaged records"
 

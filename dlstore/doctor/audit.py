@@ -8,7 +8,7 @@ from typing import Any
 from dlstore.doctor.census import Census, attributes, contents
 from dlstore.doctor.replacements import replacement
 from dlstore.doctor.words import paragraph
-from dlstore.text import counted, format_size, printable
+from dlstore.support.text import counted, format_size, printable
 
 _MANY_OBJECTS, _MANY_IN_ALL = 1_000, 10_000
 _FEW_ITEMS = 16  # a collection this short is a way to name things, not a list of records

@@ -4,8 +4,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from dlstore.cgroups import folders
 from dlstore.doctor import procfs
+from dlstore.support.cgroups import folders
 
 
 class MemoryGroup(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from dlstore import _core, cgroups
+from dlstore import _core
 from dlstore.doctor import procfs
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.machine import Machine
@@ -16,7 +16,8 @@ from dlstore.doctor.recording import Level
 from dlstore.doctor.report import findings_as_json, findings_as_text
 from dlstore.doctor.rules.limits import memory_limit, shared_memory_limit
 from dlstore.doctor.words import paragraph
-from dlstore.text import format_size
+from dlstore.support import cgroups
+from dlstore.support.text import format_size
 
 _SMALL_SHARED_MEMORY = 1 << 30
 _HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"

@@ -10,7 +10,7 @@ import numpy as np
 
 from dlstore.doctor.census import contents, is_from_pandas, sample
 from dlstore.doctor.words import listed
-from dlstore.text import printable
+from dlstore.support.text import printable
 
 _PACK = "dlstore.ArenaDataset.from_records"
 _PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, dict)

@@ -9,7 +9,7 @@ from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import SHORTEST_WATCH, Job
 from dlstore.doctor.recording import Memory, Process
 from dlstore.doctor.words import listed, paragraph, plural
-from dlstore.text import printable
+from dlstore.support.text import printable
 
 _ROWS_PER_ROLE = 5
 _ROW = "{:>7} {:<6}{:>6}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>7}{:>8}"

@@ -7,11 +7,11 @@ from contextlib import suppress
 
 import psutil
 
-from dlstore import cgroups
 from dlstore.doctor import machine, procfs
 from dlstore.doctor.recording import Level, Recording, add_sample
 from dlstore.doctor.rota import Rota
 from dlstore.doctor.tracker import Tracker
+from dlstore.support import cgroups
 
 # Shares of the job's cores, for sampling and for each rota of memory measurements.
 _SAMPLE_BUDGET, _ROTA_BUDGET = 0.006, 0.002

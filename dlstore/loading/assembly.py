@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.batching import BatchLayout
-from dlstore.collation import join
 from dlstore.dataset import ArenaDataset
 from dlstore.loading.passes import note_record
 from dlstore.loading.stages import Stage
+from dlstore.reading.batching import BatchLayout
+from dlstore.reading.collation import join
 from dlstore.selection import Indices
 from dlstore.tensors import converter, map_leaves, to_tensor
 

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.collation import join
 from dlstore.dataset import ArenaDataset
 from dlstore.loading.orders import Group
 from dlstore.loading.passes import Crew, Job, note_record
+from dlstore.reading.collation import join
 from dlstore.tensors import map_leaves, owned
 
 

@@ -3,7 +3,7 @@
 import os
 from contextlib import suppress
 
-from dlstore.cgroups import cpu_quota
+from dlstore.support.cgroups import cpu_quota
 
 _MOST_THREADS = 32
 _LOCAL_RANK_COUNTS = ("LOCAL_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_SIZE", "SLURM_NTASKS_PER_NODE")

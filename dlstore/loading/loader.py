@@ -8,7 +8,6 @@ from importlib.util import find_spec
 from typing import Any, Literal
 
 from dlstore import _core
-from dlstore.collation import collate
 from dlstore.dataset import ArenaDataset
 from dlstore.loading.calling import Calling
 from dlstore.loading.cores import default_threads
@@ -20,6 +19,7 @@ from dlstore.loading.scheduled import IndexView, Scheduled
 from dlstore.loading.stages import Ops
 from dlstore.loading.stats import Meter, Stats
 from dlstore.loading.supplied import Supplied
+from dlstore.reading.collation import collate
 from dlstore.sampling.arguments import one_of, whole_number
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.sampling.schedule import Schedule

@@ -8,10 +8,10 @@ from typing import Any
 
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError
-from dlstore.fields import WHOLE
 from dlstore.ops.plan import compile_ops
-from dlstore.schema import Path, Schema
+from dlstore.reading.fields import WHOLE
 from dlstore.selection import Indices
+from dlstore.store.schema import Path, Schema
 
 Ops = Mapping[Any, Sequence[Any]] | Sequence[Any]
 

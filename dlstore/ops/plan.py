@@ -14,7 +14,7 @@ from dlstore.ops import images
 from dlstore.ops.callables import Tail, as_array
 from dlstore.ops.chain import MAX_AXES, Chain, MisfitError, Op, describe, make_pipeline
 from dlstore.ops.structure import PadSequence, Views
-from dlstore.schema import Schema
+from dlstore.store.schema import Schema
 
 Value = NDArray[Any] | bytes
 Column = NDArray[Any] | list[NDArray[Any]]

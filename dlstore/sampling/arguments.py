@@ -5,7 +5,7 @@ import os
 import sys
 from typing import Any
 
-from dlstore.text import size_in_bytes
+from dlstore.support.text import size_in_bytes
 
 
 def whole_number(name: str, value: Any, least: int | None = 0) -> int:

@@ -9,7 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dlstore import _core
 from dlstore.dataset import ArenaDataset
-from dlstore.fields import WHOLE
+from dlstore.reading.fields import WHOLE
 from dlstore.sampling.records import Indices, Records
 
 _PAIRS_SAMPLED = 256

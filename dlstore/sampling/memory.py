@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
-from dlstore import cgroups
+from dlstore.support import cgroups
 
 # The files of a limit and of its usage, and the prefix of the totals in memory.stat.
 _LIMITS = [

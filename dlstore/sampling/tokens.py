@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dlstore import _core
 from dlstore.dataset import ArenaDataset
-from dlstore.fields import WHOLE
+from dlstore.reading.fields import WHOLE
 from dlstore.sampling.arguments import one_of, whole_number
 from dlstore.sampling.iteration import Iteration
 from dlstore.sampling.plan import Order, Uneven

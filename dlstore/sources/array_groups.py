@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.parts import in_files
-from dlstore.text import describe_error, listed
+from dlstore.support.text import describe_error, listed
 
 # Rows are read this many bytes at a time, or up to the larger figure to unpack each chunk once.
 _BLOCK, _LARGEST_BLOCK = 8 << 20, 64 << 20

@@ -18,7 +18,7 @@ from dlstore.sources.arrow_values import Converter, class_names
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.named_files import FILES, ROOT, root_for, with_files
 from dlstore.sources.parts import SPLIT, in_files
-from dlstore.text import counted, listed
+from dlstore.support.text import counted, listed
 
 OPTIONS = (
     Option("columns", "the columns to pack, separated by commas", lambda text: text.split(",")),

@@ -13,7 +13,7 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import Unread
 from dlstore.sources.named_files import locate
-from dlstore.text import listed
+from dlstore.support.text import listed
 
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
 

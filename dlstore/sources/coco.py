@@ -18,7 +18,7 @@ from dlstore.sources.named_files import ROOT, locate, root_for
 from dlstore.sources.parts import has_suffix, in_files
 from dlstore.sources.scratch import Scratch
 from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes
-from dlstore.text import counted
+from dlstore.support.text import counted
 
 _PROVENANCE = ("license", "coco_url", "flickr_url", "flickr_id", "date_captured")
 _SIGNS = re.compile(r'"(images|annotations|categories|licenses)"\s*:\s*\[')

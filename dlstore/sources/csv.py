@@ -16,7 +16,7 @@ from dlstore.sources.csv_layout import Layout, Row
 from dlstore.sources.named_files import FILES, ROOT, with_files
 from dlstore.sources.parts import SPLIT, find_parts, has_suffix, in_files
 from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes, encodings
-from dlstore.text import counted
+from dlstore.support.text import counted
 
 _SUFFIXES = (".csv", ".tsv", ".tab")
 _OPTIONS = (

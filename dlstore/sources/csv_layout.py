@@ -15,7 +15,7 @@ from dlstore.sources.base import BadEntry
 from dlstore.sources.compressed import Damaged, suffix_of
 from dlstore.sources.csv_columns import looks_numeric
 from dlstore.sources.text_files import TextFile
-from dlstore.text import counted
+from dlstore.support.text import counted
 
 _SAMPLE = 1 << 18
 # Also how much an unclosed quote can swallow.

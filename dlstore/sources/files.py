@@ -14,7 +14,7 @@ import numpy as np
 from dlstore.sources.base import BadEntry, Entry, Format, Source, Unread
 from dlstore.sources.imagefolder import is_image
 from dlstore.sources.walking import common_root, prefix_of, scan
-from dlstore.text import counted
+from dlstore.support.text import counted
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:

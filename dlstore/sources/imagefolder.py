@@ -12,7 +12,7 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Source, Unread
 from dlstore.sources.walking import common_root, list_folder, prefix_of, scan
-from dlstore.text import counted, listed
+from dlstore.support.text import counted, listed
 
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 _SPLITS = frozenset({"train", "training", "val", "valid", "validation", "test", "testing"})

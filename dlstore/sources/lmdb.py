@@ -13,7 +13,7 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import Entry, Format, Option, Source
 from dlstore.sources.parts import in_files
-from dlstore.text import counted, listed
+from dlstore.support.text import counted, listed
 
 _DATABASE = Option("database", "the named database to pack from an LMDB that has several")
 _MAGIC = (0xBEEFC0DE).to_bytes(4, "little")

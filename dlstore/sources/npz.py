@@ -14,7 +14,7 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import Format, Option, Source
 from dlstore.sources.npy import as_fields, read_header
 from dlstore.sources.stored_arrays import StoredArray, reading
-from dlstore.text import listed
+from dlstore.support.text import listed
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:

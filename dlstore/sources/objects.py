@@ -16,7 +16,7 @@ import numpy as np
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Source
-from dlstore.text import counted
+from dlstore.support.text import counted
 
 _REFERENCE = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
 

@@ -15,7 +15,7 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import Option
 from dlstore.sources.compressed import suffix_of
 from dlstore.sources.walking import walk
-from dlstore.text import counted, listed
+from dlstore.support.text import counted, listed
 
 SPLIT = Option("split", "the split to pack from a folder that holds several, such as train")
 

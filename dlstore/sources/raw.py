@@ -13,7 +13,7 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Option, Source
 from dlstore.sources.npy import is_npy, open_array
 from dlstore.sources.walking import walk
-from dlstore.text import counted
+from dlstore.support.text import counted
 
 
 def _parse_dtype(text: Any) -> np.dtype[Any]:

@@ -12,7 +12,7 @@ from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError, Error
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.walking import list_folder
-from dlstore.text import counted, describe_error
+from dlstore.support.text import counted, describe_error
 
 _READ_AHEAD = 16 << 20
 

@@ -21,7 +21,7 @@ from dlstore.sources.imagefolder import is_image
 from dlstore.sources.json_stream import STRICT, explain
 from dlstore.sources.parts import SPLIT, find_parts, holds_parts
 from dlstore.sources.scratch import Scratch
-from dlstore.text import counted, listed
+from dlstore.support.text import counted, listed
 
 _SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
 _METADATA = re.compile(r"__[^/]*__($|/)")

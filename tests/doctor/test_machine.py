@@ -4,10 +4,10 @@ import errno
 import pytest
 
 import dlstore
-from dlstore import cgroups
 from dlstore.doctor import cgroup, checkup
 from dlstore.doctor.pools import pools_in_use
 from dlstore.doctor.recording import Level
+from dlstore.support import cgroups
 
 
 def make_proc(root, memberships, mounts, files):

@@ -9,7 +9,8 @@ import warnings
 import numpy as np
 import pytest
 
-from dlstore import ArenaDataset, Loader, storage
+from dlstore import ArenaDataset, Loader
+from dlstore.store import storage
 from tests.guarantees.helpers import IS_LONG, exit_code, in_child, isolated
 from tests.store.helpers import write
 

@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image
 
 from dlstore.ops.plan import compile_ops
-from dlstore.schema import Schema
+from dlstore.store.schema import Schema
 
 
 def schema_of(value, mode=""):

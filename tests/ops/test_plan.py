@@ -12,7 +12,7 @@ from torch.utils.data import default_collate
 
 from dlstore import ops
 from dlstore.ops.plan import compile_ops
-from dlstore.schema import Schema
+from dlstore.store.schema import Schema
 from tests.ops.helpers import compiled, coordinates, encode, noise, photo, pillow, run_all
 
 BYTES = np.dtype(np.uint8)

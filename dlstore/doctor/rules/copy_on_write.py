@@ -8,7 +8,7 @@ from dlstore.doctor.job import Job
 from dlstore.doctor.procfs import PAGE_SIZE
 from dlstore.doctor.recording import Process
 from dlstore.doctor.words import plural
-from dlstore.text import format_size
+from dlstore.support.text import format_size
 
 # Any worker copies some tens of MiB: the interpreter's and PyTorch's own objects.
 _HARMLESS = 100 << 20

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.recording import DiskReads
-from dlstore.text import format_size
+from dlstore.support.text import format_size
 
 _SHARE = 0.3  # of the time, in D state
 _SMALL_REQUEST = 64 << 10

@@ -6,7 +6,7 @@ from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.recording import Usage
 from dlstore.doctor.words import plural
-from dlstore.text import format_size
+from dlstore.support.text import format_size
 
 _SHARE = 0.4  # of the processes' CPU time
 _LEAST_LOAD = 0.25  # of the CPU time they could have: mostly idle workers hold nothing up

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.recording import Level
-from dlstore.text import format_size
+from dlstore.support.text import format_size
 
 _NEARLY = 0.8
 _NEARLY_ALL_MEMORY = 0.9

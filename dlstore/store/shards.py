@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from dlstore.errors import FormatError
-from dlstore.text import listed
+from dlstore.support.text import listed
 
 PathLike = str | os.PathLike[str]
 NO_SET = bytes(16)

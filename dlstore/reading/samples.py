@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlstore.fields import FieldNames
 from dlstore.images import RELABEL, open_image, open_unconverted
-from dlstore.schema import Path, Schema
+from dlstore.reading.fields import FieldNames
+from dlstore.store.schema import Path, Schema
 
 Transform = Callable[..., Any]
 Decode = bool | str | Mapping[Hashable, str]

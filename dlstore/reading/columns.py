@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from dlstore import _core
 from dlstore.errors import CorruptError
-from dlstore.schema import Path
 from dlstore.selection import Indices, Selection, as_positions
-from dlstore.storage import Storage
+from dlstore.store.schema import Path
+from dlstore.store.storage import Storage
 
 _RECORDS_AT_ONCE = 4096
 

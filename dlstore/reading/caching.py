@@ -13,8 +13,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from dlstore.errors import CorruptError, Error
-from dlstore.shards import PathLike, absolute
-from dlstore.storage import Storage
+from dlstore.store.shards import PathLike, absolute
+from dlstore.store.storage import Storage
 from dlstore.writer import Writer, check_storable
 
 _LOCK_OR_DRAFT = re.compile(r"\..*\.(dls-lock|\d+\.tmp)", re.DOTALL)

@@ -5,8 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
-from dlstore.schema import Schema
-from dlstore.shards import Shard
+from dlstore.store.schema import Schema
+from dlstore.store.shards import Shard
 
 _LZ4_MOST_RATIO = 255
 _DEEPEST = 200

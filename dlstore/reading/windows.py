@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from dlstore import columns, dtypes, soundness
+from dlstore import dtypes
 from dlstore.errors import CorruptError
-from dlstore.schema import Path, Schema
+from dlstore.reading import columns
 from dlstore.selection import Selection, as_positions
-from dlstore.storage import Storage
+from dlstore.store import soundness
+from dlstore.store.schema import Path, Schema
+from dlstore.store.storage import Storage
 
 
 class Windows(Storage):

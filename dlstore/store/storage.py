@@ -11,11 +11,12 @@ from typing import Any
 
 import numpy as np
 
-from dlstore import _core, soundness
+from dlstore import _core
 from dlstore.errors import CorruptError, FormatError
-from dlstore.lazy import cached_property
-from dlstore.schema import Schema, merge, parse_schema
-from dlstore.shards import NO_SET, PathLike, Shard, find_files, in_complete_sets
+from dlstore.store import soundness
+from dlstore.store.schema import Schema, merge, parse_schema
+from dlstore.store.shards import NO_SET, PathLike, Shard, find_files, in_complete_sets
+from dlstore.support.lazy import cached_property
 
 _ACCESS = {"auto": 0, "mmap": 1, "read": 2}
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from dlstore.errors import CorruptError
 from dlstore.selection import Indices
-from dlstore.storage import Storage
+from dlstore.store.storage import Storage
 
 _PAGE = 4096
 _PAGES_AT_ONCE = 8192

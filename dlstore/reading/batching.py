@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from dlstore import _core
-from dlstore.samples import Decoding, in_mode
-from dlstore.schema import Path, Schema
+from dlstore.reading.samples import Decoding, in_mode
 from dlstore.selection import Indices
+from dlstore.store.schema import Path, Schema
 from dlstore.tensors import Converter, converter, to_tensor
 
 Assemble = Callable[[Sequence[Any]], Any]

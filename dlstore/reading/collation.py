@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlstore.batching import Batcher, stack_by_schema
-from dlstore.schema import Schema
+from dlstore.reading.batching import Batcher, stack_by_schema
 from dlstore.selection import Indices
+from dlstore.store.schema import Schema
 from dlstore.tensors import map_leaves, to_array, to_tensor
 
 

@@ -8,9 +8,9 @@ from typing import Any, Final
 import numpy as np
 
 from dlstore import _core
-from dlstore.schema import Path, Schema
-from dlstore.storage import Storage
-from dlstore.text import listed
+from dlstore.store.schema import Path, Schema
+from dlstore.store.storage import Storage
+from dlstore.support.text import listed
 
 #: The default of a field argument, which is left out where a record is a bare value.
 WHOLE: Final[Any] = type("Whole", (), {"__repr__": lambda _: "<whole record>"})()

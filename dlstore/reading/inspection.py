@@ -12,14 +12,16 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from dlstore import _core, columns, damage
-from dlstore.fields import WHOLE, FieldNames
+from dlstore import _core
 from dlstore.images import ImageFile
-from dlstore.lazy import cached_property
-from dlstore.schema import Schema
+from dlstore.reading import columns
+from dlstore.reading.fields import WHOLE, FieldNames
 from dlstore.selection import Indices, Selection
-from dlstore.shards import Shard
-from dlstore.storage import Storage, class_list
+from dlstore.store import damage
+from dlstore.store.schema import Schema
+from dlstore.store.shards import Shard
+from dlstore.store.storage import Storage, class_list
+from dlstore.support.lazy import cached_property
 
 Value = TypeVar("Value")
 

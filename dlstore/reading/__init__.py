@@ -1,0 +1,1 @@
+"""The jobs behind ArenaDataset, a module for each."""

@@ -1,0 +1,1 @@
+"""Small aids that know nothing of stores."""
