@@ -1,7 +1,7 @@
-"""Fast, safe datasets for PyTorch. The names in `__all__` are the whole public interface."""
+"""Fast, safe datasets for PyTorch. The submodules, apart from `ops`, are private."""
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import importlib as _importlib
+import typing as _typing
 
 from dlstore._core import io_backend
 from dlstore.dataset import ArenaDataset
@@ -10,7 +10,7 @@ from dlstore.images import ImageFile
 from dlstore.reading.collation import collate
 from dlstore.writer import Writer
 
-if TYPE_CHECKING:
+if _typing.TYPE_CHECKING:
     from dlstore import ops
     from dlstore.building import build
     from dlstore.doctor.audit import audit
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from dlstore.sampling.sampler import Sampler as Sampler
     from dlstore.sampling.tokens import TokenBatchSampler as TokenBatchSampler
 
+# The two samplers are public too. They are left out so that `import *` does not import torch.
 __all__ = [
     "ArenaDataset",
     "CorruptError",
@@ -25,9 +26,7 @@ __all__ = [
     "FormatError",
     "ImageFile",
     "Loader",
-    "Sampler",
     "SourceError",
-    "TokenBatchSampler",
     "Writer",
     "audit",
     "build",
@@ -36,25 +35,40 @@ __all__ = [
     "ops",
 ]
 
-# Imported on first use: the samplers import torch, and a worker needs none of these.
-_LAZY = {
-    "Loader": "dlstore.loading.loader",
+# Imported on first use, since a worker needs none of these.
+_NEED_TORCH = {
     "Sampler": "dlstore.sampling.sampler",
     "TokenBatchSampler": "dlstore.sampling.tokens",
+}
+_LAZY = {
+    "Loader": "dlstore.loading.loader",
     "audit": "dlstore.doctor.audit",
     "build": "dlstore.building",
+    **_NEED_TORCH,
 }
 
-if not TYPE_CHECKING:
 
-    def __getattr__(name: str) -> Any:
+def _has_torch() -> bool:
+    from importlib.util import find_spec
+
+    return find_spec("torch") is not None
+
+
+if not _typing.TYPE_CHECKING:
+
+    def __getattr__(name: str) -> _typing.Any:
         if name == "ops":
-            return importlib.import_module("dlstore.ops")
+            return _importlib.import_module("dlstore.ops")
         if name not in _LAZY:
             raise AttributeError(f"module 'dlstore' has no attribute {name!r}")
-        value = globals()[name] = getattr(importlib.import_module(_LAZY[name]), name)
+        if name in _NEED_TORCH and not _has_torch():
+            message = f"dlstore.{name} needs torch: pip install torch. dlstore.Loader does not."
+            raise ModuleNotFoundError(message, name="torch")
+        value = globals()[name] = getattr(_importlib.import_module(_LAZY[name]), name)
         return value
 
 
 def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+    # help() fetches every name, so without torch it must not be offered the samplers.
+    special = [name for name in globals() if name.startswith("__")]
+    return sorted([*special, *__all__, *(_NEED_TORCH if _has_torch() else ())])

@@ -33,7 +33,7 @@ class ImageFile:
     It comes back as a PIL image, or as the same bytes with `decode=False`.
     """
 
-    __slots__ = ("_link", "_source", "mode")
+    __slots__ = ("_link", "_mode", "_source")
 
     def __init__(self, path_or_bytes: str | os.PathLike[str] | bytes) -> None:
         self._source: str | bytes
@@ -45,7 +45,7 @@ class ImageFile:
             raise TypeError(f"ImageFile takes a path or bytes, not {type(path_or_bytes).__name__}")
         self._link: Link | None = None
         #: The mode that the image is converted to when it is read; empty to keep its own.
-        self.mode = ""
+        self._mode = ""
 
     @property
     def data(self) -> bytes:
@@ -66,7 +66,7 @@ class ImageFile:
     @classmethod
     def _marked(cls, data: bytes, mode: str) -> ImageFile:
         image = cls(data)
-        image.mode = mode
+        image._mode = mode
         return image
 
     @classmethod
@@ -75,7 +75,7 @@ class ImageFile:
     ) -> ImageFile:
         image = cls(os.path.join(root, path))
         image._link = Link(path, size, modified_ns, root)
-        image.mode = mode
+        image._mode = mode
         return image
 
     @classmethod
@@ -103,8 +103,8 @@ class ImageFile:
     def _parts(self) -> tuple[Any, ...]:
         if self._link:
             path, size, modified_ns, _ = self._link
-            return self.mode.encode(), os.fsencode(path), size, modified_ns
-        return self.mode.encode(), self.data
+            return self._mode.encode(), os.fsencode(path), size, modified_ns
+        return self._mode.encode(), self.data
 
 
 def open_image(data: bytes, mode: str) -> Image:

@@ -31,13 +31,15 @@ def build(
     names: Sequence[str] | None = None,
     metadata: Mapping[str, Any] | None = None,
     quiet: bool = False,
+    compression: str | None = None,
     **options: Any,
 ) -> ArenaDataset:
     """Packs a source into `out` and opens the result.
 
     The source is a path, a list of paths, "module:name", a map-style dataset or an iterable of
     records. The keywords are the flags of `dlstore build`, with those of the source's format in
-    `options`; `names` and `metadata` are as for `Writer`. A summary goes to stderr unless `quiet`.
+    `options`. `names` and `metadata` are as for `Writer`, whose `compression` may stand for
+    `compress`. A summary goes to stderr unless `quiet`.
     """
     # Imported here to keep the other commands quick to start.
     from dlstore.building.job import run_build
@@ -46,7 +48,7 @@ def build(
 
     settings = Settings(
         format=format,
-        compress=options.pop("compression", compress),
+        compress=compress or compression,
         shuffle=shuffle,
         seed=0 if seed is None else seed,
         workers=workers,

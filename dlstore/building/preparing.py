@@ -47,7 +47,7 @@ class Preparer:
 
     def _load(self, value: Any, name: str | None) -> Any:
         if isinstance(value, ImageFile):
-            return ImageFile._marked(self._check(value.data), value.mode)
+            return ImageFile._marked(self._check(value.data), value._mode)
         if not isinstance(value, Unread):
             return value if self._settings.reencodes else _encoded(value)
         if value.image_mode is None:

@@ -88,4 +88,4 @@ def _opened(image: AnyImage) -> AbstractContextManager[Image.Image]:
 
 
 def _mode_of(image: AnyImage) -> str:
-    return image.mode if isinstance(image, ImageFile) else ""
+    return image._mode if isinstance(image, ImageFile) else ""

@@ -52,5 +52,5 @@ def test_images_keep_their_names_and_labels(tmp_path):
     ds = build(root, tmp_path / "a.dls", shuffle=True)
     for index in range(len(ds)):
         image, label = ds._stored(index)
-        assert (image.data, image.mode) == ((root / ds._name(index)).read_bytes(), "RGB")
+        assert (image.data, image._mode) == ((root / ds._name(index)).read_bytes(), "RGB")
         assert ds._name(index).startswith(ds.classes[label])

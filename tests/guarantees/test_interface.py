@@ -6,10 +6,14 @@ python -m tests.guarantees.test_interface > tests/guarantees/interface.txt
 
 import argparse
 import inspect
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
 import dlstore
 from dlstore import cli, ops
+from dlstore.doctor.audit import Attribute, Audit
 
 PROTOCOLS = {"__add__", "__enter__", "__getitem__", "__getitems__", "__iter__", "__len__"}
 
@@ -27,23 +31,27 @@ def signature_of(function):
     return str(inspect.Signature(parameters))
 
 
-def members_of(kind):
-    names = {
-        name
-        for base in kind.__mro__
-        if base.__module__.startswith("dlstore")
-        for name in vars(base)
-    }
+def members_of(instance):
+    """Of the instance and of our classes behind it."""
+    kind = type(instance)
+    ours = [base for base in kind.__mro__ if base.__module__.startswith("dlstore")]
+    names = {name for owner in [*ours, instance] for name in getattr(owner, "__dict__", ())}
     for name in sorted(names):
         if name in PROTOCOLS:
-            yield name
+            yield f"    .{name}"
         elif not name.startswith("_"):
-            member = getattr(kind, name)
-            yield name + (signature_of(member) if callable(member) else "")
+            member = getattr(kind, name, None)
+            yield f"    .{name}" + (signature_of(member) if callable(member) else "")
 
 
-def names_in(module):
-    for name in sorted(module.__all__):
+def instances(ds):
+    with tempfile.TemporaryDirectory() as folder, dlstore.Writer(Path(folder, "a.dls")) as writer:
+        made = [ds, writer, dlstore.ImageFile(b""), dlstore.Loader(ds), dlstore.Sampler(ds)]
+    return {type(instance): instance for instance in [*made, dlstore.TokenBatchSampler(ds, 9)]}
+
+
+def names_in(module, names, instances):
+    for name in sorted(names):
         value, name = getattr(module, name), f"{module.__name__}.{name}"
         if inspect.ismodule(value):
             yield name
@@ -52,7 +60,16 @@ def names_in(module):
         else:
             yield name + signature_of(value)
             if inspect.isclass(value) and module is dlstore:
-                yield from (f"    .{member}" for member in members_of(value))
+                yield from members_of(instances[value])
+
+
+def results(loader):
+    """What the public functions return, where its type has no public name."""
+    for name, value in (("audit()", Audit(())), ("audit().attributes[0]", Attribute("", 0, 0, ""))):
+        yield f"dlstore.{name}"
+        yield from members_of(value)
+    yield "dlstore.Loader().stats()"
+    yield from (f"    [{key!r}]" for key in sorted(loader.stats()))
 
 
 def commands():
@@ -72,11 +89,35 @@ def commands():
 
 
 def interface():
-    return [*names_in(dlstore), *names_in(ops), *commands()]
+    made = instances(dlstore.ArenaDataset.from_records([[1, 2], [3]]))
+    return [
+        *names_in(dlstore, [name for name in dir(dlstore) if not name.startswith("_")], made),
+        *results(made[dlstore.Loader]),
+        *names_in(ops, ops.__all__, made),
+        *commands(),
+    ]
 
 
 def test_the_interface_is_as_recorded():
     assert interface() == Path(__file__).with_name("interface.txt").read_text().splitlines()
+
+
+def run_python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+
+
+def test_importing_every_name_does_not_import_torch():
+    done = run_python("from dlstore import *; import sys; print('torch' in sys.modules, Loader)")
+    assert done.stdout.startswith("False <class"), done.stderr
+
+
+def test_without_torch_help_works_and_the_samplers_say_what_they_need():
+    done = run_python(
+        "import sys, pydoc; sys.modules['torch'] = None; import dlstore; "
+        "print(pydoc.render_doc(dlstore)); dlstore.Sampler"
+    )
+    assert "ArenaDataset" in done.stdout
+    assert "dlstore.Sampler needs torch: pip install torch" in done.stderr
 
 
 if __name__ == "__main__":
