@@ -117,13 +117,22 @@ static inline int64_t locate_object(const py_records *self, PyObject *integer)
     return position == -1 && PyErr_Occurred() ? -1 : locate(self, position);
 }
 
+static PyObject *index_by_other(PyObject *self, PyObject *key)
+{
+    /* Python's method cache would keep each fresh copy of the name. */
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("_index_by_other")))
+        return NULL;
+    return PyObject_CallMethodOneArg(self, name, key);
+}
+
 static PyObject *records_item(PyObject *object, PyObject *key)
 {
     py_records *self = (py_records *)object;
     if (!is_open(self))
         return NULL;
     if (!PyLong_Check(key) && !PyArray_IsScalar(key, Integer))
-        return PyObject_CallMethod(object, "_index_by_other", "(O)", key);
+        return index_by_other(object, key);
     /* Another thread may close the dataset, or change its options, while this one reads. */
     PY_SCOPED PyObject *arena = Py_NewRef(self->arena);
     PY_SCOPED PyObject *fields = Py_XNewRef(self->fields);

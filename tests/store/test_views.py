@@ -173,11 +173,12 @@ def test_reading_leaks_no_objects_or_references(dataset_of, compression, io):
 
     tracemalloc.start()
     try:
-        (references, memory), (later_references, later_memory) = map(read_in_every_way, (50, 500))
+        references, memory = zip(*map(read_in_every_way, [200] * 5), strict=True)
     finally:
         tracemalloc.stop()
-    assert later_references == references
-    assert later_memory - memory < 500 * 16
+    assert references[-1] == references[0]
+    # A leak shows in every round; the interpreter's own tables grow now and then.
+    assert min(np.diff(memory)) < 200 * 8
 
 
 def test_writing_keeps_no_reference_to_a_record(path):
