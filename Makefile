@@ -2,19 +2,21 @@
 # make test    runs the C tests under sanitizers, the Python tests, and the fuzzers briefly
 # make lint    runs the formatters' checks, the linters and the type checker
 # make format  reformats the code
-# make fuzz and make coverage are in tests/fuzz/fuzz.mk.
+# make wheel   builds an sdist, and from it a wheel with its libraries bundled, into dist/
 #
+# The files that are included at the end have more targets.
 # Each installs what it lacks: system packages, and Python packages into $(VENV).
 
 PYTHON ?= python3
 VENV ?= .venv
 PYTEST_FLAGS ?= -n auto --maxprocesses 8 --dist loadfile
+TEST_EXTRA := dev
 
 BIN := $(VENV)/bin
 IN_PARALLEL := --no-print-directory --output-sync --keep-going -j$(shell nproc)
 export PYTHONPATH := $(CURDIR)
 
-.PHONY: demo test test-c test-python lint lint-c lint-python format extension clean
+.PHONY: demo test test-c test-python lint lint-c lint-python format extension clean venv dev-packages
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -25,7 +27,7 @@ demo: $(VENV)/.has-demo extension
 test: test-c test-python test-fuzz
 
 test-python: export DLSTORE_WERROR ?= 1
-test-python: $(VENV)/.has-dev extension
+test-python: $(VENV)/.has-$(TEST_EXTRA) extension
 	@scripts/install-system-packages test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
@@ -61,13 +63,17 @@ clean:
 
 # The Python environment
 
+venv: $(BIN)/python
+
+dev-packages: $(VENV)/.has-dev
+
 $(BIN)/python:
 	@PYTHON=$(PYTHON) scripts/install-system-packages build
 	$(PYTHON) -m venv $(VENV)
 
 $(VENV)/.has-%: pyproject.toml | $(BIN)/python
 	$(BIN)/python scripts/install_requirements.py $(filter-out build,$*)
-	@touch $@
+	@touch $(VENV)/.has-build $@
 
 # C tests and clang-tidy. `make test-c C_TESTS=order` runs tests/c/test_order.c alone, and
 # `make lint-c C_FILES=...` checks just those files.
@@ -108,4 +114,4 @@ build/tidy/%.ok: %.c .clang-tidy
 -include $(shell find $(SANITIZED) build/tidy -name '*.d' 2>/dev/null)
 -include benchmarks/benchmarks.mk
 -include tests/guarantees/long.mk
-include tests/fuzz/fuzz.mk
+include tests/fuzz/fuzz.mk tests/versions.mk scripts/wheel.mk

@@ -1,5 +1,6 @@
 """Builds the C extension. The package's metadata is in pyproject.toml.
 
+DLSTORE_RELEASE=1                   strips it, and refuses to build without the fast JPEG decoder
 DLSTORE_WERROR=1                    makes compiler warnings errors
 DLSTORE_SANITIZE=address,undefined  builds with those sanitizers
 DLSTORE_COVERAGE=1                  counts branches, for gcov
@@ -7,6 +8,7 @@ DLSTORE_COVERAGE=1                  counts branches, for gcov
 
 import hashlib
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -27,6 +29,13 @@ LIBRARIES = {
     "libxxhash": ("libxxhash-dev", "xxhash-devel", "xxhash"),
     "libjpeg": ("libjpeg-dev", "libjpeg-turbo-devel", "libjpeg-turbo"),
 }
+# A header, and what other releases lack. Such a build could link, and go wrong only in use.
+FEATURES = {
+    "liburing 2.1 or later": ("liburing.h", "io_uring_register_iowq_max_workers"),
+    "xxHash 0.8 or later": ("xxhash.h", "char[XXH_VERSION_NUMBER >= 800 ? 1 : -1]"),
+    "libjpeg-turbo as its libjpeg": ("jpeglib.h", "jpeg_crop_scanline"),
+}
+IS_RELEASE = os.environ.get("DLSTORE_RELEASE") == "1"
 
 
 def missing_libraries() -> dict[str, tuple[str, ...]]:
@@ -49,8 +58,32 @@ def library_flags(kind: str) -> list[str]:
     return shlex.split(subprocess.check_output(["pkg-config", kind, *LIBRARIES], text=True))
 
 
+def compile_errors(compiler: list[str], headers: list[str], name: str) -> str:
+    """What the compiler objects to in a use of `name`, if anything."""
+    includes = "".join(f"#include <{header}>\n" for header in ["stdio.h", *headers])
+    command = [*compiler, "-fsyntax-only", "-D_GNU_SOURCE", "-x", "c", "-"]
+    program = f"{includes}__typeof__({name}) *probe;\n"
+    result = subprocess.run(command, input=program, capture_output=True, text=True)
+    return result.stderr if result.returncode else ""
+
+
+def check_features(compiler: list[str]) -> None:
+    if not shutil.which(compiler[0]):
+        sys.exit(f"dlstore needs a C compiler to build, and {compiler[0]} is not installed.")
+    for need, (header, name) in FEATURES.items():
+        if errors := compile_errors(compiler, [header], name):
+            sys.exit(f"{errors}dlstore needs {need} to build.")
+    if platform.machine() == "x86_64" and compile_errors(
+        compiler, ["jpeglib.h", "jpegint.h"], "struct jpeg_entropy_decoder"
+    ):
+        problem = "libjpeg-turbo's jpegint.h is not installed, so JPEG crops would be slower"
+        if IS_RELEASE:
+            sys.exit(f"{problem}. Put that release's copy of it on the include path.")
+        print(f"warning: {problem}", file=sys.stderr)
+
+
 def switched_flags() -> list[str]:
-    flags = []
+    flags = ["-g0"] if IS_RELEASE else []
     if os.environ.get("DLSTORE_WERROR") == "1":
         flags += ["-Werror"]
     if sanitizers := os.environ.get("DLSTORE_SANITIZE"):
@@ -75,8 +108,10 @@ class IncrementalBuild(build_ext):
     """Compiles on all cores, and only what has changed."""
 
     def build_extension(self, extension: Extension) -> None:
+        check_features([*self.compiler.compiler_so, *library_flags("--cflags")])
         extension.extra_compile_args += [*library_flags("--cflags"), *switched_flags()]
         extension.extra_link_args += [*library_flags("--libs"), *switched_flags()]
+        extension.extra_link_args += ["-s"] if IS_RELEASE else []
         compile_serially = self.compiler.compile
 
         def compile_changed(sources: list[str], output_dir: str, **options: object) -> list[str]:
@@ -112,7 +147,7 @@ setup(
                 *("-fvisibility=hidden", "-fno-plt"),
                 "-ffp-contract=off",  # vector and portable code must round alike
             ],
-            extra_link_args=["-pthread", "-lm"],
+            extra_link_args=["-pthread", "-Wl,--as-needed", "-lm"],
         )
     ],
 )

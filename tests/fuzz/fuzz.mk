@@ -14,9 +14,13 @@ FUZZ_FLAGS := -O2 -g -fno-omit-frame-pointer -fsanitize=address,undefined \
 # No input is over 32 KiB, so a larger allocation than this, or a longer run, is a finding.
 FUZZ_LIMITS := -max_len=32768 -malloc_limit_mb=1024 -timeout=60 -artifact_prefix=$(FUZZED)/
 
-.PHONY: fuzz test-fuzz fuzz-seeds coverage
+.PHONY: fuzz fuzzers test-fuzz fuzz-seeds coverage
 
 fuzz: $(FUZZ_TARGETS:%=fuzz-long-%)
+
+fuzzers:
+	@scripts/install-system-packages build fuzz
+	@$(MAKE) $(IN_PARALLEL) $(FUZZ_TARGETS:%=$(FUZZED)/fuzz_%)
 
 test-fuzz: fuzz-seeds
 	@$(MAKE) $(IN_PARALLEL) $(FUZZ_TARGETS:%=fuzz-short-%)
