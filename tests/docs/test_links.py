@@ -1,0 +1,19 @@
+"""Links lead somewhere."""
+
+import re
+
+import pytest
+
+from tests.docs.pages import PAGES, ROOT, anchors_of, prose_of
+
+
+def links_of(page):
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", prose_of(page)):
+        yield ((ROOT / page).parent / target).resolve() if target else ROOT / page, anchor
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in links_of(page):
+        assert target.exists()
+        assert not anchor or anchor in anchors_of(target), target
