@@ -8,6 +8,7 @@ from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError, Error, FormatError, SourceError
 from dlstore.images import ImageFile
 from dlstore.reading.collation import collate
+from dlstore.tensors import has_torch as _has_torch
 from dlstore.writer import Writer
 
 if _typing.TYPE_CHECKING:
@@ -46,12 +47,6 @@ _LAZY = {
     "build": "dlstore.building",
     **_NEED_TORCH,
 }
-
-
-def _has_torch() -> bool:
-    from importlib.util import find_spec
-
-    return find_spec("torch") is not None
 
 
 if not _typing.TYPE_CHECKING:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore import _core, writer
-from dlstore.reading import columns
+from dlstore.reading.access import FieldAccess
 from dlstore.reading.batching import Batcher, BatchLayout
 from dlstore.reading.caching import open_cached
 from dlstore.reading.collation import (
@@ -23,11 +23,9 @@ from dlstore.reading.collation import (
     is_default_collate,
 )
 from dlstore.reading.fields import WHOLE, FieldNames
-from dlstore.reading.inspection import Inspection, Overridable
-from dlstore.reading.patches import read_patch
-from dlstore.reading.samples import Decode, Decoding, Transform, Transforms, finisher
+from dlstore.reading.samples import Decode, Transform, Transforms, finisher
 from dlstore.reading.windows import Windows
-from dlstore.selection import Indices, Selection, for_core, unmasked
+from dlstore.selection import Selection, for_core, unmasked
 from dlstore.store.shards import PathLike
 from dlstore.store.storage import Storage
 from dlstore.support.lazy import cached_property
@@ -46,7 +44,7 @@ def _transform_property(name: str) -> Any:
     return property(lambda self: getattr(self._given_transforms, name), assign)
 
 
-class ArenaDataset(Inspection):
+class ArenaDataset(FieldAccess):
     """The records of a store, with no Python object for any of them until it is asked for.
 
     Args:
@@ -86,11 +84,8 @@ class ArenaDataset(Inspection):
             writable = True
         self._selection = range(len(storage.arena))
         self._field_names = FieldNames(storage, fields)
-        self._chosen_fields, self._decode_option, self._writable_option = (
-            self._field_names.chosen,
-            decode,
-            writable,
-        )
+        self._chosen_fields = self._field_names.chosen
+        self._decode_option, self._writable_option = decode, writable
         self._attach(storage.arena, for_core(self._selection))
         self._set_transforms(Transforms(transform, target_transform, transforms))
 
@@ -123,10 +118,6 @@ class ArenaDataset(Inspection):
         writing, opening = _split_options(cls, options)
         storage = open_cached(path, make_records, depends_on, key, writing, *opening)
         return cls(_as_list(storage), **options)
-
-    @cached_property
-    def _decoding(self) -> Decoding:
-        return Decoding(self._decode_option, self._field_names, lambda: self._storage.schema)
 
     @cached_property
     def _batcher(self) -> Batcher:
@@ -231,46 +222,6 @@ class ArenaDataset(Inspection):
     def _prefetch(self, indices: Any) -> _core.Ticket:
         return self._arena.prefetch(self._locate(indices))
 
-    def buffer(self, index: int, field: Hashable = WHOLE) -> memoryview:
-        """The bytes of an array, text, bytes or image field: read-only, and not copied."""
-        finder = self._field_names.finder(self._field_names.path(field))
-        try:
-            return self._arena.buffer(self._arena_number(index), finder)
-        except KeyError:
-            raise self._misfit(index, field, "an array, text, bytes or an image") from None
-
-    def read(self, index: int, field: Any = WHOLE, part: Any = WHOLE) -> Any:
-        """A copy of `ds[index][field][part]` that reads only that part of the array."""
-        if part is WHOLE:
-            field, part = (field, ...) if self._schema.has_fields else (WHOLE, field)
-        finder = self._field_names.finder(self._field_names.path(field))
-        try:
-            return read_patch(
-                self._arena, self._arena_number(index), finder, ... if part is WHOLE else part
-            )
-        except KeyError:
-            raise self._misfit(index, field, "an array") from None
-
-    def _misfit(self, index: int, field: Hashable, wanted: str) -> Exception:
-        finder = self._field_names.finder(self._field_names.path(field))
-        ((value,),) = self._arena.values(self._locate([index]), finder, None, False)
-        subject = f"record {index}" + ("" if field is WHOLE else f", field {field!r}")
-        if value is None:
-            return KeyError(f"{subject} has no value")
-        return TypeError(f"{subject} is {type(value).__name__}, not {wanted}")
-
-    def column(self, field: Hashable = WHOLE) -> Any:
-        """One field of all records: an array where a batch would stack it, or else a list."""
-        path = self._field_names.path(field)
-        if (stored := columns.scalars(self._storage, path, self._selection)) is not None:
-            return stored
-        batcher = Batcher(self._arena, BatchLayout(self._schema, [path], self._decoding))
-        return batcher.arrays(self._locate(range(super().__len__())))[0]
-
-    def lengths(self, field: Hashable = WHOLE) -> Indices:
-        """`len` of one field of all records. For arrays and lists, the records are not read."""
-        return columns.lengths(self._storage, self._field_names.path(field), self._selection)
-
     def windows(
         self, field: Any = WHOLE, length: int | None = None, stride: int | None = None
     ) -> ArenaDataset:
@@ -287,18 +238,6 @@ class ArenaDataset(Inspection):
             self._storage, self._selection, self._field_names.path(field), length, stride
         )
         return ArenaDataset(storage, writable=self._writable_option)
-
-    @Overridable
-    def targets(self) -> Any:
-        """Each record's label: the field of that name, or else a tuple's second item."""
-        if "targets" not in self._known_facts:
-            self._known_facts["targets"] = self.column(self._label_field)
-        return self._known_facts["targets"]
-
-    @Overridable
-    def samples(self) -> Sequence[tuple[str | None, Any]]:
-        """Each record's name in its source, such as a relative path, and its target."""
-        return columns.NamedTargets(self._arena, self._selection, self.targets)
 
     def close(self) -> None:
         """Lets go of the files. Views, and datasets taken from this one, stay valid."""

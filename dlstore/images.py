@@ -11,6 +11,9 @@ from dlstore.errors import CorruptError
 if TYPE_CHECKING:
     from PIL.Image import Image
 
+#: Where Pillow stops with DecompressionBombError, and DLS_PIXEL_LIMIT in C.
+MAX_PIXELS = 178_956_970
+
 _PNG_MODES = frozenset({"1", "L", "LA", "P", "RGB", "RGBA", "I;16"})
 _TIFF_MODES = frozenset({"I", "F", "CMYK", "PA", "I;16B"})
 

@@ -42,3 +42,8 @@ def for_core(selection: Selection) -> tuple[int, int, int] | Indices:
         length = len(selection)
         return selection.start, selection.step if length > 1 else 1, length
     return selection
+
+
+def is_everything(selection: Selection, count: int) -> bool:
+    """Whether it is all of `count` records, in order."""
+    return isinstance(selection, range) and selection == range(count)

@@ -4,12 +4,18 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 Converter = Callable[[NDArray[Any]], Any]
+
+
+def has_torch() -> bool:
+    """Whether it could be imported, without doing so."""
+    return find_spec("torch") is not None
 
 
 def to_array(tensor: Any) -> NDArray[Any]:

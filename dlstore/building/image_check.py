@@ -8,11 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
+from dlstore.images import MAX_PIXELS
+
 if TYPE_CHECKING:
     from PIL import Image
-
-#: Where Pillow stops with DecompressionBombError.
-MAX_PIXELS = 178_956_970
 
 _PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
 _PNG_END = b"\0\0\0\0IEND\xae\x42\x60\x82"
@@ -27,12 +26,12 @@ def check_image(data: bytes, full: bool) -> None:
     other files are decoded, so that an odd one is never refused for looking odd.
     """
     if full or not (_is_whole_jpeg(data) or _is_whole_png(data) or _is_whole_webp(data)):
-        with open_image(data) as image:
+        with undecoded_image(data) as image:
             image.load()
 
 
 @contextmanager
-def open_image(data: bytes) -> Iterator[Image.Image]:
+def undecoded_image(data: bytes) -> Iterator[Image.Image]:
     """Pillow's image, not yet decoded. Its many kinds of error in the block become `ValueError`."""
     from PIL import Image, UnidentifiedImageError
 
@@ -77,5 +76,5 @@ def _is_whole_png(data: bytes) -> bool:
 def _is_whole_webp(data: bytes) -> bool:
     if data[8:12] != b"WEBP":
         return False
-    with open_image(data):  # libwebp checks the length of every chunk.
+    with undecoded_image(data):  # libwebp checks the length of every chunk.
         return True

@@ -14,8 +14,9 @@ from dlstore.building.outputs import Output, Store, check_single_output
 from dlstore.building.reading import Wanted, count_entries, read_items
 from dlstore.building.report import Report
 from dlstore.building.settings import Settings, SettingsError
-from dlstore.building.sharding import OneShard, ShardSet, SizedShards
+from dlstore.building.sharding import OneShard, ShardSet
 from dlstore.building.shuffling import Keys, Shuffler
+from dlstore.building.sized_shards import SizedShards
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry

@@ -1,4 +1,4 @@
-"""Where a build's records go. Here is the plain case, one store; `sharding` has the others."""
+"""Where a build's records go. This is the plain case, one store, of which shards are made."""
 
 from __future__ import annotations
 

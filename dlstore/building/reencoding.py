@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from PIL import Image
 
-from dlstore.building.image_check import open_image
+from dlstore.building.image_check import undecoded_image
 from dlstore.images import RELABEL, ImageFile
 
 DEFAULT_QUALITY = 90
@@ -84,7 +84,7 @@ def _is_mask(field: str, image: AnyImage, first: bool) -> bool:
 
 
 def _opened(image: AnyImage) -> AbstractContextManager[Image.Image]:
-    return open_image(image.data) if isinstance(image, ImageFile) else nullcontext(image)
+    return undecoded_image(image.data) if isinstance(image, ImageFile) else nullcontext(image)
 
 
 def _mode_of(image: AnyImage) -> str:

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.building.image_check import open_image
+from dlstore.building.image_check import undecoded_image
 from dlstore.cli._stores import fields_of, label_field
 from dlstore.cli._values import as_json
 from dlstore.dataset import ArenaDataset
@@ -113,7 +113,7 @@ def _image_kind(data: bytes) -> str:
     if data.startswith(b"\xff\xd8"):
         return "jpg"
     try:
-        with open_image(data) as image:
+        with undecoded_image(data) as image:
             return str(image.format).lower()
     except ValueError:
         return "bin"

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.building.image_check import open_image
+from dlstore.building.image_check import undecoded_image
 from dlstore.images import ImageFile
 from dlstore.support.text import format_size
 
@@ -76,7 +76,7 @@ def _joined(items: list[str], total: int) -> str:
 def _brief_image(image: ImageFile) -> str:
     data = image.data
     try:
-        with open_image(data) as picture:
+        with undecoded_image(data) as picture:
             found = f"{picture.format} image, {picture.width}x{picture.height} {picture.mode}"
     except ValueError as error:
         found = f"unreadable image ({error})"

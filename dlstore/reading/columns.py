@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from dlstore import _core
 from dlstore.errors import CorruptError
-from dlstore.selection import Indices, Selection, as_positions
+from dlstore.selection import Indices, Selection, as_positions, is_everything
 from dlstore.store.schema import Path
 from dlstore.store.storage import Storage
 
@@ -18,7 +18,7 @@ _RECORDS_AT_ONCE = 4096
 
 
 def _pick(everything: NDArray[Any], selection: Selection) -> NDArray[Any]:
-    is_all = isinstance(selection, range) and selection == range(len(everything))
+    is_all = is_everything(selection, len(everything))
     return everything if is_all else everything[as_positions(selection)]
 
 

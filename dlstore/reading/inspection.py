@@ -10,14 +10,11 @@ import os
 from collections.abc import Callable, Hashable
 from typing import Any, Generic, TypeVar
 
-import numpy as np
-
 from dlstore import _core
 from dlstore.images import ImageFile
 from dlstore.reading import columns
-from dlstore.reading.fields import WHOLE, FieldNames
+from dlstore.reading.fields import FieldNames
 from dlstore.selection import Indices, Selection
-from dlstore.store import damage
 from dlstore.store.schema import Schema
 from dlstore.store.shards import Shard
 from dlstore.store.storage import Storage, class_list
@@ -38,7 +35,7 @@ class Overridable(Generic[Value]):
 
 
 class Inspection(_core.Records):
-    """The half of ArenaDataset that describes it. The private names serve the other modules."""
+    """The part of ArenaDataset that describes it. The private names serve the other modules."""
 
     _open_storage: Storage | None = None
     _selection: Selection
@@ -117,12 +114,6 @@ class Inspection(_core.Records):
         hasher.update(repr(selection).encode() if isinstance(selection, range) else selection.data)
         return hasher.digest()
 
-    @property
-    def _label_field(self) -> Hashable:
-        if (field := self._field_names.label()) is WHOLE:
-            raise AttributeError("no field is named 'label', so there are no targets; use column()")
-        return field
-
     def _arena_number(self, index: int) -> int:
         """The arena's number for a position in the dataset."""
         return int(self._locate([operator.index(index)])[0])
@@ -140,12 +131,6 @@ class Inspection(_core.Records):
         return self._arena.values(
             self._locate([index]), None, ImageFile._marked, False, None, on_link
         )[0]
-
-    def _damage(self, start: int, stop: int) -> list[tuple[int, str]]:
-        return damage.damaged_records(self._storage, self._locate(np.arange(start, stop)))
-
-    def _damaged_pages(self, shard: int) -> list[tuple[int, str]]:
-        return damage.damaged_pages(self._storage, shard)
 
 
 def _link(root: str, path: bytes, size: int, modified_ns: int, mode: str) -> ImageFile:

@@ -12,7 +12,7 @@ import numpy as np
 from dlstore import dtypes
 from dlstore.errors import CorruptError
 from dlstore.reading import columns
-from dlstore.selection import Selection, as_positions
+from dlstore.selection import Selection, as_positions, is_everything
 from dlstore.store import soundness
 from dlstore.store.schema import Path, Schema
 from dlstore.store.storage import Storage
@@ -37,8 +37,7 @@ class Windows(Storage):
             raise ValueError(f"{subject} cannot be joined into windows: {problem}")
         assert field.dtype is not None and field.shape is not None
         shape = (int(length), *(side or 0 for side in field.shape[1:]))
-        is_all = isinstance(selection, range) and selection == range(len(base.arena))
-        records = None if is_all else as_positions(selection)
+        records = None if is_everything(selection, len(base.arena)) else as_positions(selection)
         lengths = columns.lengths(base, path, selection)
         row_size = math.prod(shape[1:]) * field.dtype.itemsize
         if int(lengths.max(initial=0)) * row_size > max(map(soundness.capacity, base.shards)):

@@ -14,9 +14,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
+from dlstore.sources.array_values import note_once, plain, rows_of
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.parts import in_files
 from dlstore.support.text import describe_error, listed
@@ -87,52 +87,6 @@ def _row_size(array: Any) -> int:
     return int(math.prod(array.shape[1:]) * item) + 128
 
 
-def rows_of(block: NDArray[Any], name: str, notes: list[str]) -> list[Any]:
-    """The rows of an array, as values that a store holds."""
-    kind = block.dtype.kind
-    if names := block.dtype.names:
-        columns = [rows_of(block[key], name, notes) for key in names]
-        return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
-    if kind in "biufc":
-        return list(block.astype(block.dtype.newbyteorder("="), copy=False))
-    if kind in "Mm":
-        unit = np.datetime_data(block.dtype)[0]
-        became = "ISO 8601 text" if kind == "M" else f"whole numbers of the unit {unit}"
-        _note(notes, f"Times in {name!r} became {became}.")
-        times = (np.datetime_as_string(block) if kind == "M" else block.astype(int)).astype(object)
-        times[np.isnat(block)] = None
-        return list(times.tolist())
-    marks: Mapping[str, Any] = block.dtype.metadata or {}
-    text = marks.get("vlen") in (str, bytes) or marks.get("h5py_encoding") == "utf-8"
-    return [plain(row, name, notes, text) for row in block.tolist()]
-
-
-def plain(value: Any, name: str, notes: list[str], text: bool = False) -> Any:
-    """An attribute or an item of any kind. HDF5 gives its strings as bytes, marked as `text`."""
-    if isinstance(value, np.ndarray | np.generic):
-        return rows_of(np.asarray(value)[np.newaxis], name, notes)[0]
-    if isinstance(value, list | tuple):
-        return [plain(item, name, notes, text) for item in value]
-    if isinstance(value, dict):
-        return {key: plain(item, name, notes, text) for key, item in value.items()}
-    if text and isinstance(value, bytes):
-        try:
-            return value.decode()
-        except UnicodeDecodeError:
-            _note(notes, f"Strings in {name!r} that are not UTF-8 stay bytes.")
-    if value is None or type(value) in (bool, int, float, str, bytes):
-        return value
-    raise SourceError(
-        f"{name!r} holds values of the type {type(value).__name__}, which a store cannot hold; "
-        "choose other arrays with --keys A,B"
-    )
-
-
-def _note(notes: list[str], note: str) -> None:
-    if note not in notes:
-        notes.append(note)
-
-
 def _describe(arrays: Mapping[str, Any]) -> str:
     every = [f"{name} {a.dtype} {list(a.shape)}".strip() for name, a in arrays.items()]
     return ", ".join(every[:12]) + (f" and {len(every) - 12} more" if len(every) > 12 else "")
@@ -177,7 +131,7 @@ class _Records:
                 try:
                     kept[key] = plain(value, key, notes)
                 except SourceError:
-                    _note(
+                    note_once(
                         notes, f"The attribute {key!r} is left out: a store cannot hold its type."
                     )
             metadata |= {f"/{name}": kept} if name and kept else kept
@@ -191,7 +145,7 @@ class _Records:
         elif shown != self._first_metadata:
             name = os.path.relpath(path, self._paths[0].parent)
             self.source.metadata.setdefault("other_files", {})[name] = metadata
-            _note(notes, "The files' attributes differ; see the metadata's 'other_files'.")
+            note_once(notes, "The files' attributes differ; see the metadata's 'other_files'.")
 
     def _entries(self) -> Iterator[Entry | BadEntry]:
         return map(self._entry_at, range(self._starts[-1]))

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dlstore.errors import SourceError
+from dlstore.images import ImageFile
 from dlstore.sources import require
 from dlstore.sources.base import Unread
 from dlstore.sources.named_files import locate
@@ -118,8 +119,6 @@ class Converter:
         return [row and self._image(row, name, declared=feature is not None) for row in rows]
 
     def _image(self, row: dict[str, Any], name: str, declared: bool) -> Any:
-        from dlstore.images import ImageFile
-
         data, path = row["bytes"], row["path"]
         if not declared and not (isinstance(data, bytes) and _IMAGE_START.match(data)):
             return row

@@ -12,7 +12,8 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.csv_columns import MARKERS, TYPES, Column, forced, looks_numeric
-from dlstore.sources.csv_layout import Layout, Row
+from dlstore.sources.csv_dialect import Row
+from dlstore.sources.csv_layout import Layout
 from dlstore.sources.named_files import FILES, ROOT, with_files
 from dlstore.sources.parts import SPLIT, find_parts, has_suffix, in_files
 from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes, encodings

@@ -1,19 +1,18 @@
-"""Finds how a CSV file is laid out, and reads its rows."""
+"""Finds a CSV file's header, and reads the rows below it."""
 
 from __future__ import annotations
 
 import csv
-import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice
-from typing import Any, NamedTuple
+from collections.abc import Iterator, Mapping
+from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
-from dlstore.sources.compressed import Damaged, suffix_of
+from dlstore.sources.compressed import Damaged
 from dlstore.sources.csv_columns import looks_numeric
+from dlstore.sources.csv_dialect import Row, filled_cells, find_dialect, usual_width
 from dlstore.sources.text_files import TextFile
 from dlstore.support.text import counted
 
@@ -21,34 +20,6 @@ _SAMPLE = 1 << 18
 # Also how much an unclosed quote can swallow.
 _LONGEST_CELL = 1 << 24
 _QUOTE_HINT = "if quotation marks are plain text in this file, pass --quotes none"
-
-#: The number of a row's first line, and its cells.
-Row = tuple[int, list[str]]
-
-
-class _Dialect(NamedTuple):
-    separator: str
-    quoted: bool = True
-    spaced: bool = False
-
-    def reader(self, lines: Iterable[str], strict: bool = True) -> Any:
-        quoting = csv.QUOTE_MINIMAL if self.quoted else csv.QUOTE_NONE
-        return csv.reader(
-            lines,
-            delimiter=self.separator,
-            quoting=quoting,  # type: ignore[arg-type, unused-ignore]
-            skipinitialspace=self.spaced,
-            strict=strict,
-        )
-
-    def sample(self, text: str, strict: bool = False) -> list[Row]:
-        """The first rows that are not blank."""
-        reader, rows, line = self.reader(io.StringIO(text, newline=""), strict), [], 1
-        for cells in islice(reader, 1000):
-            if _filled(cells):
-                rows.append((line, cells))
-            line = reader.line_num + 1
-        return rows
 
 
 class Layout:
@@ -61,7 +32,7 @@ class Layout:
         text = file.head(_SAMPLE)
         if len(text) >= _SAMPLE:
             text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
-        self._dialect = self._find_dialect(text, options)
+        self._dialect = find_dialect(file.path, text, options, self.notes)
         self.separator = self._dialect.separator
         rows = [row for row in self._dialect.sample(text) if row[0] not in self._skipped]
         if re.match(r'"?sep=."?\s', text):
@@ -80,31 +51,9 @@ class Layout:
     def place(self, line: int) -> str:
         return f"{self.file.path}, line {line}"
 
-    def _find_dialect(self, text: str, options: Mapping[str, Any]) -> _Dialect:
-        declared = re.match(r'"?sep=(.)"?\s', text)
-        separator: str = options.get("separator") or (declared[1] if declared else "")
-        separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator, separator)
-        if not separator:
-            usual = "\t" if suffix_of(self.file.path) in (".tsv", ".tab") else ","
-            fits = {mark: _fit(mark, text) for mark in ("\t", ";", ",", "|")}
-            separator = max(fits, key=lambda mark: (fits[mark], mark == usual == "\t"))
-            separator = separator if fits[separator][0] else usual
-        if len(separator) != 1 or separator in '"\r\n':
-            raise SourceError(f"--separator takes one character, or tab, not {separator!r}")
-        quotes = options.get("quotes")
-        if quotes not in (None, "none", "double"):
-            raise SourceError(f"--quotes takes double or none, not {quotes!r}")
-        if quotes is None and separator == "\t" and _quotes_are_text(text):
-            self.notes.append("Quotation marks are read as plain text; --quotes double undoes it.")
-            quotes = "none"
-        dialect = _Dialect(separator, quotes != "none")
-        cells = max((cells for _, cells in dialect.sample(text)[:5]), key=len, default=[])
-        spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:] if cell)
-        return dialect._replace(spaced=spaced and any(cells[1:]))
-
     def _find_header(self, rows: list[Row], choice: object) -> Row:
         if str(choice).lower() in ("none", "0", "false") and choice is not None:
-            return rows[0][0] - 1, [""] * _usual_width(rows)
+            return rows[0][0] - 1, [""] * usual_width(rows)
         if choice is not None:
             for row in rows:
                 if str(row[0]) == str(int(choice) if choice is True else choice):
@@ -113,8 +62,8 @@ class Layout:
                 f"{self.file.path}: no row starts on line {choice}; "
                 "--header takes the number of the header's line, or none"
             )
-        width = _usual_width(rows)
-        used = sum(any(_filled(row[i : i + 1]) for _, row in rows) for i in range(width))
+        width = usual_width(rows)
+        used = sum(any(filled_cells(row[i : i + 1]) for _, row in rows) for i in range(width))
         above = 0
         while above + 1 < len(rows) and _is_title(rows[above], rows[above + 1], width, used):
             above += 1
@@ -160,7 +109,7 @@ class Layout:
                 passed_over["repeats of the header"] += 1
             elif len(cells) == width:
                 yield row
-            elif len(cells) >= self._needed and not _filled(cells[width:]):
+            elif len(cells) >= self._needed and not filled_cells(cells[width:]):
                 yield line, (cells + [""] * width)[:width]
             else:
                 yield BadEntry(self.place(line), self._explain_width(cells))
@@ -194,47 +143,9 @@ class Layout:
         return f"{cause}; check it, or --separator (now {self.separator!r}) and --header"
 
 
-def _filled(cells: list[str]) -> int:
-    return sum(1 for cell in cells if cell.strip())
-
-
-def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(len(cells) for _, cells in rows if not cells[0].startswith("#"))
-    return max(widths, key=lambda width: (widths[width], width), default=len(rows[0][1]))
-
-
-def _fit(separator: str, text: str) -> tuple[float, int]:
-    """The share of rows that a separator cuts into the same number of cells, and that number."""
-    fits = [(0.0, 1)]
-    for quoted in (True, False) if separator == "\t" else (True,):
-        rows = (
-            _Dialect(separator, quoted, separator != "\t").sample(text) if separator in text else []
-        )
-        rows = [row for row in rows if not row[1][0].startswith("#")] or rows
-        if rows and (width := _usual_width(rows)) > 1:
-            fits.append((sum(len(cells) == width for _, cells in rows) / len(rows), width))
-        elif rows and len(rows[0][1]) > 1:
-            fits.append((0.01, 1))
-    return max(fits)
-
-
-def _quotes_are_text(text: str) -> bool:
-    """Whether a tab-separated table is whole without quoting, and broken with it."""
-    if '"' not in text:
-        return False
-    plain = _Dialect("\t", quoted=False).sample(text)
-    if len({len(cells) for _, cells in plain}) != 1:
-        return False
-    try:
-        quoted = _Dialect("\t").sample(text, strict=True)
-    except csv.Error:
-        return True
-    return len(plain[0][1]) > 1 and any("\n" in cell for _, cells in quoted for cell in cells)
-
-
 def _is_title(row: Row, below: Row, width: int, used: int) -> bool:
     """Whether a row is too bare to be the header of a table with `used` columns."""
-    (line, cells), filled = row, _filled(row[1])
+    (line, cells), filled = row, filled_cells(row[1])
     if cells[0].startswith("#") and len(cells) != width:
         return True
     if filled >= used or (not cells[0].strip() and filled == used - 1):

@@ -15,6 +15,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from dlstore.images import ImageFile
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import Damaged, open_bytes
 from dlstore.sources.imagefolder import is_image
@@ -145,8 +146,6 @@ class _Reader:
         if kind in _DECODERS:
             return _DECODERS[kind](data)
         if is_image("." + kind):
-            from dlstore.images import ImageFile
-
             return ImageFile(data)
         if kind in _LEFT_AS_BYTES:
             self._raw_fields.add(kind)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import numpy as np
 
 from dlstore.errors import CorruptError
-from dlstore.selection import Indices
+from dlstore.selection import as_positions
+from dlstore.store.shards import Shard
 from dlstore.store.storage import Storage
 
 _PAGE = 4096
-_PAGES_AT_ONCE = 8192
 
 
-def damaged_records(storage: Storage, indices: Indices) -> list[tuple[int, str]]:
+def damaged_records(storage: Storage, records: range) -> list[tuple[int, str]]:
     """Reads each record whole, linked files too. Gives those that fail, and why."""
+    indices = as_positions(records)
     storage.arena.prefetch(indices)
     damaged = []
-    for at, index in enumerate(indices.tolist()):
+    for at, index in enumerate(records):
         try:
             storage.arena.values(indices[at : at + 1], None, None, False)
         except (CorruptError, OSError) as error:
@@ -24,19 +25,23 @@ def damaged_records(storage: Storage, indices: Indices) -> list[tuple[int, str]]
     return damaged
 
 
-def damaged_pages(storage: Storage, shard: int) -> list[tuple[int, str]]:
-    """Reads the file afresh. Gives the offset of each page that fails, and what lies on it."""
-    sections = storage.shards[shard].sections
-    end = sections["checksums"][0] // _PAGE
-    damaged = []
-    for first in range(1, end, _PAGES_AT_ONCE):
-        sound = np.empty(min(_PAGES_AT_ONCE, end - first), bool)
-        storage.arena.recheck(shard, first, sound)
-        for offset in ((first + np.flatnonzero(~sound)) * _PAGE).tolist():
-            parts = [
-                name
-                for name, (start, size) in sections.items()
-                if size and start < offset + _PAGE and offset < start + size
-            ]
-            damaged.append((offset, " or ".join(parts) or "padding"))
-    return damaged
+def pages_of(shard: Shard) -> range:
+    """The header has a checksum of its own, and the last pages are the others' checksums."""
+    return range(1, shard.sections["checksums"][0] // _PAGE)
+
+
+def damaged_pages(storage: Storage, shard: int, pages: range) -> list[tuple[int, str]]:
+    """Reads the pages afresh. Gives the offset of each that fails, and what lies on it."""
+    sound = np.empty(len(pages), bool)
+    storage.arena.recheck(shard, pages.start, sound)
+    offsets = ((pages.start + np.flatnonzero(~sound)) * _PAGE).tolist()
+    return [(offset, _contents(storage.shards[shard], offset)) for offset in offsets]
+
+
+def _contents(shard: Shard, offset: int) -> str:
+    parts = [
+        name
+        for name, (start, size) in shard.sections.items()
+        if size and start < offset + _PAGE and offset < start + size
+    ]
+    return " or ".join(parts) or "padding"

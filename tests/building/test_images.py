@@ -5,7 +5,8 @@ import pytest
 from PIL import Image
 
 from dlstore import ArenaDataset, ImageFile, SourceError
-from dlstore.building.image_check import MAX_PIXELS, check_image
+from dlstore.building.image_check import check_image
+from dlstore.images import MAX_PIXELS
 from tests.building.helpers import (
     build,
     encoded,
