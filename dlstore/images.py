@@ -24,10 +24,11 @@ _CARRIERS = {2: "LA", 3: "RGB", 4: "RGBA"}
 
 
 class Link(NamedTuple):
-    path: str
+    """A file that a store refers to, by its path from `root`, in place of a copy."""
+
     size: int
     modified_ns: int
-    root: str = ""
+    root: str
 
 
 class ImageFile:
@@ -55,10 +56,11 @@ class ImageFile:
         """The bytes of the file."""
         if isinstance(self._source, bytes):
             return self._source
-        with open(self._source, "rb") as file:
+        path = os.path.join(self._link.root, self._source) if self._link else self._source
+        with open(path, "rb") as file:
             status = os.fstat(file.fileno())
-            if self._link and (status.st_size, status.st_mtime_ns) != self._link[1:3]:
-                raise CorruptError(f"the linked file {self._source} has changed")
+            if self._link and (status.st_size, status.st_mtime_ns) != self._link[:2]:
+                raise CorruptError(f"the linked file {path} has changed")
             return file.read()
 
     def __repr__(self) -> str:
@@ -67,18 +69,18 @@ class ImageFile:
         return f"ImageFile({self._source!r})"
 
     @classmethod
-    def _marked(cls, data: bytes, mode: str) -> ImageFile:
-        image = cls(data)
-        image._mode = mode
+    def _marked(cls, source: str | bytes, mode: str) -> ImageFile:
+        """Without the checks of `__init__`, since a build makes one for every file."""
+        image = cls.__new__(cls)
+        image._source, image._mode, image._link = source, mode, None
         return image
 
     @classmethod
     def _linked(
         cls, path: str, size: int, modified_ns: int, mode: str, root: str = ""
     ) -> ImageFile:
-        image = cls(os.path.join(root, path))
-        image._link = Link(path, size, modified_ns, root)
-        image._mode = mode
+        image = cls._marked(path, mode)
+        image._link = Link(size, modified_ns, root)
         return image
 
     @classmethod
@@ -105,8 +107,8 @@ class ImageFile:
 
     def _parts(self) -> tuple[Any, ...]:
         if self._link:
-            path, size, modified_ns, _ = self._link
-            return self._mode.encode(), os.fsencode(path), size, modified_ns
+            size, modified_ns, _ = self._link
+            return self._mode.encode(), os.fsencode(self._source), size, modified_ns
         return self._mode.encode(), self.data
 
 

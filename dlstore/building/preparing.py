@@ -30,6 +30,7 @@ class Preparer:
 
     def __init__(self, source: Source, settings: Settings) -> None:
         self._settings = settings
+        self._image_check, self._reencodes = settings.image_check, settings.reencodes
         self._names = list(settings.names or source.names or ())
 
     def __call__(self, item: Item) -> Item:
@@ -38,7 +39,7 @@ class Preparer:
             return item
         try:
             record = _replace(entry.record, "", lambda _, value: self._load(value, entry.name))
-            record, fates = self._reencode(record) if self._settings.reencodes else (record, ())
+            record, fates = self._reencode(record) if self._reencodes else (record, ())
         except RecursionError:
             return Item(item.position, BadEntry(entry.place, "the record is nested too deeply"))
         except (OSError, ValueError) as error:
@@ -49,19 +50,19 @@ class Preparer:
         if isinstance(value, ImageFile):
             return ImageFile._marked(self._check(value.data), value._mode)
         if not isinstance(value, Unread):
-            return value if self._settings.reencodes else _encoded(value)
+            return value if self._reencodes else _encoded(value)
         if value.image_mode is None:
             return value.parse(_read(value.path))
         if not self._settings.link:
             return ImageFile._marked(self._check(_read(value.path)), value.image_mode)
         status = os.stat(value.path)
-        if self._settings.image_check != "none" or not status.st_size:
+        if self._image_check != "none" or not status.st_size:
             self._check(_read(value.path))
         return ImageFile._linked(str(name), status.st_size, status.st_mtime_ns, value.image_mode)
 
     def _check(self, data: bytes) -> bytes:
-        if self._settings.image_check != "none" or not data:
-            check_image(data, full=self._settings.image_check == "full")
+        if self._image_check != "none" or not data:
+            check_image(data, full=self._image_check == "full")
         return data
 
     def _reencode(self, record: Any) -> tuple[Any, tuple[str, ...]]:
@@ -96,7 +97,7 @@ def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
     if kind is list or kind is tuple:
         if _all_plain(value):
             return value
-        return kind([_replace(item, field, change) for item in value])
+        return kind([v if type(v) in _PLAIN else _replace(v, field, change) for v in value])
     return change(field, value)
 
 

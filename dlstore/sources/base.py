@@ -31,7 +31,7 @@ class BadEntry(NamedTuple):
         return SourceError(f"{self.place}: {self.cause}")
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Unread:
     """Stands for a file in a record. `build` reads it, on threads, only if the record is wanted."""
 

@@ -6,6 +6,7 @@ import bz2
 import gzip
 import io
 import lzma
+import os
 import re
 import sys
 import zlib
@@ -30,8 +31,8 @@ class Damaged(SourceError):
 
 def suffix_of(path: str | Path) -> str:
     """Gives ".csv" for "a.CSV" and for "a.csv.gz"."""
-    path = Path(str(path).lower())
-    return path.with_suffix("").suffix if path.suffix in _SUFFIXES else path.suffix
+    stem, suffix = os.path.splitext(str(path).lower())
+    return os.path.splitext(stem)[1] if suffix in _SUFFIXES else suffix
 
 
 def open_bytes(path: Path) -> BinaryIO:
