@@ -162,9 +162,11 @@ class ArenaDataset(FieldAccess):
             hint = f"; for a field, use ds.column({key!r})" if isinstance(key, str) else ""
             raise TypeError(f"indices must be integers or slices, not {type(key).__name__}{hint}")
         else:
-            selection = self._locate(unmasked(key, super().__len__()))
+            key = list(key) if isinstance(key, Iterator) else unmasked(key, super().__len__())
+            selection = self._locate(key)
         part = type(self).__new__(type(self))
-        part.__setstate__(self.__getstate__() | {"_selection": selection})
+        state = self.__getstate__() | self._assigned_for(key)
+        part.__setstate__(state | {"_selection": selection})
         return part
 
     def __iter__(self) -> Iterator[Any]:

@@ -11,8 +11,10 @@ from dlstore.reading.fields import WHOLE
 from dlstore.reading.inspection import Inspection, Overridable
 from dlstore.reading.patches import read_patch
 from dlstore.reading.samples import Decode, Decoding
-from dlstore.selection import Indices
+from dlstore.selection import Indices, as_positions
 from dlstore.support.lazy import cached_property
+
+_FOR_EACH_RECORD = ("targets", "samples", "source_index")
 
 
 class FieldAccess(Inspection):
@@ -75,6 +77,19 @@ class FieldAccess(Inspection):
     def samples(self) -> Sequence[tuple[str | None, Any]]:
         """Each record's name in its source, such as a relative path, and its target."""
         return columns.NamedTargets(self._arena, self._selection, self.targets)
+
+    def _assigned_for(self, key: slice | Sequence[int]) -> dict[str, Any]:
+        """A part's share of the values for each record that the user has assigned over ours."""
+        shares = {}
+        for name in _FOR_EACH_RECORD:
+            values: Any = vars(self).get(name)
+            if hasattr(values, "__len__") and len(values) == len(self._selection):
+                chosen = as_positions(range(len(values))[key] if isinstance(key, slice) else key)
+                if hasattr(values, "shape"):
+                    shares[name] = getattr(values, "iloc", values)[chosen]
+                elif isinstance(values, Sequence):
+                    shares[name] = [values[i] for i in chosen]
+        return shares
 
     @cached_property
     def _decoding(self) -> Decoding:

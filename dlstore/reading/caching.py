@@ -99,7 +99,7 @@ def _fingerprint(
     is_one = isinstance(depends_on, str | bytes | os.PathLike)
     roots: Any = [depends_on] if is_one else depends_on or ()
     inputs = hashlib.blake2b()
-    for root in sorted(os.path.realpath(os.fsdecode(root)) for root in roots):
+    for root in sorted(os.path.realpath(absolute(root)) for root in roots):
         for file, status in _files_under(root, os.path.realpath(path), set()):
             inputs.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"))
     # A store's digest is a stable hash of anything that can be stored.

@@ -43,11 +43,15 @@ class FieldNames:
             if schema.has_fields and schema.children:
                 raise TypeError(f"say which field: {listed(self.stored)}")
             return ()
+        if _is_index(field):
+            raise TypeError(f"{field!r} is not a field; the fields are {listed(self.stored, 20)}")
         if schema.kind != "dict":
             names = self._storage.manifest.get("names") or ()
             if isinstance(field, str) and field in names:
                 return (names.index(field),)
             if isinstance(field, int | np.integer):
+                if field < 0 and schema.kind == "mixed":
+                    raise KeyError(f"no field {field}: the records differ, so count from 0")
                 field = int(field) + (len(schema.children) if field < 0 else 0)
         if field in schema.children:
             # The stored key itself, since 1 and np.int64(1) are equal but not stored alike.
@@ -88,3 +92,8 @@ class FieldNames:
             return self.chosen[1] if len(self.chosen) > 1 else WHOLE
         schema = self._storage.schema
         return self.stored[1] if schema.kind == "tuple" and len(schema.children) > 1 else WHOLE
+
+
+def _is_index(field: object) -> bool:
+    """Whether it was meant for a part of an array, as in `ds.read(0, np.s_[1:3])`."""
+    return type(field) in (slice, list) or (type(field) is tuple and any(map(_is_index, field)))

@@ -124,11 +124,12 @@ class Decoding:
     def __call__(self, record: Any) -> Any:
         is_tuple = type(record) is tuple
         changed: Any = list(record) if is_tuple else record
+        present = range(len(record)) if is_tuple else record if type(record) is dict else ()
         for key, mode in self._conversions:
             if not key:
                 return in_mode(record, mode)
             (step,) = key
-            if step in (range(len(record)) if is_tuple else record):
+            if step in present:
                 changed[step] = in_mode(changed[step], mode)
         return tuple(changed) if is_tuple else changed
 

@@ -69,7 +69,7 @@ def shard_path(folder: PathLike, set_name: str, number: int) -> Path:
 
 def absolute(path: PathLike) -> str:
     """Unlike abspath it keeps "..", which after a symbolic link cannot be dropped."""
-    text = os.fsdecode(path)
+    text = os.path.expanduser(os.fsdecode(path))
     return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
 
@@ -84,7 +84,7 @@ def find_files(path: PathLike | Iterable[PathLike]) -> tuple[list[str], bool]:
         if not all(isinstance(item, str | bytes | os.PathLike) for item in given):
             raise TypeError("expected paths; for records, use ArenaDataset.from_records")
         return [absolute(item) for item in given], False
-    text = os.fsdecode(path)
+    text = os.path.expanduser(os.fsdecode(path))
     if os.path.isdir(text):
         found = glob.glob(os.path.join(glob.escape(text), "*.dls"))
         if not found:

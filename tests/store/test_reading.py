@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from dlstore import ArenaDataset
+from dlstore import ArenaDataset, Writer
 from tests.store.helpers import assert_same, labelled_images, run_python, stacked, write
 
 PAIRS = labelled_images(20)
@@ -231,3 +231,40 @@ def test_torchvision_v2_transforms_on_arrays_warn(dataset_of):
 def test_a_bad_option_is_named(dataset_of):
     with pytest.raises(ValueError, match=r"io.*direct"):
         dataset_of(PAIRS, io="direct")
+
+
+@pytest.mark.parametrize("kind", [list, tuple, np.array, torch.tensor])
+@pytest.mark.parametrize(
+    "key", [slice(None, 3, -4), [7, -1, 0], np.arange(20) % 7 == 0], ids=["slice", "list", "mask"]
+)
+def test_a_part_takes_its_share_of_assigned_targets(dataset_of, kind, key):
+    dataset = dataset_of(PAIRS)
+    dataset.targets = kind(range(100, 120))
+    part, expected = dataset[key], np.arange(100, 120)[key].tolist()
+    assert [int(target) for target in part.targets] == expected
+    assert [int(target) for _, target in part.samples] == expected
+
+
+def test_decoding_passes_over_records_without_fields(dataset_of):
+    dataset = dataset_of([1, None, "a", {"a": np.zeros((2, 2), np.uint8)}], decode={"a": "L"})
+    assert list(dataset[:3]) == [1, None, "a"]
+    assert dataset[3]["a"].mode == "L"
+
+
+def test_what_cannot_be_a_field_is_refused(dataset_of):
+    with pytest.raises(KeyError, match="count from 0"):
+        dataset_of([1, (2, 3)]).column(-1)
+    for part in (np.s_[1:3], np.s_[1:3, 0]):
+        with pytest.raises(TypeError, match="is not a field; the fields are 0, 1"):
+            dataset_of(PAIRS).read(0, part)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+    with Writer("~/a.dls") as writer:
+        writer.add(1)
+    for spelling in ("~/a.dls", "~/*.dls", "~", ["~/a.dls"]):
+        assert list(ArenaDataset(spelling)) == [1]
+    ArenaDataset.cached("~/cache/b.dls", lambda: [2], depends_on="~/a.dls")
+    assert list(ArenaDataset(tmp_path / "cache" / "b.dls")) == [2]
