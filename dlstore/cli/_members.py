@@ -54,7 +54,8 @@ class Members:
         files: dict[str, bytes] = {}
         for field, value in fields.items():
             kind, data = _encode(value)
-            ending = _ending_for(field, "cls" if field == self._label else kind)
+            is_label = self._label is not None and field == self._label
+            ending = _ending_for(field, "cls" if is_label else kind)
             while ending in files:
                 ending = "._" + ending[1:]
             files[ending] = data

@@ -48,7 +48,8 @@ def _find(value: Any) -> Iterator[Image.Image]:
 
 def _as_pixels(array: NDArray[Any]) -> NDArray[Any] | None:
     """As HW or HWC. Of a volume, or of many channels, the middle plane."""
-    if array.ndim not in (2, 3) or not array.size or array.dtype.kind in "cSUmM":
+    holds_reals = array.dtype.kind not in "cSUmM" and array.dtype.type is not np.void
+    if array.ndim not in (2, 3) or not array.size or not holds_reals:
         return None
     if array.ndim == 3 and array.shape[2] not in (3, 4):
         axis = 2 if array.shape[2] < min(array.shape[:2]) else 0

@@ -31,7 +31,8 @@ def as_json(value: Any) -> Any:
         case float():
             return value if math.isfinite(value) else str(value)
         case dict():
-            return {str(key): as_json(item) for key, item in value.items()}
+            spell = str if len(set(map(str, value))) == len(value) else repr  # 1 beside "1"
+            return {spell(key): as_json(item) for key, item in value.items()}
         case list() | tuple():
             return [as_json(item) for item in value]
         case ImageFile():

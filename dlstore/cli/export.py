@@ -28,6 +28,11 @@ from dlstore.support.text import counted, printable
 HELP = "write a store's records to a folder, a tar or JSON Lines"
 
 _FORMATS = {".tar": "tar", ".tar.gz": "tar", ".tgz": "tar", ".jsonl": "jsonl", ".jsonl.gz": "jsonl"}
+# Whoever names one of these does not want a folder.
+_OTHER_FILES = (
+    *(".json", ".csv", ".tsv", ".txt", ".parquet", ".dls", ".npy", ".npz"),
+    *(".zip", ".gz", ".bz2", ".xz", ".zst"),
+)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -68,7 +73,7 @@ def _format_of(out: str) -> str:
     for ending, format in _FORMATS.items():
         if out.lower().endswith(ending):
             return format
-    if out.lower().endswith((".json", ".csv", ".zip", ".parquet", ".dls", ".npy", ".npz", ".gz")):
+    if out.lower().endswith(_OTHER_FILES):
         raise UsageError(f"{out}: export writes a folder, a .tar or a .jsonl; see --format")
     return "folder"
 

@@ -53,6 +53,7 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
         "compression": next((shard.compression for shard in shards if shard.compression), None),
         "compression_ratio": round(raw / stored, 3) if stored else 1.0,
         "source_format": history.get("format"),
+        "shuffled": _is_shuffled(ds),
         "linked_to": ds._manifest.get("link_root"),
         "reencoded": reencoded if reencoded["quality"] else None,
         "record_type": _type_of(ds._schema),
@@ -64,6 +65,12 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
         "label_counts": _count_labels(ds),
         "metadata": dict(ds.metadata),
     }
+
+
+def _is_shuffled(ds: ArenaDataset) -> bool:
+    """A store does not say so, but it keeps each record's position in its source."""
+    ends = np.cumsum([shard.count for shard in ds._shards])
+    return any((part[1:] < part[:-1]).any() for part in np.split(ds.source_index, ends))
 
 
 def _type_of(schema: Schema) -> str:
@@ -104,6 +111,8 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Compression", "none"
     if facts["source_format"]:
         yield "Built from", facts["source_format"]
+    if facts["shuffled"]:
+        yield "Order", "shuffled; source_index has each record's position in the source"
     if facts["linked_to"]:
         yield "Linked to", facts["linked_to"]
     if images := facts["reencoded"]:

@@ -124,3 +124,17 @@ def test_a_failed_export_leaves_nothing(tmp_path, capsys, out):
     damage(tmp_path / "a.dls", b"mark")
     assert run(capsys, "export", tmp_path / "a.dls", tmp_path / out).status == 1
     assert os.listdir(tmp_path) == ["a.dls"]
+
+
+def test_keys_that_read_alike_are_both_exported(tmp_path, capsys):
+    build([{1: "a", "1": "b", None: "c"}], tmp_path / "a.dls")
+    run(capsys, "export", tmp_path / "a.dls", tmp_path / "a.jsonl")
+    assert json.loads((tmp_path / "a.jsonl").read_text()) == {"1": "a", "'1'": "b", "None": "c"}
+    run(capsys, "export", tmp_path / "a.dls", tmp_path / "out")
+    assert read_files(tmp_path / "out") == {"0.1.txt": b"a", "0._1.txt": b"b", "0.None.txt": b"c"}
+
+
+def test_an_archive_of_another_kind_does_not_become_a_folder(tmp_path, capsys):
+    build([1], tmp_path / "a.dls")
+    assert run(capsys, "export", tmp_path / "a.dls", tmp_path / "a.tar.xz").status == 2
+    assert os.listdir(tmp_path) == ["a.dls"]

@@ -109,3 +109,17 @@ def test_the_sheet_holds_the_pictures_asked_for(tmp_path, capsys, red):
         colours = {colour for count, colour in sheet.getcolors(1 << 20) if count > 1000}
     assert (255, 0, 0) in colours
     assert (0, 0, 255) not in colours
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_info_says_whether_the_records_were_shuffled(tmp_path, capsys, shuffle):
+    for name in "ab":
+        build(range(20), tmp_path / f"{name}.dls", shuffle=shuffle)
+    assert json.loads(run(capsys, "info", tmp_path, "--json").out)["shuffled"] is shuffle
+    assert ("Order        shuffled" in run(capsys, "info", tmp_path).out) is shuffle
+
+
+def test_a_table_of_structures_is_not_drawn(tmp_path, capsys):
+    build([np.zeros((8, 8), "i4,f4")], tmp_path / "a.dls")
+    status, _, err = run(capsys, "show", tmp_path / "a.dls", "--png", tmp_path / "a.png")
+    assert (status, "no image" in err) == (1, True)
