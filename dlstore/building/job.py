@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
@@ -34,8 +34,8 @@ def run_build(
     given: Any, out: str | os.PathLike[str], settings: Settings, report: Report
 ) -> ArenaDataset:
     path = Path(os.path.expanduser(out))
-    if not (settings.shard or settings.shard_size):
-        check_single_output(path, settings.overwrite)
+    if not settings.is_sharded:
+        check_single_output(os.path.expanduser(out), settings.overwrite)
     with ExitStack() as cleanup:
         input = open_input(given, settings)
         _check_input(input, settings, path)
@@ -58,8 +58,21 @@ def _check_input(input: Input, settings: Settings, out: Path) -> None:
         and out.resolve() in places
     ):
         raise SettingsError("--shard would replace stores that others still read; use a new folder")
+    if input.format == "imagefolder":
+        _check_not_a_class(out if settings.is_sharded else out.parent, input.paths)
     if input.source.count == 0:
         raise _no_records(input)
+
+
+def _check_not_a_class(folder: Path, roots: Sequence[Path]) -> None:
+    """Ranks and reruns that found the new folder would number the classes differently."""
+    for root in roots:
+        if root.resolve() in folder.resolve().parents:
+            top = folder.resolve().relative_to(root.resolve()).parts[0]
+            if not top.startswith("."):
+                raise SettingsError(
+                    f"{root / top} would be taken for a class of {root}; put the output elsewhere"
+                )
 
 
 def _no_records(input: Input) -> SourceError:
@@ -77,7 +90,7 @@ class _Job:
         self.report = report
         self.cleanup = cleanup
         self.keys = Keys(settings.seed)
-        self.folder = out if settings.shard or settings.shard_size else out.parent
+        self.folder = out if settings.is_sharded else out.parent
         #: Which of the source's positions this run packs; None for all.
         self.wanted: Wanted | None = None
 
@@ -110,7 +123,7 @@ class _Job:
         def new_store(path: Path, overwrite: bool) -> Store:
             return Store(path, self.input, settings, overwrite)
 
-        if not (settings.shard or settings.shard_size):
+        if not settings.is_sharded:
             return new_store(self.out, settings.overwrite)
         identity = identify(self.input, settings, self.out)
         shards = ShardSet(self.out, settings.set_name or DEFAULT_SET_NAME, identity)
@@ -123,7 +136,8 @@ class _Job:
                 self.report.kept_shards = 1
                 return done
             self.wanted = self._share(number, count)
-            return OneShard(shards, number, count, settings.overwrite, new_store)
+            notes = self.input.source.notes
+            return OneShard(shards, number, count, settings.overwrite, new_store, notes)
 
         rank_of: Callable[[int], int] = self.keys.of if settings.shuffle else int
         sized = SizedShards(

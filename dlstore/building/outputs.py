@@ -9,6 +9,7 @@ from typing import Any, Protocol
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset
+from dlstore.errors import SourceError
 from dlstore.store.shards import ShardPlace
 from dlstore.writer import Writer
 
@@ -46,7 +47,11 @@ class Store:
         self.writer._manifest.update(_manifest(self._input, self._settings))
         if self.place:
             self.writer._place = self.place
-        self.writer.close()
+        try:
+            self.writer.close()
+        except (TypeError, ValueError) as error:
+            # The source's metadata is at fault: the user's own was checked at the start.
+            raise SourceError(f"{self._input.label}: {error}") from error
         return ArenaDataset([self._path])
 
     def abort(self) -> None:
@@ -69,10 +74,11 @@ def _manifest(input: Input, settings: Settings) -> dict[str, Any]:
     return manifest
 
 
-def check_single_output(path: Path, overwrite: bool) -> None:
+def check_single_output(out: str, overwrite: bool) -> None:
     """Fails before the source is read rather than after."""
-    if path.is_dir():
-        raise IsADirectoryError(errno.EISDIR, "is a folder; end with the store's name", str(path))
+    path = Path(out)
+    if path.is_dir() or out.endswith("/"):
+        raise IsADirectoryError(errno.EISDIR, "is a folder; end with the store's name", out)
     if path.exists() and path.suffix != ".dls":
         raise FileExistsError(
             errno.EEXIST, "exists and is not a store; end with the store's name, OUT.dls", str(path)

@@ -55,6 +55,10 @@ class Settings:
         self._check_combinations()
 
     @property
+    def is_sharded(self) -> bool:
+        return bool(self.shard or self.shard_size)
+
+    @property
     def reencodes(self) -> bool:
         return self.short_side is not None or self.quality is not None
 
@@ -77,6 +81,8 @@ class Settings:
                 raise SettingsError(
                     f"{flag(name)} takes a whole number from {low:,} to {high:,}, not {value!r}"
                 )
+        if self.shard is not None and not _is_pair_of_integers(self.shard):
+            raise SettingsError(f"--shard takes I/N or a pair (I, N), not {self.shard!r}")
         if self.shard and not 0 <= self.shard[0] < self.shard[1]:
             raise SettingsError("--shard I/N counts from 0, so I must be from 0 to N-1")
         if self.set_name is not None and not re.fullmatch(r"[^./\0][^/\0]*", self.set_name):
@@ -85,10 +91,16 @@ class Settings:
     def _check_combinations(self) -> None:
         if self.shard and self.shard_size:
             raise SettingsError("--shard, or torchrun, fixes the shards; leave out --shard-size")
-        if self.set_name and not (self.shard or self.shard_size):
+        if self.set_name and not self.is_sharded:
             raise SettingsError("--set-name names shards, so it needs --shard-size or --shard")
         if self.link and self.reencodes:
             raise SettingsError("--link leaves images as they are: no --short-side or --quality")
+
+
+def _is_pair_of_integers(value: object) -> bool:
+    if not isinstance(value, tuple | list):
+        return False
+    return len(value) == 2 and all(isinstance(n, Integral) for n in value)
 
 
 def flag(name: str) -> str:

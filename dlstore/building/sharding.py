@@ -6,6 +6,7 @@ import errno
 import os
 import re
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 from dlstore.building.identity import Identity
@@ -13,6 +14,7 @@ from dlstore.building.outputs import Store
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import Error
 from dlstore.store.shards import ShardPlace, shard_path
+from dlstore.support.text import counted
 
 #: Starts a store at a path, replacing what is there or not.
 NewStore = Callable[[Path, bool], Store]
@@ -40,11 +42,23 @@ class ShardSet:
             ds = ArenaDataset([path])
         except (Error, FileNotFoundError):
             return None
-        outdated = path.stat().st_mtime_ns < (self.identity.changed_ns or 0)
-        if outdated or ds._shards[0].set_id != self.identity.set_id:
+        if self.is_outdated(path) or ds._shards[0].set_id != self.identity.set_id:
             ds.close()
             return None
         return ds
+
+    def is_outdated(self, path: Path) -> bool:
+        try:
+            return path.stat().st_mtime_ns < (self.identity.changed_ns or 0)
+        except FileNotFoundError:
+            return False
+
+    def digest_of(self, number: int) -> bytes | None:
+        """None unless the shard is there, and has this build's id."""
+        with suppress(Error, OSError), ArenaDataset([self.path(number)]) as ds:
+            if ds._shards[0].set_id == self.identity.set_id:
+                return ds._shards[0].digest
+        return None
 
     def taken(self, number: int) -> FileExistsError:
         return FileExistsError(
@@ -64,13 +78,20 @@ class OneShard:
     """`--shard I/N`."""
 
     def __init__(
-        self, shards: ShardSet, number: int, count: int, overwrite: bool, new_store: NewStore
+        self,
+        shards: ShardSet,
+        number: int,
+        count: int,
+        overwrite: bool,
+        new_store: NewStore,
+        notes: list[str],
     ) -> None:
         for other in [] if overwrite else shards.numbers():
             if other == number or other >= count:
                 raise shards.taken(other)
-        self._shards = shards
-        self._count = count
+        self._shards, self._number, self._count, self._notes = shards, number, count, notes
+        self._replaced_digest = shards.digest_of(number)
+        self._replaces_outdated = shards.is_outdated(shards.path(number))
         self._store = new_store(shards.path(number), overwrite)
         self._store.place = ShardPlace(shards.identity.set_id, number, count)
         self.add = self._store.add
@@ -79,4 +100,24 @@ class OneShard:
     def commit(self) -> ArenaDataset:
         ds = self._store.commit()
         self._shards.remove_from(self._count)
+        # The id is made from a sample of the source, so it can outlast a change to the records.
+        if self._replaced_digest not in (None, ds._shards[0].digest):
+            self._keep_apart_from_old_shards()
         return ds
+
+    def _keep_apart_from_old_shards(self) -> None:
+        shards = self._shards
+        others = [shards.path(number) for number in shards.numbers() if number != self._number]
+        if outdated := list(filter(shards.is_outdated, others)):
+            for path in outdated:
+                path.unlink(missing_ok=True)  # Another rank may be doing the same.
+            self._notes.append(
+                f"Removed {counted(len(outdated), 'shard')} from before the source changed, so "
+                "that the set does not open until every shard is new."
+            )
+        elif others and not self._replaces_outdated:
+            # The change lies in Python code, or in files that the source only names.
+            self._notes.append(
+                "This shard has changed, and nothing shows whether the others are old: "
+                "do not use the set until every shard is built again."
+            )

@@ -151,7 +151,7 @@ def _kept_names(table: _Table, columns: Mapping[str, Column], notes: list[str]) 
 def _chosen_types(options: Mapping[str, Any], names: list[str]) -> dict[str, type]:
     chosen: dict[str, type] = dict.fromkeys(options.get("files", ()), str)
     for setting in options.get("types", ()):
-        name, _, kind = setting.rpartition("=")
+        name, _, kind = str(setting).rpartition("=")
         if kind not in TYPES or not name:
             raise SourceError(f"--types takes COLUMN=TYPE ({', '.join(TYPES)}), not {setting!r}")
         chosen[name] = TYPES[kind]

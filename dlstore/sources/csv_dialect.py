@@ -53,7 +53,7 @@ def find_dialect(path: Path, text: str, options: Mapping[str, Any], notes: list[
         fits = {mark: _fit(mark, text) for mark in ("\t", ";", ",", "|")}
         separator = max(fits, key=lambda mark: (fits[mark], mark == usual == "\t"))
         separator = separator if fits[separator][0] else usual
-    if len(separator) != 1 or separator in '"\r\n':
+    if not isinstance(separator, str) or len(separator) != 1 or separator in '"\r\n':
         raise SourceError(f"--separator takes one character, or tab, not {separator!r}")
     quotes = options.get("quotes")
     if quotes not in (None, "none", "double"):

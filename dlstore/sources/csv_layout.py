@@ -52,7 +52,7 @@ class Layout:
         return f"{self.file.path}, line {line}"
 
     def _find_header(self, rows: list[Row], choice: object) -> Row:
-        if str(choice).lower() in ("none", "0", "false") and choice is not None:
+        if str(choice).lower() in ("none", "false") and choice is not None:
             return rows[0][0] - 1, [""] * usual_width(rows)
         if choice is not None:
             for row in rows:
@@ -60,7 +60,7 @@ class Layout:
                     return row
             raise SourceError(
                 f"{self.file.path}: no row starts on line {choice}; "
-                "--header takes the number of the header's line, or none"
+                "--header takes the number of the header's line, counted from 1, or none"
             )
         width = usual_width(rows)
         used = sum(any(filled_cells(row[i : i + 1]) for _, row in rows) for i in range(width))

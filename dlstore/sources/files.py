@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-import io
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from dlstore.sources.base import BadEntry, Entry, Format, Source, Unread
 from dlstore.sources.imagefolder import is_image
+from dlstore.sources.npy import parse_array
 from dlstore.sources.walking import common_root, prefix_of, scan
 from dlstore.support.text import counted
 
@@ -83,13 +81,9 @@ def unread(path: str) -> Unread:
         case "images":
             return Unread(path, image_mode="")
         case "arrays":
-            return Unread(path, parse=_parse_array)
+            return Unread(path, parse=parse_array)
         case _:
             return Unread(path)
-
-
-def _parse_array(data: bytes) -> Any:
-    return np.lib.format.read_array(io.BytesIO(data), allow_pickle=False)
 
 
 FORMAT = Format("files", Path.is_dir, _open, precedence=-20)

@@ -16,7 +16,7 @@ ROOT = Option("root", "the folder that file names in the source start from (defa
 
 
 def root_for(table: Path, options: Mapping[str, Any]) -> str:
-    root = os.fspath(options.get("root") or table.parent)
+    root = os.path.expanduser(options.get("root") or table.parent)
     if not os.path.isdir(root):
         raise SourceError(f"--root {root}: no such folder")
     return root

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 import tokenize
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -10,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Option, Source
@@ -46,6 +48,18 @@ def read_header(
 
 def open_array(path: Path) -> StoredArray:
     return read_header(str(path), lambda: path.open("rb"), path.stat().st_size, plain=True)
+
+
+def parse_array(data: bytes) -> NDArray[Any]:
+    """The array in the bytes of an .npy file. Any fault in them is a `ValueError`."""
+    file = io.BytesIO(data)
+    try:
+        array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+    except (tokenize.TokenError, MemoryError, OverflowError) as error:
+        raise ValueError(f"the .npy header is damaged: {error}") from error
+    if file.tell() < len(data):
+        raise ValueError(f"the .npy file has {len(data) - file.tell():,} bytes after its array")
+    return array
 
 
 def as_fields(arrays: Mapping[str, StoredArray]) -> Iterator[Entry]:

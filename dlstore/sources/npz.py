@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -20,7 +21,7 @@ from dlstore.support.text import listed
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     wanted = options.get("keys")
     source = Source("", lambda: (entry for part in parts for entry in as_fields(part)))
-    parts = [_choose(path, wanted, source) for path in paths]
+    parts = [_choose(path, wanted, source, paths[0].parent) for path in paths]
     for path, part in zip(paths, parts, strict=True):
         if part.keys() != parts[0].keys():
             raise SourceError(f"{paths[0]} has {listed(parts[0])} but {path} has {listed(part)}")
@@ -31,7 +32,9 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     return source
 
 
-def _choose(path: Path, wanted: Sequence[str] | None, source: Source) -> dict[str, StoredArray]:
+def _choose(
+    path: Path, wanted: Sequence[str] | None, source: Source, folder: Path
+) -> dict[str, StoredArray]:
     """The arrays that become fields. The source is told of the others."""
     with reading(path), zipfile.ZipFile(path) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
@@ -50,7 +53,12 @@ def _choose(path: Path, wanted: Sequence[str] | None, source: Source) -> dict[st
             array = None
         if array and not array.shape:
             [value] = dataclasses.replace(array, shape=(1,)).rows()
-            source.metadata[name] = value.item() if hasattr(value, "item") else value
+            if array.dtype.kind in "biuf":  # A store holds NumPy's dates, but not Python's.
+                value = value.item()
+            if repr(source.metadata.setdefault(name, value)) != repr(value):
+                others = source.metadata.setdefault("other_files", {})
+                others.setdefault(os.path.relpath(path, folder), {})[name] = value
+                source.notes.append("The files' values differ; see the metadata's 'other_files'.")
         elif array and (not wanted or name in wanted):
             fields[name] = array
         else:

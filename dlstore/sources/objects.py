@@ -10,6 +10,9 @@ import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from contextlib import contextmanager
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from importlib.util import module_from_spec
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -27,14 +30,12 @@ def is_reference(text: str) -> bool:
 
 def resolve(reference: str) -> Any:
     """What `module:name` or `file.py:name` names. A class or function is called for it."""
-    module, _, name = reference.rpartition(":")
-    folder = ""
-    if module.endswith(".py"):
-        folder, module = os.path.split(module.removesuffix(".py"))
-    if os.path.abspath(folder) not in sys.path:
-        sys.path.insert(0, os.path.abspath(folder))
+    module, _, name = os.path.expanduser(reference).rpartition(":")
+    is_file = module.endswith(".py")
+    if (folder := os.path.abspath(os.path.dirname(module))) not in sys.path:
+        sys.path.insert(0, folder)
     try:
-        found: Any = importlib.import_module(module)
+        found: Any = _run_file(module) if is_file else importlib.import_module(module)
         for attribute in name.split("."):
             found = getattr(found, attribute)
         is_factory = isinstance(found, type) or not (_is_map(found) or isinstance(found, Iterable))
@@ -43,10 +44,22 @@ def resolve(reference: str) -> Any:
         raise SourceError(f"{reference}: {_describe(error)}") from error
 
 
+def _run_file(path: str) -> ModuleType:
+    """Importing it by name could give another module of that name, and so other data."""
+    name = "_dlstore_source_" + re.sub(r"\W", "_", os.path.abspath(path))
+    loader = SourceFileLoader(name, os.path.abspath(path))
+    module = sys.modules[name] = module_from_spec(ModuleSpec(name, loader))
+    module.__file__ = loader.path
+    loader.exec_module(module)
+    return module
+
+
 def open_object(records: Any, label: str, seed: int) -> Source:
     classes = getattr(records, "classes", None)
     if not isinstance(classes, list | tuple) or not all(isinstance(c, str) for c in classes):
         classes = None
+    if hasattr(records, "iterrows"):  # Its items are columns.
+        raise SourceError(f"{label}: for the rows of a DataFrame, pass its .to_dict('records')")
     if _is_map(records):
         source = _open_map(records, label, seed)
     elif isinstance(records, Iterable) and not isinstance(records, Mapping | str | bytes):

@@ -63,6 +63,10 @@ class TextFile:
                 "".encode(encoding)
             except LookupError:
                 raise SourceError(f"--encoding {encoding}: no such encoding") from None
+            if (name := codecs.lookup(encoding).name) in ("utf-16", "utf-32"):
+                raise SourceError(
+                    f"{path}: no byte-order mark; pass --encoding {name}-le or --encoding {name}-be"
+                )
             return cls(path, encoding)
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise SourceError(f"{path}: a workbook or a zip file, not text; save it as CSV")

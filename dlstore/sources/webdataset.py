@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gzip
-import io
 import re
 import tarfile
 import zlib
@@ -13,13 +12,12 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-import numpy as np
-
 from dlstore.images import ImageFile
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import Damaged, open_bytes
 from dlstore.sources.imagefolder import is_image
 from dlstore.sources.json_stream import STRICT, explain
+from dlstore.sources.npy import parse_array
 from dlstore.sources.parts import SPLIT, find_parts, holds_parts
 from dlstore.sources.scratch import Scratch
 from dlstore.support.text import counted, listed
@@ -33,7 +31,7 @@ _DECODERS: dict[str, Callable[[bytes], Any]] = {
     **dict.fromkeys(["txt", "text", "transcript"], bytes.decode),
     **dict.fromkeys(["cls", "cls2", "index", "inx", "id"], int),
     **dict.fromkeys(["json", "jsn"], lambda data: STRICT.decode(data.decode("utf-8-sig"))),
-    "npy": lambda data: np.lib.format.read_array(io.BytesIO(data), allow_pickle=False),
+    "npy": parse_array,
 }
 
 

@@ -120,3 +120,18 @@ def test_a_token_file_needs_a_type_that_fits(tmp_path):
 def test_tokens_in_an_npy_file_leave_out_its_header(tmp_path):
     np.save(tmp_path / "x.npy", LABELS)
     assert np.array_equal(build(tmp_path / "x.npy", tmp_path / "a.dls", format="raw")[0], LABELS)
+
+
+def test_single_values_that_differ_between_npz_files_are_all_kept(tmp_path):
+    for number in range(2):
+        np.savez(tmp_path / f"{number}.npz", x=LABELS, rate=number, unit="m")
+    ds = build(tmp_path / "*.npz", tmp_path / "a.dls")
+    assert ds.metadata == {"rate": 0, "unit": "m", "other_files": {"1.npz": {"rate": 1}}}
+
+
+@pytest.mark.parametrize(
+    "value", [np.datetime64("2024-01-02"), np.timedelta64(5, "ns"), np.complex64(1j)], ids=repr
+)
+def test_a_single_date_or_complex_number_in_an_npz_file_is_kept_as_it_is(tmp_path, value):
+    np.savez(tmp_path / "a.npz", x=LABELS, value=value)
+    assert repr(build(tmp_path / "a.npz", tmp_path / "a.dls").metadata["value"]) == repr(value)

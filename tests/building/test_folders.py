@@ -161,3 +161,20 @@ def test_a_linked_store_can_be_made_whole(tmp_path):
 def test_only_images_can_be_linked(tmp_path):
     with pytest.raises(ValueError, match="--link needs a folder of images"):
         build(write_files(tmp_path / "in", {"a.wav": b"a"}), tmp_path / "a.dls", link=True)
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        (b"(3,), }", b"(3,,  (", "header"),
+        (b"(3,), }" + b" " * 14, b"(300000000000000,), }", "header is damaged"),
+        (b"\1\1\1", b"\1\1\1more", "4 bytes after its array"),
+    ],
+)
+def test_a_damaged_npy_file_is_a_bad_entry(tmp_path, old, new, message):
+    np.save(tmp_path / "a.npy", np.ones(3, np.uint8))
+    root = write_files(
+        tmp_path / "in", {"a.npy": (tmp_path / "a.npy").read_bytes().replace(old, new)}
+    )
+    with pytest.raises(SourceError, match=f"(?s)a.npy: .*{message}.*--on-error skip"):
+        build(root, tmp_path / "a.dls")

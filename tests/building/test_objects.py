@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from dlstore import ArenaDataset, SourceError
-from tests.building.helpers import build, picture, run
+from tests.building.helpers import build, picture, run, write_files
 
 
 class Augmented(torch.utils.data.Dataset):
@@ -118,3 +118,27 @@ def test_module_and_name(tmp_path, monkeypatch, capsys, reference):
     monkeypatch.syspath_prepend("elsewhere")  # So that sys.path is put back.
     assert run(capsys, "build", reference, "a.dls").status == 0
     assert list(ArenaDataset("a.dls")) == [0, 1, 4]
+
+
+def test_files_of_one_name_are_not_confused(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend("elsewhere")  # So that sys.path is put back.
+    for number, name in enumerate(["a/data.py", "b/data.py", "c/json.py", "d/data.v2.py"]):
+        write_files(tmp_path, {name: f"ROWS = [{number}, __file__]".encode()})
+        ds = build(f"{tmp_path / name}:ROWS", tmp_path / f"{number}.dls")
+        assert list(ds) == [number, str(tmp_path / name)]
+
+
+def test_a_data_frame_is_not_taken_for_a_dataset_of_its_columns(tmp_path):
+    class DataFrame(list):
+        iterrows = None
+
+    with pytest.raises(SourceError, match=r"to_dict\('records'\)"):
+        build(DataFrame([[1, 2], [3, 4]]), tmp_path / "a.dls")
+
+
+def test_a_tilde_in_a_file_or_a_root_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend("elsewhere")  # So that sys.path is put back.
+    monkeypatch.setenv("HOME", str(tmp_path))
+    write_files(tmp_path, {"rows.py": b"ROWS = [1]", "a.csv": b"file\nb.bin\n", "in/b.bin": b"b"})
+    assert list(build("~/rows.py:ROWS", "~/a.dls")) == [1]
+    assert list(build("~/a.csv", "~/b.dls", files="file", root="~/in")) == [{"file": b"b"}]

@@ -1,3 +1,4 @@
+import contextlib
 import fcntl
 import os
 import subprocess
@@ -6,8 +7,17 @@ import sys
 import numpy as np
 import pytest
 
+import dlstore
 from dlstore import ArenaDataset, FormatError, SourceError
-from tests.building.helpers import build, encoded, image_folder, picture, read_files, run
+from tests.building.helpers import (
+    build,
+    encoded,
+    image_folder,
+    picture,
+    read_files,
+    run,
+    write_files,
+)
 
 ROWS = np.arange(60)[:, None].repeat(128, 1)
 
@@ -143,6 +153,70 @@ def test_overwriting_leaves_no_stale_shards(rows, out):
         build(rows, out, shard=(number, 2), overwrite=True)
     assert sorted(os.listdir(out)) == ["shard-00000.dls", "shard-00001.dls"]
     assert firsts(out) == list(range(60))
+
+
+def edit_unnoticed(path, out):
+    """Changes a row of each half, too far from the file's ends for the set's id to show it."""
+    changed = ROWS.copy()
+    changed[[25, 35], 0] = -1
+    np.save(path, changed)
+    for shard in out.iterdir():
+        os.utime(shard, (0, 0))
+    return changed[:, 0].tolist()
+
+
+@pytest.mark.parametrize("count", [2, 3])
+def test_old_and_new_shards_of_one_id_never_open_together(rows, out, count):
+    for number in range(count):
+        build(rows, out, shard=(number, count))
+    old, new, seen = firsts(out), edit_unnoticed(rows, out), []
+    for number in range(count):
+        build(rows, out, shard=(number, count), overwrite=True)
+        with contextlib.suppress(FormatError):
+            seen.append(firsts(out))
+    assert seen == ([new] if count == 2 else [old, new])
+
+
+def test_overwriting_with_the_same_records_spares_the_other_shards(rows, out):
+    for number in range(2):
+        build(rows, out, shard=(number, 2))
+    os.utime(out / "shard-00001.dls", (0, 0))  # as beside a fresh copy of the source
+    build(rows, out, shard="0/2", overwrite=True)
+    assert firsts(out) == list(range(60))
+
+
+def test_a_changed_shard_of_a_python_source_comes_with_a_warning(out, capsys):
+    for number in range(2):
+        build([[1], [2]], out, shard=(number, 2))
+    dlstore.build([[1], [3]], out, shard="1/2", overwrite=True)
+    assert "until every shard is built again" in capsys.readouterr().err
+
+
+def test_a_change_in_the_files_that_a_table_names_comes_with_a_warning(tmp_path, out, capsys):
+    write_files(tmp_path, {"a.bin": b"a", "b.bin": b"b", "list.csv": b"file\na.bin\nb.bin\n"})
+    for number in range(2):
+        build(tmp_path / "list.csv", out, files="file", shard=(number, 2))
+    dlstore.build(tmp_path / "list.csv", out, files="file", shard="0/2", overwrite=True)
+    assert "built again" not in capsys.readouterr().err
+    write_files(tmp_path, {"a.bin": b"A", "b.bin": b"B"})
+    dlstore.build(tmp_path / "list.csv", out, files="file", shard="0/2", overwrite=True)
+    assert "until every shard is built again" in capsys.readouterr().err
+
+
+def test_the_output_cannot_become_a_class_of_its_own_source(tmp_path):
+    root = image_folder(tmp_path / "in")
+    for out, shard in [("a-set", "0/2"), ("a-folder/a.dls", None)]:
+        with pytest.raises(ValueError, match="taken for a class"):
+            build(root, root / out, shard=shard)
+    assert sorted(os.listdir(root)) == ["cat", "dog"]
+    for out, shard in [(".hidden", "0/2"), ("a.dls", None), (".hidden", "1/2")]:
+        assert build(root, root / out, shard=shard).classes == ["cat", "dog"]
+
+
+@pytest.mark.parametrize("shard", [0, 1, (), (0, 1, 2), ("0", "2")])
+def test_a_shard_is_a_pair_of_integers(rows, out, shard):
+    with pytest.raises(ValueError, match="a pair"):
+        build(rows, out, shard=shard)
 
 
 def test_a_set_can_be_resharded_in_place(rows, out):

@@ -57,6 +57,7 @@ def test_wrong_usage_is_status_2(tmp_path, capsys, flags, message):
         ("build in a.dls", "--overwrite"),
         ("build in odd.xyz --overwrite", "is not a store"),
         ("build in in", "is a folder"),
+        ("build in new/", "is a folder"),
         ("build in odd.xyz/b.dls", "odd.xyz"),
         ("build in a.dls b.dls", "looks like"),
         ("build no_such_module:data b.dls", "No module named"),

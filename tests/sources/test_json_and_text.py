@@ -140,3 +140,9 @@ def test_one_stray_byte_does_not_turn_utf8_into_windows_1252(tmp_path):
 )
 def test_build(tmp_path, name, text, records):
     assert list(dlstore.build(save(tmp_path / name, text), tmp_path / "a.dls")) == records
+
+
+def test_metadata_that_no_store_holds_is_a_source_error(tmp_path):
+    path = save(tmp_path / "a.json", '{"rows": [1], "m": ' + '{"a":' * 300 + "1" + "}" * 301)
+    with pytest.raises(SourceError, match=r"a.json: the metadata.*200 deep"):
+        dlstore.build(path, tmp_path / "a.dls", quiet=True)
