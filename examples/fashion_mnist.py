@@ -1,4 +1,4 @@
-"""Pack Fashion-MNIST, train from it under the stock DataLoader, and compare with a plain Dataset.
+"""Packs Fashion-MNIST, trains from it under the stock DataLoader, and compares loading speeds.
 
 `make demo` runs this. FASHION_MNIST names the folder that holds the data set's four .gz files.
 """
@@ -6,7 +6,7 @@
 import os
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from statistics import mean
 from typing import Any
@@ -56,7 +56,7 @@ def train(train_set: dlstore.ArenaDataset, test_set: dlstore.ArenaDataset) -> No
         print(f"Epoch {epoch}: test accuracy {correct.float().mean():.1%}")
 
 
-def samples_per_second(loader: DataLoader) -> float:
+def samples_per_second(loader: Iterable[Any]) -> float:
     """The best of three epochs."""
     rates = []
     for _ in range(3):
@@ -72,7 +72,7 @@ def measure(name: str, dataset: Any, collate: Callable[[Any], Any] | None) -> No
     with_workers = samples_per_second(loader)
     workers = map(psutil.Process, (child.pid for child in torch.multiprocessing.active_children()))
     private = mean(worker.memory_full_info().uss for worker in workers) / 2**20
-    print(f"{name:14}{alone:>14,.0f}/s{with_workers:>14,.0f}/s{private:>18.0f} MiB")
+    print(f"{name:28}{alone:>14,.0f}/s{with_workers:>14,.0f}/s{private:>18.0f} MiB")
 
 
 def main() -> None:
@@ -82,10 +82,13 @@ def main() -> None:
         train_set, test_set = pack("train", Path(folder)), pack("t10k", Path(folder))
         train(train_set, test_set)
 
-        print(f"\n{'Loading alone':14}{'no workers':>16}{f'{WORKERS} workers':>16}", end="")
+        print(f"\n{'Loading alone':28}{'no workers':>16}{f'{WORKERS} workers':>16}", end="")
         print(f"{'private per worker':>22}")
-        measure("dlstore", train_set, dlstore.collate)
-        measure("plain Dataset", [(image.copy(), label) for image, label in train_set], None)
+        measure("DataLoader on the store", train_set, dlstore.collate)
+        plain = [(image.copy(), label) for image, label in train_set]
+        measure("DataLoader on a list", plain, None)
+        threaded = samples_per_second(dlstore.Loader(train_set, BATCH_SIZE, shuffle=True))
+        print(f"{'dlstore.Loader on the store':28}{threaded:>14,.0f}/s")
 
 
 if __name__ == "__main__":

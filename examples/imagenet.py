@@ -67,6 +67,8 @@ def main() -> None:
     parser.add_argument("--batch-size", type=int, default=32, help="for each process")
     parser.add_argument("--lr", type=float, default=0.1)
     args = parser.parse_args()
+    if "RANK" not in os.environ:
+        parser.error("start this with torchrun, even for one process")
 
     device = torch.device("cpu")
     if torch.cuda.is_available():

@@ -80,8 +80,11 @@ def sources(tmp_path_factory):
         write(root / f"imagenet/val/{name}/{i}.jpg", jpeg(i))
         write(root / f"photos/{name}.jpg", jpeg(i))
     write(root / "labels.csv", "path,label\ncat.jpg,0\ndog.jpg,1\nhen.jpg,2\n")
-    write_idx(root / "train-images-idx3-ubyte.gz", np.arange(300 * 28 * 28).reshape(300, 28, 28))
-    write_idx(root / "train-labels-idx1-ubyte.gz", np.arange(300) % 10)
+    labels = np.arange(300) % 10
+    shapes = np.random.default_rng(0).integers(0, 256, (10, 28, 28))
+    for split in ("train", "t10k"):
+        write_idx(root / f"{split}-images-idx3-ubyte.gz", shapes[labels])
+        write_idx(root / f"{split}-labels-idx1-ubyte.gz", labels)
     write(root / "train.bin", np.arange(5000, dtype=np.uint16).tobytes())
     write(root / "annotations.json", json.dumps([{"id": 1}]))
     write(root / "my_project/data.py", DATASET_MODULE)
@@ -99,7 +102,7 @@ def stores(tmp_path_factory, sources):
     root = tmp_path_factory.mktemp("stores")
     for name, source in {
         "train.dls": sources / "imagenet/train",
-        "mnist.dls": sorted(sources.glob("*-ubyte.gz")),
+        "mnist.dls": sorted(sources.glob("train-*-ubyte.gz")),
         "segmentation.dls": ({"image": photo(i), "mask": photo(i).quantize(5)} for i in range(2)),
     }.items():
         dlstore.build(source, root / name, quiet=True).close()
