@@ -19,6 +19,8 @@ if _typing.TYPE_CHECKING:
     from dlstore.sampling.sampler import Sampler as Sampler
     from dlstore.sampling.tokens import TokenBatchSampler as TokenBatchSampler
 
+__version__ = "0.1.0"
+
 # The two samplers are public too. They are left out so that `import *` does not import torch.
 __all__ = [
     "ArenaDataset",

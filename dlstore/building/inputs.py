@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import glob
 import os
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -55,7 +56,10 @@ def _expand(pattern: str) -> Iterator[Path]:
     pattern = os.path.expanduser(pattern)
     found = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
     if not found:
-        raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), pattern)
+        cause = os.strerror(errno.ENOENT)
+        if re.search(r"\{\d+\.\.\d+\}", pattern):  # as WebDataset names its shards
+            cause += "; for {0..9}, use a glob with *, or leave it unquoted for the shell"
+        raise FileNotFoundError(errno.ENOENT, cause, pattern)
     return map(Path, found)
 
 

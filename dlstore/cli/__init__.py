@@ -16,6 +16,7 @@ import signal
 import sys
 from collections.abc import Sequence
 
+from dlstore import __version__
 from dlstore.errors import Error
 from dlstore.support.text import describe_error, printable
 
@@ -44,6 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def make_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="dlstore", description="Pack, inspect and check stores.")
+    parser.add_argument("--version", action="version", version=f"dlstore {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
         if not found.name.startswith("_"):

@@ -75,8 +75,8 @@ class FieldAccess(Inspection):
 
     @Overridable
     def samples(self) -> Sequence[tuple[str | None, Any]]:
-        """Each record's name in its source, such as a relative path, and its target."""
-        return columns.NamedTargets(self._arena, self._selection, self.targets)
+        """Each record's name in its source, such as a relative path, and its target or None."""
+        return columns.NamedTargets(self._arena, self._selection, getattr(self, "targets", None))
 
     def _assigned_for(self, key: slice | Sequence[int]) -> dict[str, Any]:
         """A part's share of the values for each record that the user has assigned over ours."""

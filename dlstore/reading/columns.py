@@ -102,9 +102,9 @@ class NamedTargets(Sequence[tuple[str | None, Any]]):
         return len(self._selection)
 
     def __getitem__(self, index: Any) -> Any:
+        target = None if self._targets is None else self._targets[index]
         if isinstance(index, slice):
-            return NamedTargets(self._arena, self._selection[index], self._targets[index])
-        target = self._targets[index]
+            return NamedTargets(self._arena, self._selection[index], target)
         name = source_name(self._arena, int(self._selection[index]))
         return name, target.item() if isinstance(target, np.generic) else target
 

@@ -30,7 +30,8 @@ class Transforms(NamedTuple):
     def check(self, names: FieldNames, modes: Mapping[Path, str]) -> None:
         for name, step in zip(self._fields, self, strict=True):
             if step is not None and not callable(step):
-                raise TypeError(f"{name} must be callable, not {type(step).__name__}")
+                hint = "; dlstore's ops go to Loader(ops=...)" if _holds_ops(step) else ""
+                raise TypeError(f"{name} must be callable, not {type(step).__name__}{hint}")
         if self.transforms is not None and any(step is not None for step in self[:2]):
             raise ValueError("give either transforms, or transform and target_transform")
         schema = names.sample_schema()
@@ -62,6 +63,12 @@ class Transforms(NamedTuple):
         if target_transform is not None:
             second = target_transform(second)
         return first, second, *rest
+
+
+def _holds_ops(value: object) -> bool:
+    if isinstance(value, list | tuple | dict):
+        return any(map(_holds_ops, value.values() if isinstance(value, dict) else value))
+    return type(value).__module__.startswith("dlstore.ops.")
 
 
 def _needs_a_pair(kind: str) -> Exception:

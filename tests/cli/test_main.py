@@ -5,12 +5,13 @@ import signal
 import subprocess
 import sys
 import termios
+import tomllib
 from pathlib import Path
 
 import psutil
 import pytest
 
-from dlstore import SourceError, sources
+from dlstore import SourceError, __version__, sources
 from tests.building.helpers import build, image_folder, run, write_files
 
 DLSTORE = [sys.executable, "-m", "dlstore"]
@@ -58,6 +59,7 @@ def test_wrong_usage_is_status_2(tmp_path, capsys, flags, message):
         ("build in odd.xyz --overwrite", "is not a store"),
         ("build in in", "is a folder"),
         ("build in new/", "is a folder"),
+        ("build a-{00..12}.tar b.dls", "a-{00..12}.tar: No such file or directory; for {0..9}"),
         ("build in odd.xyz/b.dls", "odd.xyz"),
         ("build in a.dls b.dls", "looks like"),
         ("build no_such_module:data b.dls", "No module named"),
@@ -96,6 +98,12 @@ def test_the_printed_lines_open_the_result(tmp_path, capsys):
 def test_a_missing_library_is_a_message():
     with pytest.raises(SourceError, match="pip install absent-library"):
         sources.require("absent_library.part", "absent-library")
+
+
+def test_the_version_is_the_packages(capsys):
+    project = tomllib.loads((Path(__file__).parents[2] / "pyproject.toml").read_text())["project"]
+    assert __version__ == project["version"]
+    assert run(capsys, "--version") == (0, f"dlstore {__version__}\n", "")
 
 
 def test_every_flag_is_documented(capsys):

@@ -73,7 +73,9 @@ def results(loader):
 
 
 def commands():
-    (group,) = (a for a in cli.make_parser()._actions if isinstance(a, argparse._SubParsersAction))
+    actions = cli.make_parser()._actions
+    yield from (f"dlstore {flag}" for a in actions if a.dest != "help" for flag in a.option_strings)
+    (group,) = (a for a in actions if isinstance(a, argparse._SubParsersAction))
     for name, command in sorted(group.choices.items()):
         yield f"dlstore {name}"
         for action in command._actions:
@@ -91,6 +93,7 @@ def commands():
 def interface():
     made = instances(dlstore.ArenaDataset.from_records([[1, 2], [3]]))
     return [
+        "dlstore.__version__",
         *names_in(dlstore, [name for name in dir(dlstore) if not name.startswith("_")], made),
         *results(made[dlstore.Loader]),
         *names_in(ops, ops.__all__, made),

@@ -26,6 +26,12 @@ def test_values_as_bytes_in_key_order(tmp_path, subdir):
     assert [entry.name for entry in read(path).good] == ["0x00ff", "a", "b"]
 
 
+def test_the_keys_are_the_names_in_samples(tmp_path):
+    ds = dlstore.build(write(tmp_path / "db", {b"a": b"1", b"b": b"2"}), tmp_path / "a.dls")
+    assert list(ds.samples) == [("a", None), ("b", None)]
+    assert list(ds.samples[1:]) == list(ds[[1]].samples) == [("b", None)]
+
+
 def test_surprises_in_the_keys_are_told(tmp_path):
     result = read(write(tmp_path / "db", {b"2": b"", b"10": b"", b"__len__": b"2"}))
     assert "10 comes before 2" in result.notes and "'__len__'" in result.notes

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import torch
 
-from dlstore import ArenaDataset, Writer
+from dlstore import ArenaDataset, Writer, ops
 from tests.store.helpers import assert_same, labelled_images, run_python, stacked, write
 
 PAIRS = labelled_images(20)
@@ -268,3 +268,9 @@ def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
         assert list(ArenaDataset(spelling)) == [1]
     ArenaDataset.cached("~/cache/b.dls", lambda: [2], depends_on="~/a.dls")
     assert list(ArenaDataset(tmp_path / "cache" / "b.dls")) == [2]
+
+
+@pytest.mark.parametrize("given", [ops.ToTensor(), [ops.ToTensor()], {0: [ops.ToTensor()]}])
+def test_ops_given_as_a_transform_are_sent_to_the_loader(dataset_of, given):
+    with pytest.raises(TypeError, match=r"must be callable.*Loader\(ops="):
+        dataset_of(PAIRS, transform=given)
