@@ -22,7 +22,11 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 
 INSTALLERS = ("apt-get install", "dnf install", "pacman -S")
-PKG_CONFIG = ("pkg-config", "pkgconf-pkg-config", "pkgconf")
+TOOLS = {
+    "a C compiler": ("build-essential", "gcc", "base-devel"),
+    "Python's headers": ("python3-dev", "python3-devel", "python"),
+    "pkg-config": ("pkg-config", "pkgconf-pkg-config", "pkgconf"),
+}
 LIBRARIES = {
     "liburing": ("liburing-dev", "liburing-devel", "liburing"),
     "liblz4": ("liblz4-dev", "lz4-devel", "lz4"),
@@ -38,23 +42,27 @@ FEATURES = {
 IS_RELEASE = os.environ.get("DLSTORE_RELEASE") == "1"
 
 
-def missing_libraries() -> dict[str, tuple[str, ...]]:
-    if not shutil.which("pkg-config"):
-        return {"pkg-config": PKG_CONFIG, **LIBRARIES}
-    return {
-        name: packages
-        for name, packages in LIBRARIES.items()
-        if subprocess.call(["pkg-config", "--exists", name]) != 0
+def check_installed(compiler: str, include_dirs: list[str]) -> None:
+    """Names all that is missing at once, so that one command mends it."""
+    has_pkg_config = shutil.which("pkg-config")
+    is_installed = {
+        "a C compiler": shutil.which(compiler),
+        "Python's headers": any(Path(folder, "Python.h").is_file() for folder in include_dirs),
+        "pkg-config": has_pkg_config,
     }
-
-
-def library_flags(kind: str) -> list[str]:
-    if missing := missing_libraries():
+    for name in LIBRARIES:
+        probe = ["pkg-config", "--exists", name]
+        is_installed[name] = has_pkg_config and subprocess.call(probe) == 0
+    missing = {name: row for name, row in (TOOLS | LIBRARIES).items() if not is_installed[name]}
+    if missing:
         commands = "".join(
             f"\n    sudo {installer} {' '.join(packages)}"
             for installer, *packages in zip(INSTALLERS, *missing.values(), strict=True)
         )
         sys.exit(f"dlstore needs {', '.join(missing)} to build. Run one of:{commands}")
+
+
+def library_flags(kind: str) -> list[str]:
     return shlex.split(subprocess.check_output(["pkg-config", kind, *LIBRARIES], text=True))
 
 
@@ -68,8 +76,6 @@ def compile_errors(compiler: list[str], headers: list[str], name: str) -> str:
 
 
 def check_features(compiler: list[str]) -> None:
-    if not shutil.which(compiler[0]):
-        sys.exit(f"dlstore needs a C compiler to build, and {compiler[0]} is not installed.")
     for need, (header, name) in FEATURES.items():
         if errors := compile_errors(compiler, [header], name):
             sys.exit(f"{errors}dlstore needs {need} to build.")
@@ -108,6 +114,7 @@ class IncrementalBuild(build_ext):
     """Compiles on all cores, and only what has changed."""
 
     def build_extension(self, extension: Extension) -> None:
+        check_installed(self.compiler.compiler_so[0], self.compiler.include_dirs)
         check_features([*self.compiler.compiler_so, *library_flags("--cflags")])
         extension.extra_compile_args += [*library_flags("--cflags"), *switched_flags()]
         extension.extra_link_args += [*library_flags("--libs"), *switched_flags()]
