@@ -15,6 +15,8 @@ TEST_EXTRA := dev
 BIN := $(VENV)/bin
 IN_PARALLEL := --no-print-directory --output-sync --keep-going -j$(shell nproc)
 export PYTHONPATH := $(CURDIR)
+# Packages are installed without bytecode. If it were never saved, each process would compile torch.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-c test-python lint lint-c lint-python format extension clean venv dev-packages
 .DELETE_ON_ERROR:
