@@ -25,7 +25,7 @@ def to_array(tensor: Any) -> NDArray[Any]:
         raise TypeError("only a dense tensor that holds plain numbers can be stored")
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()
     name = str(tensor.dtype).removeprefix("torch.")
-    if hasattr(np, name):
+    if name == "bool" or hasattr(np, name):  # NumPy 1 has no np.bool
         return np.asarray(tensor.numpy())
     import ml_dtypes
 

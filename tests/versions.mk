@@ -20,7 +20,7 @@ test-oldest: $(OLDEST_ENV)/.has-test extension
 $(OLDEST_ENV)/.has-test: $(VENV)/.has-dev
 	$(BIN)/python -m venv --clear --without-pip $(@D)
 	$(BIN)/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/below.pth"
-	$(@D)/bin/python scripts/install_requirements.py --oldest test
+	$(@D)/bin/python scripts/install_requirements.py --oldest test oldest
 	@touch $@
 
 test-conda: | $(CONDA_ENV)/bin/python

@@ -48,7 +48,7 @@ def test_normalize_before_to_tensor_takes_the_last_axis(dtype, tolerance):
 def test_value_ops_take_any_shape(shape):
     array = np.asarray(noise(*shape))
     got = run([ops.ToDtype("float32"), ops.Normalize(10, 4)], array)
-    assert_array_equal(got, np.asarray((array.astype(np.float32) - 10) / 4), strict=True)
+    assert_array_equal(got, np.asarray((array - 10.0) / 4, np.float32), strict=True)
 
 
 def test_normalize_twice():

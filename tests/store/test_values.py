@@ -137,7 +137,8 @@ def test_pil_images_are_lossless_in_their_own_mode(dataset_of, mode):
     stored = dataset_of([{"image": image}])[0]["image"]
     assert isinstance(stored, Image.Image)
     assert (stored.mode, stored.size, stored.tobytes()) == (mode, image.size, image.tobytes())
-    assert stored.getpalette() == image.getpalette()
+    palette = image.getpalette() or []  # a short one is filled up to 256 colours
+    assert (stored.getpalette() or [])[: len(palette)] == palette
 
 
 def test_image_files_are_stored_untouched(dataset_of, tmp_path, compression):
