@@ -1,22 +1,10 @@
-import os
 import subprocess
 import sys
 import textwrap
-from pathlib import Path
 
 
 def labels_of(batches):
     return [label for batch in batches for label in batch[1].tolist()]
-
-
-def thread_names():
-    names = []
-    for task in os.listdir("/proc/self/task"):
-        try:
-            names.append(Path(f"/proc/self/task/{task}/comm").read_text().strip())
-        except (FileNotFoundError, ProcessLookupError):
-            continue
-    return names
 
 
 def run_python(code, *arguments, **options):

@@ -1,28 +1,38 @@
 """A Loader's threads: how many there are, and that they end."""
 
-import gc
 import os
 import threading
 import time
+from contextlib import suppress
+from pathlib import Path
 
 import pytest
 
 from dlstore import ArenaDataset, Loader
 from dlstore.loading import cores
-from tests.loading.helpers import run_python, thread_names
+from tests.loading.helpers import run_python
+
+
+def loading_threads():
+    """Ids rather than a count, since the idle threads of other tests may leave at any time."""
+    threads = {thread.native_id for thread in threading.enumerate()}
+    for task in Path("/proc/self/task").iterdir():
+        with suppress(FileNotFoundError, ProcessLookupError):
+            if (task / "comm").read_text() == "dlstore-loader\n":
+                threads.add(int(task.name))
+    return threads
 
 
 @pytest.mark.parametrize("transform", [None, abs])
 def test_breaking_out_leaves_no_thread(store_path, transform):
-    gc.collect()
-    before = thread_names().count("dlstore-loader"), threading.active_count()
+    before = loading_threads()
     loader = Loader(ArenaDataset(store_path, transform=transform), 8, infinite=True, threads=3)
     for step, _ in enumerate(loader):
         if step == 5:
-            during = thread_names().count("dlstore-loader"), threading.active_count()
+            during = loading_threads()
             break
-    assert during > before
-    assert (thread_names().count("dlstore-loader"), threading.active_count()) <= before
+    assert during - before
+    assert loading_threads() <= before
 
 
 def test_a_loader_outlives_its_closed_dataset_only_with_an_error(ds):
