@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import os
 import re
+import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
+from io import FileIO
 from typing import NamedTuple
 
 from PIL import Image
@@ -67,10 +69,16 @@ class Reencoder(NamedTuple):
 
 def _as_jpeg(picture: Image.Image, quality: int) -> bytes:
     # Pillow releases the GIL while it encodes to a descriptor, but not to a BytesIO.
-    with open(os.memfd_create("jpeg"), "w+b", buffering=0) as file:
+    with _scratch_file() as file:
         picture.save(file, "JPEG", quality=quality)
         file.seek(0)
         return file.readall()
+
+
+def _scratch_file() -> FileIO:
+    if not hasattr(os, "memfd_create"):  # as in conda's builds of Python
+        return tempfile.TemporaryFile(buffering=0)
+    return FileIO(os.memfd_create("jpeg"), "w+")
 
 
 def _is_mask(field: str, image: AnyImage, first: bool) -> bool:

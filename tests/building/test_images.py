@@ -1,3 +1,4 @@
+import os
 import struct
 
 import numpy as np
@@ -143,3 +144,13 @@ def test_a_mask_is_never_reencoded_and_stays_aligned(tmp_path, field, mode, as_f
 def test_a_dataset_s_pictures_are_reencoded(tmp_path):
     ds = build([(picture(0, (200, 100)), 1)], tmp_path / "a.dls", short_side=50)
     assert ds[0][0].size == (100, 50)
+
+
+def test_a_python_without_memfd_create_reencodes_alike(tmp_path, monkeypatch):
+    def reencoded(name):
+        build([ImageFile(KINDS["jpeg"])], tmp_path / name, quality=30, workers=0)
+        return ArenaDataset(tmp_path / name, decode=False)[0]
+
+    usual = reencoded("a.dls")
+    monkeypatch.delattr(os, "memfd_create", raising=False)
+    assert reencoded("b.dls") == usual != KINDS["jpeg"]

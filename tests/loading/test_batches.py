@@ -64,7 +64,7 @@ def test_the_structure_is_that_of_ds_batch():
             "ragged": np.arange(i),
             "nested": {"weight": i / 2, "flag": i > 1, "name": str(i)},
             "objects": [{"box": np.ones(4, np.float32)}],
-            "when": np.datetime64("2020-01-01") + i,
+            "when": np.datetime64("2020-01-01") + np.timedelta64(i, "D"),
             **({"rare": i} if i == 1 else {}),
         }
         for i in range(3)
