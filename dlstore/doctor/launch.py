@@ -34,17 +34,31 @@ def started(command: list[str], keep_stdout: bool) -> Iterator[subprocess.Popen[
     """Runs a command as if we were not there, and waits for it whatever becomes of the watch."""
     if not shutil.which(command[0]) and not os.path.isfile(command[0]):
         raise Error(f"{command[0]!r} is neither a process id nor a command")
-    child = subprocess.Popen(command, stdout=None if keep_stdout else _STDERR, close_fds=False)
+    child: subprocess.Popen[bytes] | None = None
+    pending: list[int] = []
 
     def pass_on(number: int, _: object) -> None:
-        child.send_signal(number)
+        if number in _FROM_TERMINAL:
+            return
+        if child:
+            child.send_signal(number)
+        else:
+            pending.append(number)
 
-    previous = {number: signal.signal(number, signal.SIG_IGN) for number in _FROM_TERMINAL}
-    previous |= {number: signal.signal(number, pass_on) for number in _FROM_SCHEDULERS}
+    # First, so that no signal ends us and leaves the command behind. It inherits what is ignored.
+    previous = {
+        number: signal.signal(number, pass_on)
+        for number in (*_FROM_TERMINAL, *_FROM_SCHEDULERS)
+        if signal.getsignal(number) is not signal.SIG_IGN
+    }
     try:
+        child = subprocess.Popen(command, stdout=None if keep_stdout else _STDERR, close_fds=False)
+        for early in pending:
+            child.send_signal(early)
         yield child
     finally:
-        child.wait()
+        if child:
+            child.wait()
         for number, handler in previous.items():
             signal.signal(number, handler)
 

@@ -224,14 +224,34 @@ def test_with_seconds_the_report_comes_while_the_command_goes_on():
     ("send", "number"), [(os.kill, signal.SIGTERM), (os.killpg, signal.SIGINT)]
 )
 def test_a_signal_is_the_commands_to_handle(send, number):
+    # Python would miss a signal that came just before a call that blocks for good.
     code = (
-        f"import signal, sys; signal.signal({number}, lambda *_: sys.exit(7));"
-        "print(flush=True); sys.stdin.read()"
+        f"import signal, sys, time; signal.signal({number}, lambda *_: sys.exit(7));"
+        "print(flush=True)\nwhile True: time.sleep(0.01)"
     )
     with running(*DOCTOR, "--", sys.executable, "-c", code) as (watcher, _):
         send(watcher.pid, number)
         assert watcher.stdout.read().startswith("Process ")
         assert watcher.wait() == 7
+
+
+def test_a_signal_that_comes_while_the_command_starts_is_passed_on():
+    code = """
+        import signal, subprocess, sys
+        from dlstore.cli import main
+
+        class Signalled(subprocess.Popen):
+            def __init__(self, *arguments, **options):
+                super().__init__(*arguments, **options)
+                signal.raise_signal(signal.SIGINT)
+                signal.raise_signal(signal.SIGTERM)
+
+        subprocess.Popen = Signalled
+        sys.exit(main(["doctor", "--", "cat"]))
+    """
+    with python(code) as (watcher, title):
+        assert title.startswith("Process ")
+        assert watcher.wait() == 128 + signal.SIGTERM
 
 
 def test_workers_that_come_and_go_are_all_recorded():
