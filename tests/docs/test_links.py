@@ -1,4 +1,4 @@
-"""Links lead somewhere."""
+"""Links lead somewhere, and every page can be found."""
 
 import re
 
@@ -17,3 +17,8 @@ def test_links_lead_somewhere(page):
     for target, anchor in links_of(page):
         assert target.exists()
         assert not anchor or anchor in anchors_of(target), target
+
+
+def test_every_page_is_linked_from_another():
+    linked = {target for page in PAGES for target, _ in links_of(page) if target != ROOT / page}
+    assert [page for page in PAGES[1:] if ROOT / page not in linked] == []
