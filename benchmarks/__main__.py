@@ -14,6 +14,7 @@ from typing import Any
 
 from benchmarks.harness import HERE, Bench, Unavailable, in_child
 from benchmarks.machine import describe_machine
+from benchmarks.peers.roster import CHOICES
 
 
 def find_scenarios() -> dict[str, str]:
@@ -37,6 +38,14 @@ def parse_arguments(scenarios: dict[str, str]) -> argparse.Namespace:
     parser.add_argument("--quick", action="store_true", help="small data and few runs")
     parser.add_argument("--data", type=Path, metavar="DIR", help="your own image folder")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the results here")
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        default=(),
+        choices=CHOICES,
+        metavar="NAME",
+        help=f"narrow the peers scenario to some workloads or peers: {', '.join(CHOICES)}",
+    )
     parser.add_argument(
         "--cache",
         type=Path,
@@ -95,7 +104,8 @@ def main() -> int:
     for name in arguments.names:
         print(f"\n== {name}: {scenarios[name]}", flush=True)
         data = arguments.data and arguments.data.resolve()
-        outcomes[name] = run_apart(name, Bench(arguments.quick, data, arguments.cache.resolve()))
+        bench = Bench(arguments.quick, data, arguments.cache.resolve(), arguments.only)
+        outcomes[name] = run_apart(name, bench)
         if arguments.json:
             report = {"machine": machine, "quick": arguments.quick, "scenarios": outcomes}
             arguments.json.write_text(json.dumps(report, indent=2) + "\n")

@@ -1,8 +1,10 @@
 """Data that several scenarios share."""
 
 import gzip
+import itertools
 import os
 import random
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -12,6 +14,7 @@ import numpy as np
 from benchmarks.harness import Bench, Unavailable
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
+MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
 
 
 def fashion_mnist(split: str = "train") -> tuple[np.ndarray, np.ndarray]:
@@ -54,3 +57,28 @@ def coco_records(count: int) -> Iterator[dict[str, Any]]:
             "category_id": rng.randint(1, 90),
             "id": i,
         }
+
+
+def smooth_field(random: np.random.Generator, height: int, width: int, dtype: str) -> np.ndarray:
+    """Waves with noise, as an instrument (uint16) or a simulation (float32) gives them."""
+    y, x = np.ogrid[:height, :width]
+    a, b, phase = random.uniform(0.01, 0.1, 3)
+    waves = np.sin(a * y + 60 * phase) * np.cos(b * x)
+    return (2000 + 800 * waves + random.normal(0, 3, waves.shape)).astype(dtype)
+
+
+def zipf_tokens(count: int) -> np.ndarray:
+    """Zipf's law over GPT-2's vocabulary."""
+    return (50257 ** np.random.default_rng(2).random(count, np.float32)).astype("u2")
+
+
+def repeated_photos(bench: Bench, count: int) -> Path:
+    """An image folder for work that decodes nothing, and so does not mind repeats."""
+
+    def make(folder: Path) -> None:
+        photos = itertools.cycle(sorted(bench.photos(min(count, 2000)).glob("*/*")))
+        for number, photo in enumerate(itertools.islice(photos, count)):
+            (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
+            shutil.copy(photo, folder / photo.parent.name / f"{number:05}{photo.suffix}")
+
+    return bench.data or bench.cached(f"hdd-{count}", make)

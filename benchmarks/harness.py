@@ -12,7 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -45,6 +45,7 @@ class Disk:
     def cold(self) -> None:
         """Empty the disk's caches. Every file on it must be closed and unmapped."""
         gc.collect()
+        time.sleep(0.2)  # the kernel closes a dead process's io_uring files a little later
         subprocess.run([self._remount], check=True)
 
 
@@ -53,6 +54,7 @@ class Bench:
     quick: bool
     data: Path | None  # the user's own image folder
     cache: Path
+    only: Sequence[str] = ()  # workloads and peers that the race is narrowed to
     results: list[Result] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     _label: str = ""
@@ -175,6 +177,11 @@ def rate_of(work: Callable[[], float]) -> float:
     start = time.perf_counter()
     amount = work()
     return amount / (time.perf_counter() - start)
+
+
+def size_of(path: Path) -> int:
+    files = path.rglob("*") if path.is_dir() else [path]
+    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def check_same(ours: Any, *theirs: Any, tolerance: float = 0.0) -> None:

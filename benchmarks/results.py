@@ -41,6 +41,7 @@ class Result:
     unit: str = ""
     samples: dict[str, list[float]] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
+    settings: dict[str, str] = field(default_factory=dict)  # by side, where they were searched
 
     def __getitem__(self, side: str) -> float:
         """A side's median."""
@@ -73,12 +74,15 @@ class Result:
         for side, samples in self.samples.items():
             spread = f"{rounded(min(samples))} to {rounded(max(samples))}, {len(samples)} runs"
             detail = f"({spread})" if len(samples) > 1 else "(1 run)"
+            detail += f" {self.settings[side]}" if side in self.settings else ""
             yield f"  {side:{width}}  {rounded(self[side]):>11} {self.unit}  {detail}"
         for verdict in self.verdicts:
             yield f"  -> {verdict}"
 
     def as_json(self) -> dict[str, Any]:
         sides = {side: {"median": self[side], "runs": runs} for side, runs in self.samples.items()}
+        for side, setting in self.settings.items():
+            sides[side]["setting"] = setting
         verdicts = [{**asdict(verdict), "met": verdict.met} for verdict in self.verdicts]
         return {"work": self.work, "unit": self.unit, "sides": sides, "verdicts": verdicts}
 

@@ -8,8 +8,6 @@ from typing import Any
 import dlstore
 from benchmarks.harness import Bench
 
-MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
-
 
 def cache_name(folder: Path, variant: str) -> str:
     digest = hashlib.sha256(os.fsencode(folder.resolve())).hexdigest()[:8]

@@ -1,7 +1,6 @@
 """Compressed array samples, patches of a large array, and token windows.
 
-The arrays are synthetic: smooth fields with noise, as an instrument (uint16) or a simulation
-(float32) gives them. All reads are warm.
+The arrays are synthetic. All reads are warm.
 """
 
 from functools import partial
@@ -9,7 +8,8 @@ from functools import partial
 import numpy as np
 
 import dlstore
-from benchmarks.harness import Bench, check_same
+from benchmarks.data import smooth_field, zipf_tokens
+from benchmarks.harness import Bench, check_same, size_of
 
 SAMPLE_BYTES = 16 << 10
 SIDE, PATCH = 4096, 64
@@ -23,21 +23,9 @@ def run(bench: Bench) -> None:
     windows(bench)
 
 
-def field(random, height, width, dtype):
-    y, x = np.ogrid[:height, :width]
-    a, b, phase = random.uniform(0.01, 0.1, 3)
-    waves = np.sin(a * y + 60 * phase) * np.cos(b * x)
-    return (2000 + 800 * waves + random.normal(0, 3, waves.shape)).astype(dtype)
-
-
 def write_store(records, path, compression="lz4"):
     with dlstore.Writer(path, compression=compression) as writer:
         writer.extend(records)
-
-
-def size_of(path):
-    files = path.rglob("*") if path.is_dir() else [path]
-    return sum(file.stat().st_size for file in files if file.is_file())
 
 
 def read_each(array, indices):
@@ -50,7 +38,7 @@ def samples(bench, dtype):
     zarr, h5py = bench.require("zarr"), bench.require("h5py")
     count, random = bench.size(4000, quick=100), np.random.default_rng(0)
     width = SAMPLE_BYTES // 64 // np.dtype(dtype).itemsize
-    data = np.stack([field(random, 64, width, dtype) for _ in range(count)])
+    data = np.stack([smooth_field(random, 64, width, dtype) for _ in range(count)])
     chunks, stem = (1, 64, width), f"arrays-{dtype}-{count}"
 
     def write_zarr(path):
@@ -98,7 +86,7 @@ def samples(bench, dtype):
 def patches(bench):
     random = np.random.default_rng(1)
     side = bench.size(SIDE, quick=512)
-    image = field(random, side, side, "float32")
+    image = smooth_field(random, side, side, "float32")
     path = bench.cached(f"arrays-large-{side}.dls", partial(write_store, [{"image": image}]))
     ds = dlstore.ArenaDataset(path)
     corners = random.integers(side - PATCH, size=(500, 2)).tolist()
@@ -137,12 +125,7 @@ class MappedWindows:
 def windows(bench):
     torch_data = bench.require("torch.utils.data")
     count = bench.size(50_000_000, quick=500_000)
-
-    def write_tokens(path):
-        # Zipf's law over GPT-2's vocabulary.
-        (50257 ** np.random.default_rng(2).random(count, np.float32)).astype("u2").tofile(path)
-
-    flat = bench.cached(f"arrays-tokens-{count}.bin", write_tokens)
+    flat = bench.cached(f"arrays-tokens-{count}.bin", lambda to: zipf_tokens(count).tofile(to))
     record = {"tokens": np.asarray(np.memmap(flat, np.uint16, "r"))}
     path = bench.cached(
         f"arrays-tokens-{count}.dls", partial(write_store, [record], compression=None)

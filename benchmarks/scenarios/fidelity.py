@@ -10,7 +10,8 @@ import torch
 from PIL import Image
 
 from benchmarks.harness import Bench, check_same
-from benchmarks.scenarios._photos import MEAN, STD, store_of
+from benchmarks.data import MEAN, STD
+from benchmarks.scenarios._photos import store_of
 from dlstore import Loader, ops
 from dlstore.ops.plan import compile_ops
 from dlstore.store.schema import Schema

@@ -3,11 +3,9 @@
 The files' bytes are read and counted but not decoded, so that the disk is the limit.
 """
 
-import itertools
 import mmap
 import multiprocessing
 import os
-import shutil
 import time
 import warnings
 from collections.abc import Callable, Iterable
@@ -19,7 +17,7 @@ import torch
 from torch.utils.data import DataLoader, RandomSampler
 
 import dlstore
-from benchmarks.data import fashion_mnist_store
+from benchmarks.data import fashion_mnist_store, repeated_photos
 from benchmarks.harness import Bench, Disk, Unavailable, check_same, in_child
 from benchmarks.scenarios import _cgroup, _mixing
 from dlstore.sampling.schedule import Schedule
@@ -33,7 +31,7 @@ MEMORY = 192 << 20
 def run(bench: Bench) -> None:
     warnings.filterwarnings("ignore", "This DataLoader will create")  # more workers than cores
     count = bench.size(4800, quick=400)
-    folder = bench.data or bench.cached(f"hdd-{count}", partial(repeat_photos, bench, count))
+    folder = repeated_photos(bench, count)
     name = f"hdd-{folder.name}-{folder.stat().st_mtime_ns}.dls"
     store = bench.cached(
         name, lambda path: dlstore.build(folder, path, shuffle=True, quiet=True).close()
@@ -75,18 +73,14 @@ class Race:
             LOOSE: [self.cold(loose_rate, folder)],
         }
 
-    def empty_caches(self) -> None:
-        time.sleep(0.2)  # the kernel closes a dead process's io_uring files a little later
-        self.disk.cold()
-
     def cold(self, function: Callable, *arguments: object) -> float:
-        self.empty_caches()
+        self.disk.cold()
         return in_child(function, *arguments)
 
     def run(self, work: str, target: float, *, over_loose: float | None = None, **options) -> None:
         rates, traffic = {}, []
         for engine in ("io_uring", "threads"):
-            self.empty_caches()
+            self.disk.cold()
             before = self.bytes_read()
             rates[engine] = self.epochs(engine, **options)
             traffic.append((self.bytes_read() - before) / self.size)
@@ -94,7 +88,7 @@ class Race:
         result.ratio("io_uring", LOOSE, target=over_loose)
 
     def run_short_of_memory(self, work: str, target: float, **options) -> None:
-        self.empty_caches()
+        self.disk.cold()
         before = self.bytes_read()
         try:
             with _cgroup.memory_limit(limit := max(MEMORY, self.size // 3)) as group:
@@ -216,13 +210,6 @@ def warm(bench: Bench, photos: Path) -> None:
         }
         result = bench.rates(f"a warm epoch of {name}, no workers", sides, rounds=15)
         result.ratio("read-ahead", "none", target=0.95)
-
-
-def repeat_photos(bench: Bench, count: int, folder: Path) -> None:
-    photos = itertools.cycle(sorted(bench.photos(min(count, 2000)).glob("*/*")))
-    for number, photo in enumerate(itertools.islice(photos, count)):
-        (folder / photo.parent.name).mkdir(parents=True, exist_ok=True)
-        shutil.copy(photo, folder / photo.parent.name / f"{number:05}{photo.suffix}")
 
 
 def link(folder: Path, store: Path) -> None:

@@ -15,7 +15,8 @@ from PIL import Image
 from torch.utils.data import DataLoader, RandomSampler
 
 from benchmarks.harness import HERE, Bench, check_same
-from benchmarks.scenarios._photos import MEAN, STD, cache_name, store_of
+from benchmarks.data import MEAN, STD
+from benchmarks.scenarios._photos import cache_name, store_of
 from dlstore import Loader, ops
 
 BATCH = 32

@@ -1,0 +1,1 @@
+"""The race against rival loaders. `scenarios/peers.py` starts it."""
