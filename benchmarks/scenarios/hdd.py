@@ -194,7 +194,7 @@ def device_rate(store: Path, readers: int) -> float:
 def warm(bench: Bench, photos: Path) -> None:
     def side(ds: object, batch: int, collate: Callable, prefetch: bool) -> Callable[[], int]:
         sampler = dlstore.Sampler(ds)
-        sampler.schedule = Schedule(ds, prefetch=prefetch)
+        sampler._schedule = Schedule(ds, prefetch=prefetch)
         loader = DataLoader(ds, batch, sampler=sampler, collate_fn=collate)
         return lambda: sum(1 for _ in loader) * batch
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from importlib.util import find_spec
 from typing import Any, Literal
 
 from dlstore import _core
@@ -23,6 +22,7 @@ from dlstore.reading.collation import collate
 from dlstore.sampling.arguments import one_of, whole_number
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.sampling.schedule import Schedule
+from dlstore.tensors import has_torch
 
 
 class Loader:
@@ -115,12 +115,12 @@ class Loader:
     def _order_of(self, sampler: Any, batch_sampler: Any) -> Order:
         batch_size, drop_last = self.batch_size, self.drop_last
         if _is_exactly(batch_sampler, "dlstore.sampling.tokens", "TokenBatchSampler"):
-            return Scheduled(batch_sampler.sampler.schedule, 1, False, batch_sampler)
+            return Scheduled(batch_sampler.sampler._schedule, 1, False, batch_sampler)
         if _is_exactly(batch_sampler, "torch.utils.data", "BatchSampler"):
             sampler, batch_size = batch_sampler.sampler, batch_sampler.batch_size
             drop_last = batch_sampler.drop_last
         if _is_exactly(sampler, "dlstore.sampling.sampler", "Sampler"):
-            return Scheduled(sampler.schedule, batch_size or 1, drop_last)
+            return Scheduled(sampler._schedule, batch_size or 1, drop_last)
         seed = Schedule(self.dataset, seed=self._seed, prefetch=False).seed
         return Supplied(batch_sampler if sampler is None else sampler, batch_size, drop_last, seed)
 
@@ -214,7 +214,6 @@ def _as_store(dataset: Any) -> ArenaDataset:
 def _wants_tensors(output: str | None) -> bool:
     if output is not None and one_of("output", output, "torch", "numpy") == "numpy":
         return False
-    has_torch = find_spec("torch") is not None
-    if output == "torch" and not has_torch:
+    if output == "torch" and not has_torch():
         raise ModuleNotFoundError("output='torch' needs torch: pip install torch", name="torch")
-    return has_torch
+    return has_torch()

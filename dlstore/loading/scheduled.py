@@ -85,19 +85,19 @@ class IndexView:
     """`Loader.sampler`, where the loader made the order itself."""
 
     def __init__(self, schedule: Schedule) -> None:
-        self.schedule = schedule
+        self._schedule = schedule
 
     def __iter__(self) -> Iterator[int]:
         """The indices of the next pass. Looking at them does not use that pass up."""
-        for _, indices in copy.copy(self.schedule).begin().runs():
+        for _, indices in copy.copy(self._schedule).begin().runs():
             yield from indices
 
     def __len__(self) -> int:
-        return len(self.schedule)
+        return len(self._schedule)
 
     @property
     def epoch(self) -> int:
-        return self.schedule.epoch
+        return self._schedule.epoch
 
     def set_epoch(self, epoch: int) -> None:
-        self.schedule.set_epoch(epoch)
+        self._schedule.set_epoch(epoch)

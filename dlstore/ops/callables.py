@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import importlib.util
 import itertools
 import sys
 from collections.abc import Callable, Hashable, Sequence
@@ -17,14 +16,11 @@ from dlstore import _core
 from dlstore.ops import images
 from dlstore.ops.chain import Chain, Op, make_pipeline
 from dlstore.ops.values import ToTensor
-from dlstore.tensors import to_array, to_tensor
+from dlstore.tensors import has_torch, to_array, to_tensor
 
 Stage = Callable[[Sequence[Any]], Sequence[Any]]
 
-
-@functools.cache
-def _has_torch() -> bool:
-    return importlib.util.find_spec("torch") is not None
+_has_torch = functools.cache(has_torch)  # it is asked for every sample
 
 
 def _is_pil(value: object) -> bool:

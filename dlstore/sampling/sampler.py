@@ -44,20 +44,20 @@ class Sampler(DistributedSampler[int]):
         weights: ArrayLike | None = None,
     ) -> None:
         self.dataset = dataset
-        self.schedule = Schedule(
+        self._schedule = Schedule(
             dataset, shuffle, seed, rank, world_size, uneven, infinite, window, weights=weights
         )
 
     def __iter__(self) -> Iterator[int]:
-        return Iteration[int].over(self.schedule, lambda _, indices: indices)
+        return Iteration[int].over(self._schedule, lambda _, indices: indices)
 
     def __len__(self) -> int:
         """This rank's samples in a whole epoch, even after a resume."""
-        return len(self.schedule)
+        return len(self._schedule)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Naming the epoch of a loaded state keeps its place."""
-        self.schedule.set_epoch(epoch)
+        self._schedule.set_epoch(epoch)
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         """The place in the order, as JSON-able data that is the same on every rank.
@@ -65,27 +65,27 @@ class Sampler(DistributedSampler[int]):
         A DataLoader with workers draws indices ahead of the training loop. With one, pass
         `consumed`: the samples that this rank has used in this epoch.
         """
-        return self.schedule.state_dict(consumed)
+        return self._schedule.state_dict(consumed)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, which any number of ranks may have saved."""
-        self.schedule.load_state_dict(state)
+        self._schedule.load_state_dict(state)
 
     @property
     def consumed(self) -> int:
         """The samples drawn in this epoch. After a resume, count `consumed` on from here."""
-        return self.schedule.consumed
+        return self._schedule.consumed
 
     @property
     def world_size(self) -> int:
-        return self.schedule.world_size
+        return self._schedule.world_size
 
     # The attributes of DistributedSampler. They are live, because ranks can appear late.
-    epoch = property(lambda self: self.schedule.epoch, lambda self, epoch: self.set_epoch(epoch))
-    seed = property(lambda self: self.schedule.seed)
-    rank = property(lambda self: self.schedule.rank)
-    shuffle = property(lambda self: self.schedule.plan.shuffle)
-    drop_last = property(lambda self: self.schedule.plan.uneven == "drop")
+    epoch = property(lambda self: self._schedule.epoch, lambda self, epoch: self.set_epoch(epoch))
+    seed = property(lambda self: self._schedule.seed)
+    rank = property(lambda self: self._schedule.rank)
+    shuffle = property(lambda self: self._schedule.plan.shuffle)
+    drop_last = property(lambda self: self._schedule.plan.uneven == "drop")
     num_replicas = property(lambda self: self.world_size)
     num_samples = property(len)
     total_size = property(lambda self: len(self) * self.world_size)

@@ -64,14 +64,14 @@ class TokenBatchSampler(torch.utils.data.Sampler[list[int]]):
         )
 
     def __iter__(self) -> Iterator[list[int]]:
-        return Iteration[list[int]].over(self.sampler.schedule, self._fill)
+        return Iteration[list[int]].over(self.sampler._schedule, self._fill)
 
     def __len__(self) -> int:
         return len(self.sampler)
 
     @property
     def epoch(self) -> int:
-        return self.sampler.schedule.epoch
+        return self.sampler._schedule.epoch
 
     @property
     def consumed(self) -> int:
@@ -87,7 +87,7 @@ class TokenBatchSampler(torch.utils.data.Sampler[list[int]]):
         self.sampler.load_state_dict(state)
 
     def _fill(self, epoch: int, numbers: Iterator[int]) -> Iterator[list[int]]:
-        key = self.sampler.schedule.plan.key(epoch)
+        key = self.sampler._schedule.plan.key(epoch)
         return (self._batches.members(number, key).tolist() for number in numbers)
 
 

@@ -21,9 +21,6 @@ DETAILS = {
     "ops": "docs/ops.md",
 }
 
-# `Loader` reaches into a `Sampler` through this.
-INTERNAL = {"schedule"}
-
 
 def code_words(page):
     """Ordinary prose does not count: `path` and `shuffle` would be in any."""
@@ -40,7 +37,7 @@ def members_and_parameters(entry):
 def test_a_public_name_is_described(name):
     assert name in code_words("docs/api.md")
     words = members_and_parameters("".join(entry for owner, entry in NAMES if owner == name))
-    assert words - code_words(DETAILS.get(name, "docs/api.md")) <= INTERNAL
+    assert words - code_words(DETAILS.get(name, "docs/api.md")) == set()
 
 
 @pytest.mark.parametrize(("command", "arguments"), COMMANDS, ids=[name for name, _ in COMMANDS])
