@@ -183,6 +183,11 @@ def compile_ops(
                 starts.append(Chain(name, names, dtype, (None, None, *bands), mode))
             elif schema.kind == "array":
                 starts.append(_start_array(name, names, schema))
+            elif schema.kind == "bytes":
+                raise MisfitError(
+                    "ops take arrays and images, and its values are bytes; "
+                    "if they are image files, store each as dlstore.ImageFile(data)"
+                )
             else:
                 raise MisfitError(f"ops take arrays and images, and its values are {schema.kind}")
         except MisfitError as misfit:

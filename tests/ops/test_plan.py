@@ -178,6 +178,11 @@ def test_fields_that_ops_cannot_take(schema):
         compile_ops([("x", schema)], [ops.ToTensor()], list)
 
 
+def test_bytes_are_told_how_to_become_images():
+    with pytest.raises(ValueError, match=r"store each as dlstore\.ImageFile"):
+        compile_ops([("x", Schema("bytes", 1))], [ops.ToTensor()], list)
+
+
 @pytest.mark.parametrize(
     ("recipe", "message"),
     [
