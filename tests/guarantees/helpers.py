@@ -16,9 +16,6 @@ from dlstore.cli import verify
 from dlstore.tensors import map_leaves
 from tests.store.helpers import assert_same, run_python
 
-#: Set by the targets in long.mk.
-IS_LONG = os.environ.get("DLSTORE_LONG_TESTS") == "1"
-
 SHORT_TRANSFER, KILL = -1, -2
 
 

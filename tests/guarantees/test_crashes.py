@@ -13,7 +13,8 @@ import pytest
 
 import dlstore
 from dlstore import ArenaDataset
-from tests.guarantees.helpers import IS_LONG, KILL, Faults, exit_code, in_child, isolated
+from tests.guarantees.helpers import KILL, Faults, exit_code, in_child, isolated
+from tests.store.helpers import IS_LONG
 
 FILE_SYSTEMS = pytest.mark.parametrize("unsupported", ["", "O_TMPFILE"], ids=["unnamed", "named"])
 OPTIONS = {"a.dls": {}, "shards": {"shard_size": 8000}}

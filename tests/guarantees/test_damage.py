@@ -8,10 +8,10 @@ import pytest
 
 import dlstore
 from dlstore import ArenaDataset
-from tests.guarantees.helpers import IS_LONG, assert_same_values, comparable, is_intact, noise
+from tests.guarantees.helpers import assert_same_values, comparable, is_intact, noise
 from tests.guarantees.kinds import KINDS, write_pictures
 from tests.guarantees.ways import ways_to_read
-from tests.store.helpers import assert_same
+from tests.store.helpers import IS_LONG, assert_same
 
 PAGE = 4096
 #: The most records that are read: the last ones, which are those with their own layouts.

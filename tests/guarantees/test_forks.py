@@ -11,8 +11,8 @@ import pytest
 
 from dlstore import ArenaDataset, Loader
 from dlstore.store import storage
-from tests.guarantees.helpers import IS_LONG, exit_code, in_child, isolated
-from tests.store.helpers import write
+from tests.guarantees.helpers import exit_code, in_child, isolated
+from tests.store.helpers import IS_LONG, write
 
 COUNT, BATCH = 512, 16
 ENGINES = pytest.mark.parametrize("engine", ["", "threads"], ids=["io_uring", "threads"])

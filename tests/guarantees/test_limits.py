@@ -11,9 +11,9 @@ from PIL import Image
 
 import dlstore
 from dlstore import ArenaDataset, ImageFile, Loader, Writer, ops
-from tests.guarantees.helpers import IS_LONG, is_intact, isolated
+from tests.guarantees.helpers import is_intact, isolated
 from tests.guarantees.ways import ways_to_read
-from tests.store.helpers import assert_same, write
+from tests.store.helpers import IS_LONG, assert_same, write
 
 MIB = 1 << 20
 WRAPPERS = {"list": lambda x: [x], "tuple": lambda x: (x,), "dict": lambda x: {"k": x}}

@@ -11,6 +11,9 @@ import numpy as np
 
 from dlstore import Writer
 
+#: Set by the targets in tests/guarantees/long.mk.
+IS_LONG = os.environ.get("DLSTORE_LONG_TESTS") == "1"
+
 
 def write(path, records, **options):
     with Writer(path, **options) as writer:
@@ -59,7 +62,7 @@ def run_python(program, *arguments, **environment):
         env={**os.environ, **environment},
         capture_output=True,
         text=True,
-        timeout=120,
+        timeout=None if IS_LONG else 120,
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
