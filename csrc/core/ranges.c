@@ -9,7 +9,10 @@
 #include "core/io.h"
 
 enum {
-    PAGES_A_PROBE = 1024
+    PAGES_A_PROBE = 1024,
+    /* Reading this much more costs a device less than another request does. */
+    GAP_WORTH_A_REQUEST = 32 << 10,
+    FEWEST_TO_SWEEP = 64,
 };
 
 /* Whole pages of the system's size. */
@@ -162,6 +165,27 @@ static void merge(dls_ranges *ranges)
     ranges->ranges.size = (kept + 1) * sizeof *all;
 }
 
+/* Many ranges that leave only short gaps in their files become one for each file. That is at most
+ * nine times the bytes, and those in the gaps are likely to be wanted next. */
+static bool join_if_dense(dls_ranges *ranges)
+{
+    range *all = DLS_ITEMS(range, &ranges->ranges);
+    uint64_t count = DLS_COUNT(range, &ranges->ranges), in_files = 0, wanted = 0, kept = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        in_files += i == 0 || all[i].file != all[i - 1].file ? all[i].file->size : 0;
+        wanted += all[i].end - all[i].start;
+    }
+    if (count < FEWEST_TO_SWEEP || in_files > wanted + count * GAP_WORTH_A_REQUEST)
+        return false;
+    for (uint64_t i = 1; i < count; i++)
+        if (all[i].file == all[kept].file)
+            all[kept].end = all[i].end;
+        else
+            all[++kept] = all[i];
+    ranges->ranges.size = (kept + 1) * sizeof *all;
+    return true;
+}
+
 static uint64_t plan_all(range whole, dls_buffer *reads)
 {
     for (uint64_t at = whole.start; at < whole.end; at += DLS_IO_PIECE) {
@@ -194,6 +218,9 @@ uint64_t dls_ranges_fetch(dls_ranges *ranges, const atomic_bool *cancelled)
 uint64_t dls_ranges_hold(dls_ranges *ranges, bool probes, const atomic_bool *cancelled)
 {
     merge(ranges);
+    /* Only a store that is small beside the memory is asked for so densely, and needs no hold. */
+    if (join_if_dense(ranges))
+        return dls_ranges_fetch(ranges, cancelled);
     uint64_t missing = fetch_planned(ranges, probes ? plan_missing : plan_all, cancelled);
     uint64_t wanted = fetch_planned(ranges, plan_all, cancelled);
     if (missing < wanted - wanted / 8) /* the part that was cached has been read only once */

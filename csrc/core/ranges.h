@@ -22,7 +22,8 @@ uint64_t dls_ranges_fetch(dls_ranges *ranges, const atomic_bool *cancelled);
 /* The same, for bytes that will not be used for a while. When memory is short, Linux first evicts
  * the pages that were used only once. Those are the ones read ahead, while the records that a
  * reader is done with have been used twice, and stay. So this reads each page twice, and then the
- * oldest go first. Without `probes`, it takes everything for missing. */
+ * oldest go first. Without `probes`, it takes everything for missing. Ranges that lie densely
+ * are read in one sweep instead, gaps included. */
 uint64_t dls_ranges_hold(dls_ranges *ranges, bool probes, const atomic_bool *cancelled);
 
 /* Whether there is nothing to fetch. Empties the list. */

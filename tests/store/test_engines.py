@@ -96,6 +96,15 @@ def test_threads_take_over_silently_where_io_uring_is_refused(store, call, numbe
     assert run_on("io_uring", REFUSE_SYSTEM_CALL + READ_COLD, store, call, number) == "threads"
 
 
+def test_prefetch_sweeps_a_file_of_which_it_wants_pieces_everywhere(disk_folder):
+    store = write(disk_folder / "small.dls", [np.full(1000, i, np.int8) for i in range(100)] * 160)
+    evict(store)
+    with ArenaDataset(store) as dataset:
+        dataset.prefetch(range(0, len(dataset), 20))
+        wait_until(lambda: cached_pages(store).mean() > 0.99)
+        assert dataset[-1].tolist() == [99] * 1000
+
+
 @ENGINES
 def test_prefetch_brings_in_the_records_asked_for_and_not_the_file(store, engine):
     program = """
