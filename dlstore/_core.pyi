@@ -85,6 +85,15 @@ class Arena:
         on_link: Callable[[bytes, int, int, str], object] | None = None,
         /,
     ) -> list[Any]: ...
+    def columns(
+        self,
+        indices: _Numbers,
+        fields: Fields,
+        on_image: _OnImage,
+        copies: bool,
+        on_array: Callable[[NDArray[Any]], object] | None = None,
+        /,
+    ) -> list[list[Any]]: ...
     def buffer(self, index: int, field: Fields, /) -> memoryview:
         """Raises KeyError where the record has no bytes there; `shape` does where no array."""
 

@@ -3,16 +3,14 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
+#include "batch/rows.h"
 #include "core/payload.h"
 #include "core/prefetch.h"
+#include "core/preload.h"
 #include "core/random.h"
 
 enum {
-    BURST = 16,              /* samples whose memory is asked for together */
-    PREFETCHED_BYTES = 1024, /* past this, the processor sees the pattern for itself */
-    CACHE_LINE = 64,
-    ROWS_AHEAD = 2,
-    LARGEST_READ_WHOLE = 256 << 10,
+    LARGEST_READ_WHOLE = 256 << 10
 };
 
 /* One thread's memory, kept from job to job. */
@@ -34,6 +32,7 @@ typedef struct {
     /* The last layout without variable parts, and where its fields lie. */
     const dls_node *fixed_layout;
     uint64_t fixed_size, *fixed_offsets;
+    bool may_burst; /* the last record would have suited gather_burst */
 } turn;
 
 uint64_t dls_job_key(const dls_job *job, uint64_t sample, uint32_t stage)
@@ -75,17 +74,19 @@ static uint64_t size_outside_head(const dls_payload *payload)
     return payload->storage == DLS_LINKED ? payload->size : 0;
 }
 
+static bool has_fixed_layout(const turn *turn, const dls_record *record)
+{
+    return turn->fixed_layout && record->layout == turn->fixed_layout &&
+           dls_cursor_left(&record->values) == turn->fixed_size;
+}
+
 static bool copy_fields(turn *turn, const dls_record *record, uint64_t sample)
 {
     const dls_plan *plan = turn->plan;
-    uint64_t size = dls_cursor_left(&record->values);
-    if (turn->fixed_layout && record->layout == turn->fixed_layout && size == turn->fixed_size) {
+    if (has_fixed_layout(turn, record)) {
         for (uint32_t i = 0; i < plan->copy_count; i++) {
-            const uint8_t *value = record->values.start + turn->fixed_offsets[i];
-            if (plan->row_sizes[i] == sizeof(uint64_t))
-                memcpy(row_of(turn, i, sample), value, sizeof(uint64_t));
-            else
-                memcpy(row_of(turn, i, sample), value, plan->row_sizes[i]);
+            dls_rows row = {&record->values.start, 1, turn->fixed_offsets[i], plan->row_sizes[i]};
+            dls_rows_copy(row, row_of(turn, i, sample));
         }
         return true;
     }
@@ -208,16 +209,20 @@ static bool run_stages(turn *turn, uint64_t sample)
     return true;
 }
 
-static bool gather_sample(turn *turn, uint64_t sample)
+static inline bool open_sample(const turn *turn, uint64_t sample, dls_record *record)
 {
     dls_scratch *scratch = &turn->workspace->scratch;
     if (scratch->used)
         dls_scratch_reset(scratch);
+    return dls_arena_open_record(turn->plan->arena, (uint64_t)turn->job->indices[sample], scratch,
+                                 record);
+}
+
+static bool gather_sample(turn *turn, uint64_t sample)
+{
     dls_record record;
     uint64_t started = start_decoding(turn);
-    if (!dls_arena_open_record(turn->plan->arena, (uint64_t)turn->job->indices[sample], scratch,
-                               &record) ||
-        !copy_fields(turn, &record, sample))
+    if (!open_sample(turn, sample, &record) || !copy_fields(turn, &record, sample))
         return false;
     stop_decoding(turn, started);
     turn->bytes_read += dls_cursor_left(&record.values);
@@ -227,59 +232,51 @@ static bool gather_sample(turn *turn, uint64_t sample)
         remember_layout(turn, &record);
     else
         return false;
+    turn->may_burst = turn->fixed_layout && record.is_mapped && turn->plan->stage_count == 0;
     return run_stages(turn, sample);
 }
 
-static inline void prefetch(const uint8_t *bytes, uint64_t size)
+/* The fastest way, for mapped records of the fixed layout with no ops to run. Returns how many of
+ * the samples from `first` on it has gathered; whatever stopped it is left to gather_sample. */
+static uint64_t gather_burst(turn *turn, uint64_t first, uint64_t end)
 {
-    const uint8_t *end = bytes + dls_min(size, PREFETCHED_BYTES);
-    for (bytes -= (uintptr_t)bytes % CACHE_LINE; bytes < end; bytes += CACHE_LINE)
-        __builtin_prefetch(bytes, 0, 2);
-}
-
-/* Small records cost little but their misses of the cache and the TLB. In a tight loop like these,
- * the processor waits for many at once. */
-static void prefetch_records(const dls_arena *arena, const int64_t *indices, uint64_t count)
-{
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t index = (uint64_t)indices[i];
-        const dls_store *store = dls_arena_store_of(arena, &index);
-        if (store->file.map && dls_store_has_index(store))
-            __builtin_prefetch(store->file.map + dls_store_entry_extent(store, index).offset);
-    }
-    dls_bytes records[BURST];
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t index = (uint64_t)indices[i];
-        const dls_store *store = dls_arena_store_of(arena, &index);
-        dls_entry entry;
-        records[i].size = 0;
-        if (store->file.map && dls_store_entry(store, index, &entry))
-            records[i] = (dls_bytes){store->file.map + entry.offset, dls_form_size(entry.form)};
+    const dls_plan *plan = turn->plan;
+    const uint8_t *records[DLS_PRELOAD_BURST];
+    uint64_t count = 0;
+    for (; count < dls_min(end - first, DLS_PRELOAD_BURST); count++) {
+        dls_record record;
+        if (!open_sample(turn, first + count, &record) || !record.is_mapped ||
+            !has_fixed_layout(turn, &record))
+            break;
+        records[count] = record.values.start;
     }
     for (uint64_t i = 0; i < count; i++)
-        if (records[i].size)
-            prefetch(records[i].data, records[i].size);
-}
-
-/* Batches that are made ahead are too many to stay in the cache, so writing them misses too. */
-static void prefetch_rows(const turn *turn, uint64_t sample)
-{
-    for (uint32_t i = 0; i < turn->plan->copy_count; i++)
-        if (turn->plan->row_sizes[i] >= CACHE_LINE)
-            prefetch(row_of(turn, i, sample), turn->plan->row_sizes[i]);
+        dls_preload(records[i], turn->fixed_size);
+    for (uint32_t i = 0; i < plan->copy_count; i++) {
+        dls_rows rows = {records, count, turn->fixed_offsets[i], plan->row_sizes[i]};
+        (turn->is_on_pool ? dls_rows_stream : dls_rows_copy)(rows, row_of(turn, i, first));
+    }
+    turn->bytes_read += count * turn->fixed_size;
+    turn->may_burst = count == dls_min(end - first, DLS_PRELOAD_BURST);
+    return count;
 }
 
 static bool gather_piece(turn *turn, uint64_t first, uint64_t end)
 {
     const dls_arena *arena = turn->plan->arena;
     const int64_t *indices = turn->job->indices;
-    for (uint64_t sample = first; sample < end; sample++) {
-        if ((sample - first) % BURST == 0 && !arena->windows)
-            prefetch_records(arena, indices + sample, dls_min(end - sample, BURST));
-        if (turn->is_on_pool && sample + ROWS_AHEAD < end)
-            prefetch_rows(turn, sample + ROWS_AHEAD);
+    for (uint64_t sample = first, preloaded = first; sample < end;) {
+        if (turn->may_burst) {
+            sample += gather_burst(turn, sample, end);
+            continue;
+        }
+        if (sample >= preloaded) {
+            dls_preload_records(arena, indices + sample, end - sample);
+            preloaded = sample + DLS_PRELOAD_BURST;
+        }
         if (!gather_sample(turn, sample))
             return dls_arena_blame(arena, (uint64_t)indices[sample]);
+        sample++;
     }
     return true;
 }
@@ -335,6 +332,7 @@ static void take_turn(dls_job *job, workbench *bench, bool is_on_pool)
         }
         succeeded = gather_piece(&turn, first, dls_min(first + job->piece, job->count));
     }
+    dls_rows_flush();
     job->times.bytes_read += turn.bytes_read;
     if (!succeeded && !atomic_exchange(&job->has_failed, true)) {
         job->failure = *dls_error_last();

@@ -196,30 +196,6 @@ static PyObject *arena_fetch(PyObject *self, PyObject *argument)
     return PyLong_FromUnsignedLong(size);
 }
 
-static PyObject *arena_values(PyObject *self, PyObject *arguments)
-{
-    py_numbers indices;
-    PyObject *fields, *on_image, *on_array = Py_None, *on_link = Py_None;
-    int copies;
-    if (!PyArg_ParseTuple(arguments, "O&OOp|OO", py_numbers_from, &indices, &fields, &on_image,
-                          &copies, &on_array, &on_link) ||
-        !py_check_indices(arena_of(self), indices))
-        return NULL;
-    py_reading reading = {(py_arena *)self, .copies = copies};
-    reading.fields = Py_IS_TYPE(fields, &py_fields_type) ? (py_fields *)fields : NULL;
-    reading.on_image = py_unless_none(on_image);
-    reading.on_array = py_unless_none(on_array);
-    reading.on_link = py_unless_none(on_link);
-    PY_SCOPED PyObject *values = PyList_New((Py_ssize_t)indices.count);
-    for (uint64_t i = 0; values && i < indices.count; i++) {
-        PyObject *value = py_read_record(&reading, (uint64_t)indices.items[i]);
-        if (!value)
-            return NULL;
-        PyList_SET_ITEM(values, i, value);
-    }
-    return Py_XNewRef(values);
-}
-
 static PyObject *arena_windows(PyObject *self, PyObject *arguments)
 {
     dls_windows_spec spec = {.base = arena_of(self)};
@@ -260,7 +236,8 @@ static PyMethodDef methods[] = {
     {"recheck", arena_recheck, METH_VARARGS, NULL},
     {"name", arena_name, METH_O, NULL},
     {"describe", arena_describe, METH_O, NULL},
-    {"values", arena_values, METH_VARARGS, NULL},
+    {"values", py_arena_values, METH_VARARGS, NULL},
+    {"columns", py_arena_columns, METH_VARARGS, NULL},
     {"buffer", py_arena_buffer, METH_VARARGS, NULL},
     {"shape", py_arena_shape, METH_VARARGS, NULL},
     {"read_box", py_arena_read_box, METH_VARARGS, NULL},

@@ -89,6 +89,8 @@ struct dls_work;
 bool py_await(struct dls_work *work);
 
 /* Arena methods that have files of their own. */
+PyObject *py_arena_values(PyObject *self, PyObject *arguments);
+PyObject *py_arena_columns(PyObject *self, PyObject *arguments);
 PyObject *py_arena_buffer(PyObject *self, PyObject *arguments);
 PyObject *py_arena_shape(PyObject *self, PyObject *arguments);
 PyObject *py_arena_read_box(PyObject *self, PyObject *arguments);

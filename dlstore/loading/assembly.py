@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dlstore.dataset import ArenaDataset
-from dlstore.loading.passes import note_record
+from dlstore.loading.passes import Later, note_record
 from dlstore.loading.stages import Stage
 from dlstore.reading.batching import BatchLayout
 from dlstore.reading.collation import join
@@ -55,8 +56,15 @@ class Assembly:
 
     def batches(self, columns: list[Any], indices: Indices, slices: Sequence[slice]) -> list[Any]:
         """Several small batches that were gathered as one. They run no code of the user's."""
+
+        def one(at: slice) -> Any:
+            return self.batch([column[at] for column in columns], indices[at], (), {})
+
+        if self.layout.listed:
+            # Objects that are made far ahead leave the cache, and age into slower collections.
+            return [Later(functools.partial(one, at)) for at in slices]
         if not self._only_slices or not columns:
-            return [self.batch([c[at] for c in columns], indices[at], (), {}) for at in slices]
+            return list(map(one, slices))
         # With iterators in place of loops, no Python code runs for a batch.
         parts = (
             map(convert, map(column.__getitem__, slices))

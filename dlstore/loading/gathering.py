@@ -69,7 +69,7 @@ class Gathering:
         self._least_piece = 1 if has_images else max(_PIECE_BYTES // cost, 1)
         self._pieces = 1 << 20 if has_images else 2 * threads
         together = min(max(_GROUP_BYTES // (cost * batch_size), 1), _MOST_IN_A_GROUP)
-        self.group_size = 1 if self._needs_python_threads or layout.listed else together
+        self.group_size = 1 if self._needs_python_threads else together
 
     def start(self, group: Group, crew: Crew) -> Job:
         indices = self._dataset._locate(group.indices)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import threading
 import time
@@ -35,10 +36,14 @@ class Maker(Protocol):
     def start(self, group: Group, crew: Crew) -> Job: ...
 
 
-class Failure(NamedTuple):
-    """Takes a batch's place, so that the batches before it are still handed over."""
+class Later(NamedTuple):
+    """Takes the place of a batch that is made, or fails, only when it is due."""
 
-    error: Exception
+    make: Callable[[], Any]
+
+
+def _raise(error: Exception) -> None:
+    raise error
 
 
 def note_record(error: Exception, index: object) -> None:
@@ -91,7 +96,7 @@ class Crew:
             try:
                 batches += maker.start(batch, self).result()
             except Exception as error:
-                return [*batches, Failure(error)]
+                return [*batches, Later(functools.partial(_raise, error))]
         return batches
 
     def check_open(self) -> None:
@@ -137,8 +142,8 @@ class Conveyor:
             is_last_group = not self._jobs and not run.has_more
             batches.reverse()
             for left, size in zip(reversed(range(len(sizes))), sizes, strict=True):
-                if type(batches[-1]) is Failure:
-                    raise batches.pop().error
+                if type(batches[-1]) is Later:
+                    batches[-1] = self._make_now(batches[-1])
                 run.hand_over(size)
                 meter.batches += 1
                 meter.samples += size
@@ -147,6 +152,13 @@ class Conveyor:
                 yield batches.pop()
         run.finish()
 
+    def _make_now(self, later: Later) -> Any:
+        started = time.perf_counter_ns()
+        batch = later.make()
+        taken = time.perf_counter_ns() - started
+        self._crew.meter.add(wait=taken, python=taken)
+        return batch
+
     def _next_group(self) -> tuple[list[int], list[Any]]:
         started, crew = time.perf_counter_ns(), self._crew
         if crew.has_forked():
@@ -154,7 +166,8 @@ class Conveyor:
         starved = 0
         if not self._jobs:
             is_ready = self._run.ready(self._group_size)
-            self._start_group()
+            # The first batch should not wait for the disk to deliver a whole group.
+            self._start_group(self._group_size if is_ready else 1)
             starved = 0 if is_ready else time.perf_counter_ns() - started
         # Waiting for the disk here would hold back a batch that is ready.
         while (
@@ -162,15 +175,15 @@ class Conveyor:
             and self._run.has_more
             and self._run.ready(self._group_size)
         ):
-            self._start_group()
+            self._start_group(self._group_size)
         group, job = self._jobs[0]
         batches = job.result()
         self._jobs.popleft()
         crew.meter.add(wait=time.perf_counter_ns() - started, io=starved, starved=starved)
         return group.sizes, batches
 
-    def _start_group(self) -> None:
-        group = self._run.take(self._group_size)
+    def _start_group(self, batches: int) -> None:
+        group = self._run.take(batches)
         self._jobs.append((group, self._maker.start(group, self._crew)))
 
     def close(self) -> None:

@@ -81,10 +81,8 @@ class BatchLayout:
     def read_listed(
         self, arena: _core.Arena, indices: Indices, on_array: Converter | None
     ) -> list[list[Any]]:
-        if len(indices) == 0:
-            return [[] for _ in self.listed]
-        rows = arena.values(indices, self._listed_fields, self.decoding.on_image, True, on_array)
-        columns = [list(column) for column in zip(*rows, strict=True)]
+        fields, on_image = self._listed_fields, self.decoding.on_image
+        columns = arena.columns(indices, fields, on_image, True, on_array)
         for path, column in zip(self.listed, columns, strict=True):
             mode = self.decoding.all_modes.get(path)
             if mode and self._schema.at(path).kind in ("image", "bytes"):

@@ -26,6 +26,21 @@ def test_batches_hold_the_records(ds, images, threads, batch_size):
         assert torch.equal(image, torch.from_numpy(images[label.numpy()]))
 
 
+@pytest.mark.parametrize("size", [8, 255, 256, 272, 784, 4096, 4112, 10_000])
+def test_rows_of_any_size(size):
+    rows = np.random.default_rng(size).integers(256, size=(300, size), dtype=np.uint8)
+    ds = ArenaDataset.from_records((row, i) for i, row in enumerate(rows))
+    for batch, indices in Loader(ds, 37, shuffle=True, output="numpy"):
+        np.testing.assert_array_equal(batch, rows[indices])
+
+
+def test_windows_inside_and_across_records_share_batches():
+    tokens = np.arange(60_000, dtype=np.uint16)
+    ds = ArenaDataset.from_records(np.split(tokens, [100, 9000, 9001, 20_480, 41_000]))
+    batches = list(Loader(ds.windows(length=256), 50, output="numpy"))
+    np.testing.assert_array_equal(np.concatenate(batches).ravel(), tokens[: 234 * 256])
+
+
 def test_drop_last(ds):
     loader = Loader(ds, 300, drop_last=True)
     assert len(loader) == 3

@@ -9,6 +9,7 @@ from torch.utils.data import ConcatDataset
 
 from dlstore import ArenaDataset, CorruptError, Loader, Sampler, ops
 from tests.loading.helpers import labels_of
+from tests.store.helpers import flip_bit, write
 
 
 @pytest.mark.parametrize(
@@ -84,6 +85,17 @@ def test_damage_stops_the_pass_at_its_own_batch(store_path, tmp_path, images):
     with pytest.raises(CorruptError, match=r"damaged\.dls: record 6\d\d"):
         seen.extend(Loader(ArenaDataset(path), 100))
     assert labels_of(seen) == list(range(600))
+
+
+def test_damage_to_a_listed_field_stops_the_pass_at_its_own_batch(tmp_path):
+    texts = [f"<{i}>" + "." * 5000 for i in range(200)]
+    path = write(tmp_path / "texts.dls", [(text, i) for i, text in enumerate(texts)])
+    flip_bit(path, path.read_bytes().index(b"<155>"))
+    loader, seen = Loader(ArenaDataset(path, fields=(0,)), 10), []
+    with pytest.raises(CorruptError, match=r"texts\.dls: record 15\d"):
+        seen.extend(loader)
+    assert [text for (batch,) in seen for text in batch] == texts[:150]
+    assert loader.stats()["samples"] == 150
 
 
 def test_a_samplers_bad_index_is_an_index_error(ds):
