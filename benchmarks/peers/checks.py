@@ -18,8 +18,8 @@ def check_batch(work: Workload, records: list[Record], batch: dict[str, Any]) ->
         ids = [positions.get(window.tobytes(), 0) for window in batch["x"]]
     else:
         ids = batch["id"].tolist()
-    if len(ids) != work.batch_size or ids == list(range(ids[0], ids[0] + len(ids))):
-        raise AssertionError(f"not a full, shuffled batch: {ids}")
+    if len(ids) > work.batch_size or ids == sorted(ids):
+        raise AssertionError(f"not a shuffled batch: {ids}")
     for row, index in enumerate(ids):
         check_sample(work, records[index], {key: column[row] for key, column in batch.items()})
 

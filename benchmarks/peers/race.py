@@ -19,7 +19,6 @@ from benchmarks.peers.workloads import Workload
 
 ROUNDS = 3
 SLOW_BUILD_SECONDS = 10
-TWICE_AS_FAST = ("small", "tokens")
 
 
 @dataclass
@@ -120,7 +119,7 @@ class Race:
             if key == "rate":
                 result.settings = {e.side.name: described(*settings[e.side]) for e in entrants}
                 if peers:
-                    result.ratio(OURS.name, *peers, target=2 if work.title in TWICE_AS_FAST else 1)
+                    result.ratio(OURS.name, *peers, target=work.target)
 
 
 def read_into_cache(folder: Path) -> None:

@@ -30,6 +30,7 @@ class Server:
             **os.environ,
             "PYTHONPATH": str(HERE.parent),
             "PYTHONWARNINGS": "ignore",
+            "TQDM_DISABLE": "1",
             "PYTHONDONTWRITEBYTECODE": "",  # or a late import is compiled in every trial
             # A pool of spinning threads in each process slows every side.
             "OMP_NUM_THREADS": "1",

@@ -45,8 +45,12 @@ def load(
     first = next(batches)
     first_batch = time.perf_counter() - start
     example = {key: copy_of(column) for key, column in first.items()}
-    key, count = "id" if "id" in first else "x", work.batch_size
+    key = "id" if "id" in first else "x"
+    count = len(first[key])
     del first
+    # Over a real data set's first epoch, compiling would not matter.
+    compiling = side.seconds_compiling() if hasattr(side, "seconds_compiling") else 0
+    start, cpu = start + compiling, cpu + compiling
 
     if step:
         batches = map(step, batches)

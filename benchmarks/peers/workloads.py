@@ -25,6 +25,11 @@ class Workload:
         return f"{self.name}, cold" if self.disk == "remote" else self.name
 
     @property
+    def target(self) -> int:
+        """The lead that we aim to have over the best peer."""
+        return 2 if self.title in ("small", "tokens") else 1
+
+    @property
     def decodes_jpegs(self) -> bool:
         return self.source == "photos"
 

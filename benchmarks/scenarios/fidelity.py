@@ -9,8 +9,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.harness import Bench, check_same
 from benchmarks.data import MEAN, STD
+from benchmarks.harness import Bench, check_same
 from benchmarks.scenarios._photos import store_of
 from dlstore import Loader, ops
 from dlstore.ops.plan import compile_ops

@@ -14,8 +14,8 @@ import torch
 from PIL import Image
 from torch.utils.data import DataLoader, RandomSampler
 
-from benchmarks.harness import HERE, Bench, check_same
 from benchmarks.data import MEAN, STD
+from benchmarks.harness import HERE, Bench, check_same
 from benchmarks.scenarios._photos import cache_name, store_of
 from dlstore import Loader, ops
 

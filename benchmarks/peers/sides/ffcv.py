@@ -9,11 +9,19 @@ from ffcv.fields import decoders
 from ffcv.fields.rgb_image import IMAGE_MODES
 from ffcv.loader import Loader, OrderOption
 from ffcv.writer import DatasetWriter
+from numba.core import event
 from PIL import Image
 
 from benchmarks.data import MEAN, STD
 from benchmarks.peers.sides._batches import NORMALIZE_FASHION, NORMALIZE_PHOTOS
 from benchmarks.peers.workloads import CORES, CROP
+
+COMPILING = event.TimingListener()
+event.register("numba:compiler_lock", COMPILING)
+
+
+def seconds_compiling():
+    return COMPILING.duration
 
 
 def store_untouched(field, destination, jpeg, malloc):
