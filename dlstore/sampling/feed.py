@@ -14,6 +14,7 @@ from dlstore.sampling.records import Indices, Records
 
 _PAGE = 4096
 _FIRST_CHUNK = 32  # chunks double from here, so that the first batch does not wait long
+_LAST_BEFORE_A_SWEEP = 256
 _MAX_CHUNK = 1 << 14
 _MAX_CHUNK_BYTES = 32 << 20
 _MAX_AHEAD = 1 << 19
@@ -122,13 +123,16 @@ class _Pace:
         self._plan = plan
         self._chunk = _FIRST_CHUNK // 2
         self._largest = _MAX_CHUNK
+        self._all_fits = False
         self._checked = float("-inf")
 
     def next_chunk(self) -> int:
         if self.reads and time.monotonic() - self._checked > _MEMORY_CHECK_SECONDS:
             self._fit_memory()
             self._checked = time.monotonic()
-        self._chunk = min(self._chunk * 2, self._largest)
+        # Only a large chunk lies densely enough in a small store to have it read in one sweep.
+        is_time_to_sweep = self._chunk >= _LAST_BEFORE_A_SWEEP and self._all_fits
+        self._chunk = self._largest if is_time_to_sweep else min(self._chunk * 2, self._largest)
         return self._chunk
 
     def _fit_memory(self) -> None:
@@ -146,6 +150,7 @@ class _Pace:
             budget, room = budget / 2, max(room - plan.window, 2.5 * block * size)
             largest = min(largest, block)
         samples = min(min(budget, room) / size, _MAX_AHEAD)
+        self._all_fits = plan.shuffle is True and plan.count * plan.mean_size <= min(budget, room)
         self._largest = max(int(min(largest, samples / 4)), 1)
         self.ahead = min(max(int(samples) - self._largest, 1), plan.length(Place(0)))
 
