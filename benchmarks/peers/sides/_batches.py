@@ -53,10 +53,17 @@ def random_patch(plane: np.ndarray) -> np.ndarray:
     return plane[top : top + PATCH, left : left + PATCH]
 
 
+def as_floats(images: torch.Tensor) -> torch.Tensor:
+    """Torch's large aligned blocks fragment glibc's heap, and every batch then gets fresh pages."""
+    if images.numel() < 1 << 20:
+        return images.float()
+    return torch.from_numpy(np.empty_like(images.numpy(), np.float32)).copy_(images)
+
+
 def normalizer(mean: Sequence[float], std: Sequence[float]) -> Callable[[Any], torch.Tensor]:
     deviation = torch.tensor(std).view(-1, 1, 1)
     scale, shift = 1 / 255 / deviation, -torch.tensor(mean).view(-1, 1, 1) / deviation
-    return lambda images: images.float().mul_(scale).add_(shift)
+    return lambda images: as_floats(images).mul_(scale).add_(shift)
 
 
 NORMALIZE_PHOTOS = normalizer(MEAN, STD)
