@@ -17,6 +17,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import psutil
 import torch
 from torch.utils.data import DataLoader, Dataset
 
@@ -229,7 +230,9 @@ def kept_labels(clone=False):
 
 
 def data_in_memory(mebibytes):
-    rows = np.ones((mebibytes << 8, 4096), np.uint8)
+    """That much with the imports, whose size depends on the build of torch."""
+    usage = psutil.Process().memory_info()
+    rows = np.ones((((mebibytes << 20) - usage.rss + usage.shared) // 4096, 4096), np.uint8)
     train(stock(Samples(lambda i: rows[i].copy(), len(rows)), 64), gpu_step(0.01))
 
 

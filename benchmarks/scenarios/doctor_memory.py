@@ -21,7 +21,7 @@ def run(bench: Bench) -> None:
     job = Run("large_batches", {"prefetch": 4}, shared_memory=84)
     provoke(bench, "shm", "limits", "/dev/shm", job, job.but(options={"prefetch": 1}))
 
-    job = Run("data_in_memory", {"mebibytes": 310}, memory_limit=512)
+    job = Run("data_in_memory", {"mebibytes": 455}, memory_limit=512)
     provoke(bench, "memory", "limits", "memory is", job, job.but(memory_limit=1024))
 
     job = Run("annotations")
