@@ -15,6 +15,7 @@ from benchmarks.harness import Bench, Unavailable
 
 FASHION_MNIST = Path(os.environ.get("FASHION_MNIST", "/usr/share/datasets/fashion-mnist"))
 MEAN, STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)  # ImageNet's
+FASHION_MEAN, FASHION_STD = 0.286, 0.353
 
 
 def fashion_mnist(split: str = "train") -> tuple[np.ndarray, np.ndarray]:

@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.data import MEAN, STD
+from benchmarks.data import FASHION_MEAN, FASHION_STD, MEAN, STD
 from benchmarks.harness import check_same
 from benchmarks.peers.sources import Record
-from benchmarks.peers.workloads import CROP, FASHION_MEAN, FASHION_STD, PATCH, Workload
+from benchmarks.peers.workloads import CROP, PATCH, Workload
 
 
 def check_batch(work: Workload, records: list[Record], batch: dict[str, Any]) -> None:

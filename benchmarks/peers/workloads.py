@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 
 CORES = len(os.sched_getaffinity(0))
 WINDOW, PLANE, PATCH, CROP = 2048, 512, 64, 224
-FASHION_MEAN, FASHION_STD = 0.286, 0.353
 #: Of the data on the hard disk, how much a side may mix in memory.
 BUFFERED = 1 / 8
 

@@ -10,7 +10,7 @@ import psutil
 import torch
 from torch.utils.data import TensorDataset
 
-from benchmarks.data import fashion_mnist, fashion_mnist_store
+from benchmarks.data import FASHION_MEAN, FASHION_STD, fashion_mnist, fashion_mnist_store
 from benchmarks.harness import Bench, check_same
 from benchmarks.scenarios._stock import epochs, stock_loaders
 from dlstore import ArenaDataset, Loader, ops
@@ -80,7 +80,7 @@ def steady_state(bench: Bench, loader: Loader) -> None:
 def run(bench: Bench) -> None:
     split = "t10k" if bench.quick else "train"
     store = ArenaDataset(fashion_mnist_store(bench, split))
-    steps = {"image": [ops.ToTensor(), ops.Normalize([0.286], [0.353])]}
+    steps = {"image": [ops.ToTensor(), ops.Normalize([FASHION_MEAN], [FASHION_STD])]}
     # Before any worker is forked: a fork makes every page of this process fault again.
     steady_state(bench, Loader(store, BATCH_SIZE, shuffle=True, ops=steps))
     idling(bench, Loader(store, BATCH_SIZE, shuffle=True, infinite=True, ops=steps))

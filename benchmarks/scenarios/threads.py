@@ -9,13 +9,11 @@ import numpy as np
 import torch
 from PIL import Image
 
-from benchmarks.data import fashion_mnist, fashion_mnist_store
+from benchmarks.data import FASHION_MEAN, FASHION_STD, fashion_mnist, fashion_mnist_store
 from benchmarks.harness import Bench, check_same
 from benchmarks.scenarios._stock import epochs, stock_loaders
 from benchmarks.scenarios.loader import BATCH_SIZE, TakeLoop
 from dlstore import ArenaDataset, Loader, ops
-
-MEAN, STD = 0.286, 0.353
 
 
 class PerSample:
@@ -34,8 +32,8 @@ class PerSample:
 class ByBatch(TakeLoop):
     def batch(self, indices: np.ndarray) -> tuple[torch.Tensor, torch.Tensor]:
         images = self.images.take(indices, axis=0)[:, None].astype(np.float32)
-        images *= np.float32(1 / (255 * STD))
-        images -= np.float32(MEAN / STD)
+        images *= np.float32(1 / (255 * FASHION_STD))
+        images -= np.float32(FASHION_MEAN / FASHION_STD)
         return torch.from_numpy(images), torch.from_numpy(self.labels.take(indices))
 
 
@@ -48,7 +46,7 @@ def cpu_microseconds(work: Callable[[], int]) -> float:
 def run(bench: Bench) -> None:
     split = "t10k" if bench.quick else "train"
     images, labels = fashion_mnist(split)
-    steps = {"image": [ops.ToTensor(), ops.Normalize([MEAN], [STD])]}
+    steps = {"image": [ops.ToTensor(), ops.Normalize([FASHION_MEAN], [FASHION_STD])]}
     loader = Loader(ArenaDataset(fashion_mnist_store(bench, split)), BATCH_SIZE, True, ops=steps)
     by_batch = ByBatch(images, labels)
     indices = next(iter(loader.batch_sampler))
@@ -58,7 +56,9 @@ def run(bench: Bench) -> None:
 
     stock = {}
     if transforms := bench.optional("torchvision.transforms"):
-        transform = transforms.Compose([transforms.ToTensor(), transforms.Normalize([MEAN], [STD])])
+        transform = transforms.Compose(
+            [transforms.ToTensor(), transforms.Normalize([FASHION_MEAN], [FASHION_STD])]
+        )
         check_same(first[0][0], PerSample(images, labels, transform)[indices[0]][0], tolerance=1e-5)
         # A part of the data is enough at this speed.
         plain = PerSample(images[:10_000], labels[:10_000], transform)

@@ -214,6 +214,8 @@ def _as_store(dataset: Any) -> ArenaDataset:
 def _wants_tensors(output: str | None) -> bool:
     if output is not None and one_of("output", output, "torch", "numpy") == "numpy":
         return False
-    if output == "torch" and not has_torch():
+    if has_torch():
+        return True
+    if output == "torch":
         raise ModuleNotFoundError("output='torch' needs torch: pip install torch", name="torch")
-    return has_torch()
+    return False

@@ -12,9 +12,9 @@ import torch
 from torchvision.io import decode_jpeg
 from torchvision.transforms import v2
 
-from benchmarks.data import MEAN, STD
+from benchmarks.data import FASHION_MEAN, FASHION_STD, MEAN, STD
 from benchmarks.peers.sources import Record
-from benchmarks.peers.workloads import CROP, FASHION_MEAN, FASHION_STD, PATCH, PLANE, Workload
+from benchmarks.peers.workloads import CROP, PATCH, PLANE, Workload
 
 Batch = dict[str, Any]
 Epoch = Callable[[], Iterable[Batch]]

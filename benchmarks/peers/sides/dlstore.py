@@ -6,10 +6,10 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader
 
-from benchmarks.data import MEAN, STD
+from benchmarks.data import FASHION_MEAN, FASHION_STD, MEAN, STD
 from benchmarks.peers.sides import _stock
 from benchmarks.peers.sides._batches import collate_dicts
-from benchmarks.peers.workloads import BUFFERED, CROP, FASHION_MEAN, FASHION_STD, PATCH, WINDOW
+from benchmarks.peers.workloads import BUFFERED, CROP, PATCH, WINDOW
 from dlstore import ArenaDataset, ImageFile, Loader, Sampler, Writer, ops
 
 PHOTOS = [
