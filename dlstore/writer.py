@@ -17,7 +17,7 @@ from dlstore.values import refusal
 if TYPE_CHECKING:
     from dlstore.dataset import ArenaDataset
 
-# dls_destination, in csrc/core/draft.h.
+# dls_destination, in csrc/write/draft.h.
 _CREATE, _REPLACE, _UNNAMED, _IN_MEMORY = range(4)
 
 OPTIONS = ("compression", "names", "metadata")

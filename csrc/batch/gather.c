@@ -3,11 +3,11 @@
 #include <sys/resource.h>
 #include <sys/time.h>
 
+#include "base/random.h"
 #include "batch/rows.h"
-#include "core/payload.h"
-#include "core/prefetch.h"
-#include "core/preload.h"
-#include "core/random.h"
+#include "store/payload.h"
+#include "view/prefetch.h"
+#include "view/preload.h"
 
 enum {
     LARGEST_READ_WHOLE = 256 << 10

@@ -2,10 +2,10 @@
 #ifndef DLS_GATHER_H
 #define DLS_GATHER_H
 
-#include "core/arena.h"
-#include "core/finder.h"
-#include "core/pool.h"
+#include "base/pool.h"
 #include "ops/pipeline.h"
+#include "store/finder.h"
+#include "view/arena.h"
 
 #define DLS_RAGGED UINT64_MAX
 

@@ -5,7 +5,7 @@
 #include <emmintrin.h>
 #endif
 
-#include "core/preload.h"
+#include "view/preload.h"
 
 void dls_rows_copy(dls_rows rows, uint8_t *out)
 {

@@ -2,7 +2,7 @@
 #ifndef DLS_ROWS_H
 #define DLS_ROWS_H
 
-#include "core/sys.h"
+#include "base/sys.h"
 
 typedef struct {
     const uint8_t *const *records;

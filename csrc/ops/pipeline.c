@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "image/jpeg.h"
+#include "media/jpeg.h"
 #include "ops/route.h"
 
 /* One field of the sample. Arrays that are not HW or HWC count as a single row of pixels. */

@@ -3,7 +3,7 @@
 #ifndef DLS_PIPELINE_H
 #define DLS_PIPELINE_H
 
-#include "core/scratch.h"
+#include "base/scratch.h"
 
 enum {
     DLS_OPS_MAX_DIMS = 8

@@ -3,7 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
-#include "core/random.h"
+#include "base/random.h"
 
 enum {
     AREA_ATTEMPTS = 10

@@ -2,8 +2,8 @@
 
 #include <inttypes.h>
 
-#include "core/random.h"
-#include "image/jpeg.h"
+#include "base/random.h"
+#include "media/jpeg.h"
 #include "ops/place.h"
 
 /* A reduced decode averages squares of pixels, which aliases, and those at a crop's edge reach over

@@ -3,7 +3,7 @@
 #ifndef DLS_STEPS_H
 #define DLS_STEPS_H
 
-#include "image/resize.h"
+#include "media/resize.h"
 #include "ops/pipeline.h"
 
 typedef enum {

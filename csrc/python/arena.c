@@ -1,9 +1,9 @@
 /* _core.Arena: open stores, by the numbers that their records have there. */
 #include "python/objects.h"
 
-#include "core/header.h"
-#include "core/prefetch.h"
-#include "core/windows.h"
+#include "format/header.h"
+#include "view/prefetch.h"
+#include "view/windows.h"
 
 static dls_arena *arena_of(PyObject *self)
 {

@@ -13,7 +13,7 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "core/sys.h"
+#include "base/sys.h"
 
 /* Raises the calling thread's last dls_error as a Python exception, and returns NULL. */
 PyObject *py_raise(void);

@@ -2,7 +2,7 @@
  * a dls_error set; py_blame turns both into the exception that the caller sees. */
 #include "python/objects.h"
 
-#include "core/payload.h"
+#include "store/payload.h"
 
 enum {
     WORTH_RELEASING_THE_GIL = 256 << 10

@@ -1,7 +1,7 @@
 /* _core.Fields, and reading a part of one field. */
 #include "python/objects.h"
 
-#include "core/payload.h"
+#include "store/payload.h"
 
 bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number)
 {

@@ -2,7 +2,7 @@
 #define DLS_IMPORTS_NUMPY
 #include "python/objects.h"
 
-#include "core/io.h"
+#include "io/io.h"
 
 static PyObject *io_uring_errno(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {

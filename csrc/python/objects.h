@@ -4,9 +4,9 @@
 
 #include "python/binding.h"
 
-#include "core/arena.h"
-#include "core/encoder.h"
-#include "core/finder.h"
+#include "store/finder.h"
+#include "view/arena.h"
+#include "write/encoder.h"
 
 /* How the definition of each type begins. */
 #define PY_TYPE(name, structure)                                                                   \

@@ -1,7 +1,7 @@
-/* The functions of core/order.h. Each takes the order as a tuple of its members. */
+/* The functions of order/order.h. Each takes the order as a tuple of its members. */
 #include "python/binding.h"
 
-#include "core/order.h"
+#include "order/order.h"
 
 static bool refuse(const char *text)
 {

@@ -1,7 +1,7 @@
 /* Small things that several of the binding's types need. */
 #include "python/objects.h"
 
-#include "core/pool.h"
+#include "base/pool.h"
 
 enum {
     SIGNAL_CHECK_NS = 50000000

@@ -1,7 +1,7 @@
 /* _core.Ticket: a prefetch that is under way. */
 #include "python/objects.h"
 
-#include "core/prefetch.h"
+#include "view/prefetch.h"
 
 typedef struct {
     PyObject_HEAD

@@ -1,7 +1,7 @@
 /* Many records as Python objects: in a list, or in a list for each field. */
 #include "python/objects.h"
 
-#include "core/preload.h"
+#include "view/preload.h"
 
 static bool parse(PyObject *self, PyObject *arguments, py_numbers *indices, py_reading *reading)
 {

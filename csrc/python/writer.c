@@ -1,7 +1,7 @@
 /* _core.Writer. dlstore.Writer sees to it that one thread uses it at a time. */
 #include "python/objects.h"
 
-#include "core/writer.h"
+#include "write/writer.h"
 
 typedef struct {
     PyObject_HEAD

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from dlstore.sampling.records import Indices, fingerprint
 
-# Raise it with any change that moves a record, here or in csrc/core/order.c.
+# Raise it with any change that moves a record, here or in csrc/order/order.c.
 ORDER_VERSION = 1
 
 Shuffle = bool | Literal["block"]
@@ -33,7 +33,7 @@ class Place(NamedTuple):
 
 
 class Order(NamedTuple):
-    """One epoch's shuffle, as csrc/core/order.h describes it."""
+    """One epoch's shuffle, as csrc/order/order.h describes it."""
 
     records: int
     key: int

@@ -7,7 +7,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/error.h"
+#include "base/error.h"
 
 __attribute__((noreturn)) static inline void check_fail(const char *file, int line,
                                                         const char *what)

@@ -5,7 +5,7 @@
 
 #include <string.h>
 
-#include "core/sys.h"
+#include "base/sys.h"
 
 typedef struct {
     const char *name;

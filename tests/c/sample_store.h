@@ -7,9 +7,9 @@
 #include <unistd.h>
 
 #include "check.h"
-#include "core/arena.h"
-#include "core/payload.h"
-#include "core/writer.h"
+#include "store/payload.h"
+#include "view/arena.h"
+#include "write/writer.h"
 
 #define TEXT(literal) ((dls_bytes){(const uint8_t *)(literal), sizeof(literal) - 1})
 

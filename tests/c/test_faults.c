@@ -1,7 +1,7 @@
 /* Fails the first allocation or system call, then the second, and so on until none is left.
  * LeakSanitizer watches memory; descriptors and files are counted here. */
-#include "core/prefetch.h"
 #include "sample_store.h"
+#include "view/prefetch.h"
 
 static const char PATH[] = "a.dls";
 

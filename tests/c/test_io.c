@@ -2,9 +2,9 @@
 #include <fcntl.h>
 #include <sys/mman.h>
 
-#include "core/io.h"
-#include "core/prefetch.h"
+#include "io/io.h"
 #include "sample_store.h"
+#include "view/prefetch.h"
 
 static const char PATH[] = "a.dls";
 

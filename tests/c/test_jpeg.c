@@ -1,11 +1,11 @@
 /* Our entropy decoder against libjpeg's, and partial decodes against whole ones. */
-#include "image/jpeg.h"
+#include "media/jpeg.h"
 
 #include <string.h>
 
+#include "base/random.h"
 #include "check.h"
-#include "core/random.h"
-#include "image/scan.h"
+#include "media/scan.h"
 
 typedef struct {
     uint8_t *data;

@@ -1,9 +1,9 @@
 /* Each way in which a header, a layout or a record can be malformed is refused, for its own
  * reason. Records lie in memory of exactly their size, so that the sanitizer sees their end. */
 #include "check.h"
-#include "core/chunk.h"
-#include "core/header.h"
-#include "core/payload.h"
+#include "format/chunk.h"
+#include "format/header.h"
+#include "store/payload.h"
 
 #define BYTES(literal) ((dls_bytes){(const uint8_t *)(literal), sizeof(literal) - 1})
 #define U32(low) low "\0\0\0"

@@ -1,7 +1,7 @@
 #include <string.h>
 
 #include "check.h"
-#include "core/order.h"
+#include "order/order.h"
 
 enum {
     MOST = 300

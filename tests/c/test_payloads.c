@@ -1,8 +1,8 @@
 /* Links, patches, names and the finder, where a file, a page or an allocation lets them down. */
 #include <fcntl.h>
 
-#include "core/finder.h"
 #include "sample_store.h"
+#include "store/finder.h"
 
 static _Atomic int calls_left; /* reading ahead happens on other threads */
 

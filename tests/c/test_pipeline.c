@@ -2,8 +2,8 @@
 
 #include <string.h>
 
+#include "base/random.h"
 #include "check.h"
-#include "core/random.h"
 
 static int64_t below(int64_t bound)
 {

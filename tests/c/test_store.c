@@ -1,7 +1,7 @@
 /* From the writer to the reader, and what the reader makes of damaged bytes. */
 #include <fcntl.h>
 
-#include "core/checksum.h"
+#include "format/checksum.h"
 #include "sample_store.h"
 
 static const char PATH[] = "a.dls";

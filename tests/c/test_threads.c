@@ -4,11 +4,11 @@
 #include <sys/syscall.h>
 #include <sys/wait.h>
 
+#include "base/random.h"
 #include "batch/gather.h"
-#include "core/io.h"
-#include "core/prefetch.h"
-#include "core/random.h"
+#include "io/io.h"
 #include "sample_store.h"
+#include "view/prefetch.h"
 
 static const char PATH[] = "a.dls";
 

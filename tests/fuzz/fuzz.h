@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "core/arena.h"
+#include "view/arena.h"
 
 /* libFuzzer saves the input when the program aborts. */
 #define REQUIRE(condition)                                                                         \

@@ -44,9 +44,9 @@ $(FUZZED)/fuzz_%: $(FUZZED)/tests/fuzz/fuzz_%.o $(FUZZED)/tests/fuzz/reading.o \
 
 # Tracing the loops over pixels and hashes would take most of the time, and guide nothing.
 $(FUZZED)/csrc/%.o: TRACING := -fsanitize=fuzzer-no-link
-$(FUZZED)/csrc/image/%.o: TRACING += -fno-sanitize-coverage=trace-cmp
-$(FUZZED)/csrc/core/chunk.o: TRACING += -fno-sanitize-coverage=trace-cmp
-$(FUZZED)/csrc/core/checksum.o $(FUZZED)/csrc/core/checksum_avx2.o: TRACING :=
+$(FUZZED)/csrc/media/%.o: TRACING += -fno-sanitize-coverage=trace-cmp
+$(FUZZED)/csrc/format/chunk.o: TRACING += -fno-sanitize-coverage=trace-cmp
+$(FUZZED)/csrc/format/checksum.o $(FUZZED)/csrc/format/checksum_avx2.o: TRACING :=
 
 $(FUZZED)/%.o: %.c
 	@mkdir -p $(@D)
@@ -71,6 +71,6 @@ coverage: $(VENV)/.has-dev
 	DLSTORE_COVERAGE=1 $(BIN)/python setup.py -q build_ext --inplace --build-temp $(COVERED)/python
 	$(BIN)/python -m pytest $(PYTEST_FLAGS); status=$$?; $(MAKE) extension && exit $$status
 	$(GCOVR) --filter csrc/ --json $(COVERED)/counts.json --txt $(COVERED)/all.txt $(COVERED)
-	$(REPORT) --filter 'csrc/core/($(PARSER))\.' --fail-under-branch 95
-	$(REPORT) --filter 'csrc/core/($(COMMIT_PATH))\.' --fail-under-branch 95
+	$(REPORT) --filter 'csrc/(base|format|store)/($(PARSER))\.' --fail-under-branch 95
+	$(REPORT) --filter 'csrc/write/($(COMMIT_PATH))\.' --fail-under-branch 95
 	@echo "All files are in $(COVERED)/all.txt."

@@ -4,7 +4,7 @@
  *     | the choices below | a JPEG file; anything else is the items of an array | */
 #include "fuzz.h"
 
-#include "image/jpeg.h"
+#include "media/jpeg.h"
 #include "ops/steps.h"
 
 enum {

@@ -4,7 +4,7 @@
  *     | u8 key | u8 framed | u16 layout size; 0 if the record has its own | layout | record | */
 #include "fuzz.h"
 
-#include "core/random.h"
+#include "base/random.h"
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {

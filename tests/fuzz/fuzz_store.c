@@ -5,8 +5,8 @@
 #include <sys/mman.h>
 #include <unistd.h>
 
-#include "core/checksum.h"
-#include "core/random.h"
+#include "base/random.h"
+#include "format/checksum.h"
 
 enum {
     USED_HEADER = offsetof(dls_header, sections) + (DLS_SECTION_COUNT + 1) * sizeof(dls_section)

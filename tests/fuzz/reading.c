@@ -1,9 +1,9 @@
 #include "fuzz.h"
 
+#include "base/random.h"
 #include "batch/gather.h"
-#include "core/payload.h"
-#include "core/random.h"
-#include "core/windows.h"
+#include "store/payload.h"
+#include "view/windows.h"
 
 enum {
     MOST_RECORDS = 6,

@@ -1,0 +1,50 @@
+#include "io/io.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+#include "io/file.h"
+
+enum {
+    THREADS = 64,
+    MOST_OPEN = 48
+};
+
+/* A ring's requests can fail when their submitter exits, so rings belong to these threads too. */
+static dls_pool ring_pool = {.name = "dlstore-uring", .max_threads = 8};
+static dls_pool thread_pool = {.name = "dlstore-io", .max_threads = THREADS};
+
+bool dls_io_uses_uring(void)
+{
+    const char *choice = getenv("DLSTORE_IO");
+    return !(choice && strcmp(choice, "threads") == 0) && dls_io_uring_errno() == 0;
+}
+
+const dls_read *dls_io_job_take(dls_io_job *job)
+{
+    if (job->cancelled && *job->cancelled)
+        return NULL;
+    uint64_t next = job->next++;
+    return next < job->count ? &job->reads[next] : NULL;
+}
+
+static void run(dls_pool *pool, dls_io_job *job, dls_work work, uint64_t turns)
+{
+    job->work = work;
+    dls_pool_start(pool, &job->work, (uint32_t)turns);
+    dls_work_wait(&job->work, DLS_FOREVER);
+}
+
+void dls_io_fetch(const dls_read *reads, uint64_t count, const atomic_bool *cancelled)
+{
+    if (count == 0)
+        return;
+    dls_io_job job = {
+        .reads = reads, .count = count, .cancelled = cancelled, .turn = PTHREAD_MUTEX_INITIALIZER};
+    job.most_open = (uint32_t)dls_max(1, dls_min(MOST_OPEN, dls_file_budget() / 3));
+    if (dls_io_uses_uring())
+        run(&ring_pool, &job, (dls_work){.run = dls_io_run_uring}, 1);
+    if (job.next < count && !(cancelled && *cancelled))
+        run(&thread_pool, &job, (dls_work){.run = dls_io_run_thread},
+            dls_min(count - job.next, reads[count - 1].fd < 0 ? job.most_open : THREADS));
+}

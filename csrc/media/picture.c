@@ -1,0 +1,212 @@
+#include "media/picture.h"
+
+#include <string.h>
+
+/* Runs `statement` with `size` as a constant for the common sizes, which turns each memcpy in it
+ * into a move. */
+#define WITH_CONSTANT(size, value, statement)                                                      \
+    switch (value) {                                                                               \
+        CONSTANT_CASE(size, 1, statement)                                                          \
+        CONSTANT_CASE(size, 2, statement)                                                          \
+        CONSTANT_CASE(size, 3, statement)                                                          \
+        CONSTANT_CASE(size, 4, statement)                                                          \
+        CONSTANT_CASE(size, 8, statement)                                                          \
+        CONSTANT_CASE(size, 12, statement)                                                         \
+    default: {                                                                                     \
+        const int64_t size = (value);                                                              \
+        statement;                                                                                 \
+    }                                                                                              \
+    }
+#define CONSTANT_CASE(size, constant, statement)                                                   \
+    case constant: {                                                                               \
+        const int64_t size = (constant);                                                           \
+        statement;                                                                                 \
+    } break;
+
+static void copy_every(const uint8_t *in, int64_t step, int64_t count, int64_t piece, uint8_t *out)
+{
+    WITH_CONSTANT(size, piece,
+                  for (int64_t i = 0; i < count; i++) memcpy(out + i * size, in + i * step, size))
+}
+
+static void copy_listed(const uint8_t *in, const int64_t *list, int64_t count, int64_t piece,
+                        uint8_t *out)
+{
+    WITH_CONSTANT(size, piece,
+                  for (int64_t i = 0; i < count; i++)
+                      memcpy(out + i * size, in + list[i] * size, size))
+}
+
+void dls_repeat(const uint8_t *pattern, size_t pattern_size, size_t size, uint8_t *out)
+{
+    if (memcmp(pattern, pattern + 1, pattern_size - 1) == 0)
+        memset(out, pattern[0], size);
+    else
+        copy_every(pattern, 0, (int64_t)(size / pattern_size), (int64_t)pattern_size, out);
+}
+
+uint8_t *dls_picture_renew(dls_picture *picture, int64_t height, int64_t width,
+                           dls_scratch *scratch)
+{
+    int64_t stride = width * dls_picture_pixel_size(picture);
+    size_t size;
+    if (__builtin_mul_overflow(height, stride, &size))
+        size = SIZE_MAX;
+    uint8_t *data = dls_scratch_take(scratch, size);
+    *picture = (dls_picture){data,   height, width, picture->channels, picture->item_size,
+                             stride, false,  true};
+    return data;
+}
+
+static void write_planes(const dls_picture *picture, const dls_kernels *kernels, uint8_t *out)
+{
+    int64_t item = picture->item_size, pixel = dls_picture_pixel_size(picture);
+    int64_t width = picture->width, plane = picture->height * width * item;
+    for (int64_t y = 0; y < picture->height; y++, out += width * item) {
+        const uint8_t *row = picture->data + y * picture->stride;
+        if (item == 1 && pixel == 3) {
+            kernels->split_rgb(row, width, picture->mirrored, plane, out);
+            continue;
+        }
+        const uint8_t *first = picture->mirrored ? row + (width - 1) * pixel : row;
+        for (int64_t c = 0; c < picture->channels; c++)
+            copy_every(first + c * item, picture->mirrored ? -pixel : pixel, width, item,
+                       out + c * plane);
+    }
+}
+
+/* The short rows of a patch are too far apart for the processor to see the next one coming. */
+static void prefetch_rows(const dls_picture *picture, int64_t row_size, const uint8_t *out)
+{
+    enum {
+        LINE = 64,
+        LONGEST_ROW = 1024,
+        LARGEST_PATCH = 64 << 10
+    };
+    if (row_size > LONGEST_ROW || row_size * picture->height > LARGEST_PATCH)
+        return;
+    for (int64_t y = 0; y < picture->height; y++) {
+        const uint8_t *row = picture->data + y * picture->stride;
+        for (int64_t x = 0; x < row_size; x += LINE) {
+            __builtin_prefetch(row + x, 0, 2);
+            __builtin_prefetch(out + y * row_size + x, 1, 2);
+        }
+        __builtin_prefetch(row + row_size - 1, 0, 2);
+    }
+}
+
+void dls_picture_write(const dls_picture *picture, const dls_kernels *kernels, bool planar,
+                       uint8_t *out)
+{
+    int64_t pixel = dls_picture_pixel_size(picture), row_size = picture->width * pixel;
+    if (row_size == 0)
+        return;
+    if (dls_picture_is_packed(picture, planar)) {
+        memcpy(out, picture->data, picture->height * row_size);
+        return;
+    }
+    prefetch_rows(picture, row_size, out);
+    if (planar && picture->channels > 1) {
+        write_planes(picture, kernels, out);
+        return;
+    }
+    for (int64_t y = 0; y < picture->height; y++, out += row_size) {
+        const uint8_t *row = picture->data + y * picture->stride;
+        if (!picture->mirrored)
+            memcpy(out, row, row_size);
+        else if (pixel == 1)
+            kernels->mirror_bytes(row, picture->width, out);
+        else if (pixel == 3)
+            kernels->mirror_rgb(row, picture->width, out);
+        else
+            copy_every(row + row_size - pixel, -pixel, picture->width, pixel, out);
+    }
+}
+
+bool dls_picture_pack(dls_picture *picture, const dls_kernels *kernels, dls_scratch *scratch)
+{
+    dls_picture old = *picture;
+    uint8_t *out = dls_picture_renew(picture, old.height, old.width, scratch);
+    if (out)
+        dls_picture_write(&old, kernels, false, out);
+    return out != NULL;
+}
+
+bool dls_picture_pick(dls_picture *picture, const int64_t *rows, int64_t height,
+                      const int64_t *columns, int64_t width, dls_scratch *scratch)
+{
+    dls_picture old = *picture;
+    uint8_t *out = dls_picture_renew(picture, height, width, scratch);
+    if (!out)
+        return false;
+    for (int64_t y = 0; y < height; y++, out += picture->stride) {
+        if (y > 0 && rows[y] == rows[y - 1])
+            memcpy(out, out - picture->stride, picture->stride);
+        else
+            copy_listed(old.data + rows[y] * old.stride, columns, width,
+                        dls_picture_pixel_size(&old), out);
+    }
+    return true;
+}
+
+/* The pixel of the axis that shows at `position`; for a constant border, the nearest one. */
+static int64_t fold(dls_border_mode mode, int64_t size, int64_t position)
+{
+    if (mode == DLS_BORDER_CONSTANT || mode == DLS_BORDER_EDGE || size == 1)
+        return dls_clamp(position, 0, size - 1);
+    int64_t repeated = mode == DLS_BORDER_SYMMETRIC;
+    int64_t period = 2 * (size - 1 + repeated);
+    int64_t phase = (position % period + period) % period;
+    return phase < size ? phase : period - phase - repeated;
+}
+
+dls_span dls_border_reach(dls_border_mode mode, int64_t size, dls_span wanted)
+{
+    int64_t first = dls_clamp(wanted.start, 0, size - 1);
+    int64_t last = dls_clamp(dls_span_end(wanted) - 1, 0, size - 1);
+    if (mode == DLS_BORDER_REFLECT || mode == DLS_BORDER_SYMMETRIC) {
+        if (wanted.start < 0)
+            last = dls_clamp(-wanted.start, last, size - 1);
+        if (dls_span_end(wanted) > size)
+            first = dls_clamp(2 * size - 1 - dls_span_end(wanted), 0, first);
+    }
+    return (dls_span){first, last - first + 1};
+}
+
+bool dls_picture_pad(dls_picture *picture, const dls_border *border, const int64_t *size,
+                     const dls_box *wanted, dls_scratch *scratch)
+{
+    dls_span rows = wanted->along[DLS_Y], columns = wanted->along[DLS_X];
+    int64_t top = dls_border_reach(border->mode, size[DLS_Y], rows).start;
+    int64_t left = dls_border_reach(border->mode, size[DLS_X], columns).start;
+    int64_t pixel = dls_picture_pixel_size(picture);
+    /* Columns from `inside` to `outside` are the image's own. */
+    int64_t inside = dls_clamp(-columns.start, 0, columns.size);
+    int64_t outside = dls_clamp(size[DLS_X] - columns.start, inside, columns.size);
+    bool constant = border->mode == DLS_BORDER_CONSTANT;
+
+    dls_picture old = *picture;
+    uint8_t *out = dls_picture_renew(picture, rows.size, columns.size, scratch);
+    int64_t *sources = dls_scratch_take(scratch, constant ? 0 : columns.size * sizeof *sources);
+    if (!out || !sources)
+        return false;
+    if (constant)
+        dls_repeat(border->fill, border->fill_size, rows.size * picture->stride, out);
+    for (int64_t x = 0; !constant && x < columns.size; x++)
+        sources[x] = fold(border->mode, size[DLS_X], columns.start + x) - left;
+
+    for (int64_t y = rows.start; y < dls_span_end(rows); y++, out += picture->stride) {
+        if (constant && (y < 0 || y >= size[DLS_Y]))
+            continue;
+        const uint8_t *row = old.data + (fold(border->mode, size[DLS_Y], y) - top) * old.stride;
+        if (outside > inside)
+            memcpy(out + inside * pixel, row + (columns.start + inside - left) * pixel,
+                   (outside - inside) * pixel);
+        if (!constant) {
+            copy_listed(row, sources, inside, pixel, out);
+            copy_listed(row, sources + outside, columns.size - outside, pixel,
+                        out + outside * pixel);
+        }
+    }
+    return true;
+}

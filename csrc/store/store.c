@@ -1,0 +1,98 @@
+#include "store/store.h"
+
+#include "format/header.h"
+
+bool dls_store_read_section(const dls_store *store, dls_section_id id, uint64_t offset,
+                            uint64_t size, void *out)
+{
+    dls_extent section = store->sections[id];
+    if (offset > section.size || size > section.size - offset)
+        return dls_fail(DLS_CORRUPT, "malformed data: the %s are too short", dls_section_names[id]);
+    return dls_file_read(&store->file, section.offset + offset, size, out);
+}
+
+/* A copy of a whole section, with a zero after it, that lives as long as the store. */
+static char *load_section(dls_store *store, dls_section_id id)
+{
+    uint64_t size = store->sections[id].size;
+    char *copy = dls_scratch_take(&store->memory, size + 1);
+    if (!copy || !dls_store_read_section(store, id, 0, size, copy))
+        return NULL;
+    copy[size] = '\0';
+    return copy;
+}
+
+static bool load_layouts(dls_store *store)
+{
+    const char *bytes = load_section(store, DLS_LAYOUTS);
+    if (!bytes)
+        return false;
+    dls_cursor cursor = dls_cursor_over((const uint8_t *)bytes, store->sections[DLS_LAYOUTS].size);
+    uint32_t count;
+    if (!dls_cursor_copy(&cursor, sizeof count, &count))
+        return false;
+    if (count > dls_min(DLS_OWN_LAYOUT, dls_cursor_left(&cursor)))
+        return dls_fail_malformed("too many layouts");
+    store->layouts = dls_scratch_take(&store->memory, count * sizeof *store->layouts);
+    if (!store->layouts)
+        return false;
+    for (; store->layout_count < count; store->layout_count++)
+        if (!dls_layout_parse(&cursor, &store->memory, &store->layouts[store->layout_count]))
+            return false;
+    return true;
+}
+
+static bool load(dls_store *store, dls_open_options options)
+{
+    dls_file *file = &store->file;
+    dls_header header = {0};
+    if (!dls_file_read_raw(file, 0, dls_min(file->size, sizeof header), &header) ||
+        !dls_header_parse(&header, file->size, store->sections))
+        return false;
+    file->header_checksum = header.checksum;
+    store->version = header.version;
+    store->features = header.features;
+    store->record_count = header.record_count;
+    store->common_form = header.common_form;
+    store->raw_size = header.raw_size;
+    store->shard = header.shard;
+    memcpy(store->digest, header.digest, sizeof store->digest);
+    if (!dls_file_begin(file, store->sections[DLS_CHECKSUMS].offset, options.access,
+                        options.verifies) ||
+        !load_layouts(store))
+        return false;
+    store->link_root = load_section(store, DLS_LINK_ROOT);
+    return store->link_root != NULL;
+}
+
+bool dls_store_open(const char *path, int fd, dls_open_options options, dls_store *store)
+{
+    *store = (dls_store){0};
+    if (dls_file_open(path, fd, &store->file) && load(store, options))
+        return true;
+    dls_store_close(store);
+    return dls_fail_at("%s", path);
+}
+
+void dls_store_close(dls_store *store)
+{
+    dls_file_close(&store->file);
+    dls_scratch_free(&store->memory);
+}
+
+bool dls_store_name(const dls_store *store, uint64_t index, dls_scratch *scratch, dls_bytes *name)
+{
+    *name = (dls_bytes){(const uint8_t *)"", 0};
+    if (store->sections[DLS_NAME_ENDS].offset == 0)
+        return true;
+    uint64_t ends[2] = {0, 0}, wanted = index ? 2 : 1;
+    if (!dls_store_read_section(store, DLS_NAME_ENDS, (index + 1 - wanted) * sizeof *ends,
+                                wanted * sizeof *ends, ends + 2 - wanted))
+        return false;
+    dls_extent names = store->sections[DLS_NAMES];
+    if (ends[0] > ends[1] || ends[1] > names.size)
+        return dls_fail_malformed("a name lies outside the names");
+    name->size = ends[1] - ends[0];
+    name->data = dls_file_view(&store->file, names.offset + ends[0], name->size, scratch);
+    return name->data != NULL;
+}

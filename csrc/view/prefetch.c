@@ -1,0 +1,265 @@
+/* Asking the kernel about every record would cost more than reading a cached one. So once some
+ * fetches in a row have found nothing missing, only a few records are probed, and a miss among
+ * them brings the full search back. */
+#include "view/prefetch.h"
+
+#include "base/random.h"
+#include "io/io.h"
+#include "store/payload.h"
+#include "view/windows.h"
+
+enum {
+    CLEAN_FETCHES_TO_TRUST = 4,
+    NS_PER_PROBE = 200000, /* keeps probing under a hundredth of a busy reader's time */
+    MOST_PROBES = 16,
+    RECORDS_AT_ONCE = 1 << 16,
+    LINKS_PER_PROBE = 16,
+    SHORTEST_RUN = 8,
+    LARGEST_LINK = 64 << 20, /* a malformed link may claim any size, of a file without an end */
+};
+
+typedef struct {
+    dls_arena *arena;
+    uint64_t largest;
+    const atomic_bool *cancelled;
+    bool is_far_ahead; /* for a ticket, and not for a reader who is waiting */
+    dls_ranges ranges;
+    dls_scratch scratch, paths;
+    dls_buffer links; /* dls_reads of linked files */
+} fetch;
+
+static void fetch_free(fetch *fetch)
+{
+    dls_ranges_free(&fetch->ranges);
+    dls_scratch_free(&fetch->scratch);
+    dls_scratch_free(&fetch->paths);
+    dls_buffer_free(&fetch->links);
+}
+
+static void plan_entry(fetch *fetch, uint64_t index)
+{
+    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
+    if (dls_store_has_index(store))
+        dls_ranges_add(&fetch->ranges, &store->file, dls_store_entry_extent(store, index));
+}
+
+static bool plan_record(fetch *fetch, uint64_t index)
+{
+    dls_scratch_reset(&fetch->scratch);
+    if (fetch->arena->windows)
+        return dls_windows_plan(fetch->arena->windows, index, &fetch->scratch, &fetch->ranges);
+    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
+    dls_entry entry;
+    if (!dls_store_entry(store, index, &entry))
+        return false;
+    if (dls_form_size(entry.form) <= fetch->largest)
+        dls_ranges_add(&fetch->ranges, &store->file,
+                       (dls_extent){entry.offset, dls_form_size(entry.form)});
+    return true;
+}
+
+/* The index and the checksums lie far from the records, and would cost every run of records two
+ * more seeks. A whole piece of either takes less time than one, and serves many runs. */
+static void fetch_piece_at(const fetch *fetch, const dls_file *file, uint64_t offset)
+{
+    offset &= -(uint64_t)DLS_IO_PIECE;
+    dls_extent piece = {offset, dls_min(DLS_IO_PIECE, file->size - offset)};
+    if (!dls_range_is_cached(file, piece))
+        dls_io_fetch(&(dls_read){file->fd, file->path, piece.offset, piece.size}, 1,
+                     fetch->cancelled);
+}
+
+static void prepare_run(const fetch *fetch, uint64_t index)
+{
+    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
+    if (dls_store_has_index(store))
+        fetch_piece_at(fetch, &store->file, dls_store_entry_extent(store, index).offset);
+    dls_entry entry;
+    if (store->file.verifies && dls_store_entry(store, index, &entry) &&
+        !dls_file_is_checked(&store->file, entry.offset, 1))
+        fetch_piece_at(fetch, &store->file,
+                       dls_file_checksums_of(&store->file, (dls_extent){entry.offset, 1}).offset);
+}
+
+static void prepare_runs(const fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    for (uint64_t i = 1, length = 1; i < count && !*fetch->cancelled; i++) {
+        length = indices[i] == indices[i - 1] + 1 ? length + 1 : 1;
+        if (length == SHORTEST_RUN)
+            prepare_run(fetch, (uint64_t)indices[i]);
+    }
+}
+
+static bool plan_link(fetch *fetch, const dls_record *record, const dls_node *node,
+                      dls_cursor *values)
+{
+    dls_payload payload;
+    if (!dls_payload_parse(record, node, values, &payload))
+        return false;
+    if (payload.storage != DLS_LINKED)
+        return true;
+    dls_read read = {-1, dls_payload_link_path(&payload, &fetch->paths), 0,
+                     dls_min(payload.size, LARGEST_LINK)};
+    if (read.path)
+        dls_buffer_put(&fetch->links, &read, sizeof read);
+    return true;
+}
+
+static bool plan_links_below(fetch *fetch, const dls_record *record, const dls_node *node,
+                             dls_cursor *values)
+{
+    if (node->tag == DLS_IMAGE)
+        return plan_link(fetch, record, node, values);
+    if (!dls_node_has_fields(node))
+        return dls_value_skip(record, node, values);
+    for (uint32_t i = 0; i < node->count; i++)
+        if (!plan_links_below(fetch, record, &node->children[i], values))
+            return false;
+    return true;
+}
+
+/* A probe costs as much as an open, so a sample of the files speaks for all. */
+static uint64_t fetch_links(fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    dls_buffer_clear(&fetch->links);
+    dls_scratch_reset(&fetch->paths);
+    for (uint64_t i = 0; i < count; i++) {
+        dls_record record;
+        dls_scratch_reset(&fetch->scratch);
+        if (dls_arena_open_record(fetch->arena, (uint64_t)indices[i], &fetch->scratch, &record))
+            plan_links_below(fetch, &record, record.layout, &record.values);
+    }
+    const dls_read *links = DLS_ITEMS(dls_read, &fetch->links);
+    uint64_t link_count = DLS_COUNT(dls_read, &fetch->links), probed = 0, size = 0;
+    while (probed < link_count && dls_path_is_cached(links[link_count - 1 - probed].path))
+        probed += LINKS_PER_PROBE;
+    if (probed >= link_count)
+        return 0;
+    dls_io_fetch(links, link_count, fetch->cancelled);
+    if (fetch->is_far_ahead) /* see dls_ranges_hold */
+        dls_io_fetch(links, link_count, fetch->cancelled);
+    for (uint64_t i = 0; i < link_count; i++)
+        size += links[i].size;
+    return size;
+}
+
+/* The first record comes first: a probe that misses may start a read, and one there costs no seek.
+ */
+static bool sample_is_cached(fetch *fetch, const int64_t *indices, uint64_t count, uint64_t probes)
+{
+    uint64_t key = dls_now();
+    for (uint64_t i = 0; i < dls_min(probes, count); i++) {
+        uint64_t at =
+            count <= probes || i == 0 ? i : dls_random_below(dls_random_mix(key, i), count);
+        plan_record(fetch, (uint64_t)indices[at]);
+    }
+    return dls_ranges_are_cached(&fetch->ranges);
+}
+
+static uint64_t fetch_extents(fetch *fetch, const int64_t *indices, uint64_t count, bool holds)
+{
+    /* Without mincore, every probe of cold data would be a small read of its own. */
+    bool probes = !holds || fetch->arena->mincore_works ||
+                  sample_is_cached(fetch, indices, count, MOST_PROBES);
+    for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
+        plan_record(fetch, (uint64_t)indices[i]);
+    return holds ? dls_ranges_hold(&fetch->ranges, probes, fetch->cancelled)
+                 : dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+}
+
+/* Each stage tells where the next one reads: index entries, then records, then linked files. */
+static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    if (fetch->arena->windows)
+        return fetch_extents(fetch, indices, count, fetch->is_far_ahead);
+    bool has_links = fetch->arena->features & DLS_FEATURE_LINKS;
+    if (fetch->is_far_ahead)
+        prepare_runs(fetch, indices, count);
+    for (uint64_t i = 0; i < count; i++)
+        plan_entry(fetch, (uint64_t)indices[i]);
+    uint64_t size = dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+    size += fetch_extents(fetch, indices, count, fetch->is_far_ahead && !has_links);
+    if (has_links && !*fetch->cancelled)
+        size += fetch_links(fetch, indices, count);
+    return size;
+}
+
+static uint64_t fetch_missing(fetch *fetch, dls_warmth *warmth, const int64_t *indices,
+                              uint64_t count, uint64_t probes)
+{
+    if (warmth->clean_fetches >= CLEAN_FETCHES_TO_TRUST &&
+        !(fetch->arena->features & DLS_FEATURE_LINKS) &&
+        sample_is_cached(fetch, indices, count, probes))
+        return 0;
+    uint64_t size = 0;
+    for (uint64_t done = 0; done < count; done += RECORDS_AT_ONCE)
+        if (!*fetch->cancelled && !fetch->arena->is_unwanted)
+            size += fetch_records(fetch, indices + done, dls_min(count - done, RECORDS_AT_ONCE));
+    warmth->clean_fetches = size ? 0 : dls_min(warmth->clean_fetches + 1, CLEAN_FETCHES_TO_TRUST);
+    return size;
+}
+
+uint64_t dls_prefetch_now(dls_arena *arena, const int64_t *indices, uint64_t count,
+                          uint64_t largest)
+{
+    if (arena->is_in_memory || count == 0)
+        return 0;
+    dls_warmth *warmth = &arena->foreground;
+    uint64_t now = dls_now(),
+             probes = dls_min((now - warmth->probed_at) / NS_PER_PROBE, MOST_PROBES);
+    if (probes == 0 && warmth->clean_fetches >= CLEAN_FETCHES_TO_TRUST)
+        return 0;
+    warmth->probed_at = now;
+    DLS_CLEANUP(fetch_free) fetch fetch = {arena, largest, .cancelled = &arena->is_unwanted};
+    return fetch_missing(&fetch, warmth, indices, count, probes);
+}
+
+static void serve_ticket(dls_work *work, dls_worker *worker)
+{
+    (void)worker;
+    dls_ticket *ticket = (dls_ticket *)work;
+    DLS_CLEANUP(fetch_free)
+    fetch fetch = {ticket->arena, UINT64_MAX, .cancelled = &ticket->is_cancelled,
+                   .is_far_ahead = true};
+    ticket->bytes_read = fetch_missing(&fetch, &ticket->arena->background, ticket->indices,
+                                       ticket->count, MOST_PROBES);
+    dls_free(ticket->indices);
+    dls_arena_release(ticket->arena);
+}
+
+static void release_work(dls_work *work)
+{
+    dls_ticket_release((dls_ticket *)work);
+}
+
+dls_ticket *dls_prefetch_start(dls_arena *arena, const int64_t *indices, uint64_t count)
+{
+    /* With two, the device has the next ticket's reads while this one's drain. */
+    static dls_pool pool = {.name = "dlstore-ahead", .max_threads = 2};
+    dls_ticket *ticket = dls_alloc_zeroed(1, sizeof *ticket);
+    if (!ticket)
+        return NULL;
+    ticket->references = 1;
+    if (arena->is_in_memory || count == 0) {
+        dls_work_skip(&ticket->work);
+        return ticket;
+    }
+    ticket->indices = dls_alloc(count * sizeof *indices);
+    if (!ticket->indices) {
+        dls_free(ticket);
+        return NULL;
+    }
+    memcpy(ticket->indices, indices, count * sizeof *indices);
+    ticket->count = count;
+    ticket->arena = dls_arena_retain(arena);
+    ticket->references++;
+    ticket->work = (dls_work){.run = serve_ticket, .release = release_work};
+    dls_pool_start(&pool, &ticket->work, 1);
+    return ticket;
+}
+
+void dls_ticket_release(dls_ticket *ticket)
+{
+    if (ticket && --ticket->references == 0)
+        dls_free(ticket);
+}
