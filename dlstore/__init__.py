@@ -4,20 +4,20 @@ import importlib as _importlib
 import typing as _typing
 
 from dlstore._core import io_backend
+from dlstore.batches.collation import collate
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError, Error, FormatError, SourceError
-from dlstore.images import ImageFile
-from dlstore.reading.collation import collate
-from dlstore.tensors import has_torch as _has_torch
-from dlstore.writer import Writer
+from dlstore.store.writer import Writer
+from dlstore.values.images import ImageFile
+from dlstore.values.tensors import has_torch as _has_torch
 
 if _typing.TYPE_CHECKING:
     from dlstore import ops
     from dlstore.building import build
     from dlstore.doctor.audit import audit
-    from dlstore.loading.loader import Loader
-    from dlstore.sampling.sampler import Sampler as Sampler
-    from dlstore.sampling.tokens import TokenBatchSampler as TokenBatchSampler
+    from dlstore.loader.loader import Loader
+    from dlstore.pytorch.sampler import Sampler as Sampler
+    from dlstore.pytorch.tokens import TokenBatchSampler as TokenBatchSampler
 
 __version__ = "0.1.0"
 
@@ -40,11 +40,11 @@ __all__ = [
 
 # Imported on first use, since a worker needs none of these.
 _NEED_TORCH = {
-    "Sampler": "dlstore.sampling.sampler",
-    "TokenBatchSampler": "dlstore.sampling.tokens",
+    "Sampler": "dlstore.pytorch.sampler",
+    "TokenBatchSampler": "dlstore.pytorch.tokens",
 }
 _LAZY = {
-    "Loader": "dlstore.loading.loader",
+    "Loader": "dlstore.loader.loader",
     "audit": "dlstore.doctor.audit",
     "build": "dlstore.building",
     **_NEED_TORCH,

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 _Numbers: TypeAlias = NDArray[np.int64]
 _Path: TypeAlias = tuple[Hashable, ...]
-_Output: TypeAlias = tuple[np.dtype[Any], tuple[int | None, ...] | None]
-_Input: TypeAlias = tuple[_Path, int, tuple[int | None, ...] | None]
+#: The text of a dtype, its item size, and a shape.
+_ArrayType: TypeAlias = tuple[bytes, int, _Numbers]
 _OnImage: TypeAlias = Callable[[bytes, str], object] | None
 
 def io_backend() -> Literal["io_uring", "threads"]: ...
@@ -52,28 +52,21 @@ class Ticket:
     def cancel(self) -> None: ...
 
 @final
-class Arena:
-    """Open stores. A file is a path, and a descriptor to open instead or else -1."""
+class View:
+    """See csrc/view/view.h. Indices may count from the end, unless they come in an array."""
 
-    def __new__(
-        cls, files: tuple[tuple[bytes, int], ...], access: int, verifies: bool, /
-    ) -> Arena: ...
     def __len__(self) -> int: ...
     @property
     def in_memory(self) -> bool: ...
-    def shard(
-        self, number: int, /
-    ) -> tuple[
-        int, int, int, int, int, bytes, bytes, int, int, dict[str, tuple[int, int]], int
-    ]: ...
-    def document(self, shard: int, section: str, /) -> Any: ...
-    def read_section(
-        self, shard: int, section: str, offset: int, out: NDArray[np.uint8], /
-    ) -> None: ...
-    def recheck(self, shard: int, first_page: int, sound: NDArray[np.bool_], /) -> None: ...
-    def name(self, index: int, /) -> bytes: ...
+    def indices(self, given: object, /) -> _Numbers:
+        """Any sequence of integers, checked, as the array that the other methods take."""
+
+    def name(self, index: int, /) -> str | None: ...
     def describe(self, index: int, /) -> str:
         """How an error about the record begins."""
+
+    def survey(self, indices: _Numbers, /) -> bytes:
+        """Pairs of int64: a record of each layout among these, and how many have that layout."""
 
     def values(
         self,
@@ -105,28 +98,39 @@ class Arena:
         """Brings records into the page cache, and returns how many bytes that took."""
 
     def prefetch(self, indices: _Numbers, /) -> Ticket: ...
-    def windows(
-        self,
-        path: _Path,
-        records: _Numbers | None,
-        row_ends: _Numbers,
-        stride: int,
-        dtype: bytes,
-        item_size: int,
-        shape: _Numbers,
-        /,
-    ) -> Arena: ...
 
-class Records:
-    """Indexing. Whatever is not an integer goes to the subclass's `_index_by_other`."""
+    # Only for shards.
+    def header(self, shard: int, /) -> tuple[Any, ...]: ...
+    def document(self, shard: int, section: str, /) -> Any: ...
+    def read_section(
+        self, shard: int, section: str, offset: int, out: NDArray[np.uint8], /
+    ) -> None: ...
+    def recheck(self, shard: int, first_page: int, sound: NDArray[np.bool_], /) -> None: ...
+
+def open_shards(files: tuple[tuple[bytes, int], ...], access: int, verifies: bool, /) -> View:
+    """A file is a path, and a descriptor to open instead or else -1."""
+
+def select_range(source: View, start: int, step: int, count: int, /) -> View: ...
+def select_indices(source: View, indices: _Numbers, /) -> tuple[View, _Numbers]: ...
+def concatenate(*sources: View) -> View: ...
+def windows(
+    source: View, path: _Path, lengths: _Numbers, stride: int, window: _ArrayType, /
+) -> View: ...
+def join(
+    sources: tuple[View, ...], is_dict: bool, fields: tuple[tuple[Hashable, int, _Path], ...], /
+) -> View:
+    """A field is its key, the number of its source, and its path there."""
+
+def rows(data: NDArray[np.uint8], count: int, row: _ArrayType, /) -> View: ...
+
+class Indexable:
+    """Whatever is not an integer goes to the subclass's `_index_by_other`."""
 
     def __len__(self) -> int: ...
     def __getitem__(self, index: Any, /) -> Any: ...
-    @property
-    def _arena(self) -> Arena: ...
-    def _attach(self, arena: Arena, selection: tuple[int, int, int] | _Numbers, /) -> None: ...
-    def _configure(
+    def _attach(
         self,
+        view: View,
         fields: Fields | None,
         on_image: _OnImage,
         copies: bool,
@@ -134,21 +138,20 @@ class Records:
         /,
     ) -> None: ...
     def _detach(self) -> None: ...
-    def _locate(self, positions: object, /) -> _Numbers:
-        """The arena's numbers for these positions in the dataset."""
 
 @final
 class Gather:
-    """A plan for batches. Its outputs are the copies, then those of each stage."""
+    """`fields` are those to copy, then the pipelines' inputs. `copies` are empty batches."""
 
     def __new__(
         cls,
-        arena: Arena,
-        copies: tuple[tuple[_Path, _Output], ...],
-        stages: tuple[tuple[Pipeline, tuple[_Input, ...], tuple[_Output, ...]], ...],
+        view: View,
+        fields: Fields,
+        copies: tuple[NDArray[Any], ...],
+        pipelines: tuple[Pipeline, ...],
         /,
     ) -> Gather: ...
-    def run(self, indices: _Numbers, /) -> list[NDArray[Any]]: ...
+    def run(self, indices: _Numbers, /) -> list[Any]: ...
 
 @final
 class Pool:
@@ -156,7 +159,10 @@ class Pool:
 
 @final
 class Task:
-    """A gather under way on a pool. Dropping it stops it."""
+    """Some batches under way on a pool. Dropping it stops it.
+
+    An output is an array with a row for each sample or, if it has a batch step, its dtype.
+    """
 
     def __new__(
         cls,
@@ -165,18 +171,23 @@ class Task:
         indices: _Numbers,
         epochs: _Numbers,
         positions: _Numbers,
+        sizes: _Numbers,
         seed: int,
         piece: int,
-        outputs: tuple[NDArray[Any] | None, ...],
+        is_read_ahead: bool,
+        outputs: tuple[Any, ...],
         /,
     ) -> Task: ...
     def wait(self) -> list[tuple[int, int, int]]:
-        """Returns the sample, stage and random key of all that needs Pillow."""
+        """Returns the sample, pipeline and random key of all that needs Pillow."""
+
+    def put(self, sample: int, output: int, array: NDArray[Any], /) -> None: ...
+    def take(self) -> list[list[Any]]:
+        """For each output, its value in each batch. It works once."""
 
     def cancel(self) -> None: ...
-    def take_ragged(self, output: int, /) -> list[Any]: ...
-    def times(self) -> tuple[int, int, int, int]:
-        """Nanoseconds in I/O, in decoding and in all, and the bytes of the store that were used."""
+    def costs(self) -> tuple[int, int, int, int, bool]:
+        """Nanoseconds in I/O, in decoding and in all; bytes used; whether any was not cached."""
 
 @final
 class Pipeline:
@@ -185,11 +196,12 @@ class Pipeline:
     def kernels(self) -> str: ...
     def run(
         self, values: tuple[NDArray[Any] | bytes, ...], key: int, /
-    ) -> list[NDArray[Any]] | None: ...
+    ) -> list[NDArray[Any]] | int:
+        """One sample's outputs, or the number of a field that needs Pillow."""
 
-def pad_sequences(
-    arrays: tuple[NDArray[Any], ...], fill: bytes, on_the_left: bool, out: NDArray[Any], /
-) -> None: ...
+    def run_batch(self, *arrays: NDArray[Any]) -> Any:
+        """What the first chain's batch step makes of them."""
+
 def order_records(order: tuple[Any, ...], first: int, stride: int, length: int, /) -> _Numbers: ...
 def order_window(order: tuple[Any, ...], position: int, /) -> tuple[int, int]: ...
 def order_slots(order: tuple[Any, ...], first: int, length: int, /) -> _Numbers: ...

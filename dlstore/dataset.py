@@ -1,54 +1,56 @@
-"""ArenaDataset: the records of one or more stores, as a map-style dataset."""
+"""ArenaDataset: a view's records as a map-style dataset."""
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import functools
 import inspect
-import operator
 import os
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
-from dlstore import _core, writer
-from dlstore.reading.access import FieldAccess
-from dlstore.reading.batching import Batcher, BatchLayout
-from dlstore.reading.caching import open_cached
-from dlstore.reading.collation import (
-    Unread,
-    Untransformed,
-    callers_collate_fn,
-    collate,
-    is_default_collate,
-)
-from dlstore.reading.fields import WHOLE, FieldNames
-from dlstore.reading.samples import Decode, Transform, Transforms, finisher
-from dlstore.reading.windows import Windows
-from dlstore.selection import Selection, for_core, unmasked
+from dlstore import _core, old_pickles
+from dlstore.batches import collation
+from dlstore.batches.builder import BatchBuilder
+from dlstore.batches.column import read_column
+from dlstore.store import writer
+from dlstore.store.caching import open_cached
 from dlstore.store.shards import PathLike
 from dlstore.store.storage import Storage
-from dlstore.support.lazy import cached_property
-from dlstore.tensors import map_leaves, owned
+from dlstore.support.lazy import Overridable, cached_property
+from dlstore.values.indices import Indices, as_indices, unmasked
+from dlstore.values.tensors import map_leaves, owned
+from dlstore.views import columns, combining, tables
+from dlstore.views.decoding import Decode
+from dlstore.views.fields import WHOLE
+from dlstore.views.reader import Reader, as_index
+from dlstore.views.selection import Selected
+from dlstore.views.shards import Shards
+from dlstore.views.transforms import Transform, Transforms
+from dlstore.views.windows import Windows
+
+Kind = TypeVar("Kind", bound="ArenaDataset")
 
 _ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
-
-# Made from the rest on demand, so never copied or pickled.
-_DERIVED = ("_field_names", "_decoding", "_reading", "_batcher", "_known_facts")
+_FOR_EACH_RECORD = ("targets", "samples", "source_index")
 
 
 def _transform_property(name: str) -> Any:
     def assign(self: ArenaDataset, step: Transform | None) -> None:
-        self._set_transforms(self._given_transforms._replace(**{name: step}))
+        self._configure(self._given_transforms._replace(**{name: step}))
 
     return property(lambda self: getattr(self._given_transforms, name), assign)
 
 
-class ArenaDataset(FieldAccess):
+class ArenaDataset(_core.Indexable):
     """The records of a store, with no Python object for any of them until it is asked for.
 
     Args:
-        path: a store, or a folder, glob or list of shards.
+        path: a store, a folder or glob of shards, a dataset, or a list of stores and datasets.
         transform: gets a tuple's first item, or any other record whole.
         target_transform: gets a tuple's second item.
         transforms: gets both, and returns both.
@@ -61,14 +63,16 @@ class ArenaDataset(FieldAccess):
         io: "mmap", "read", which never maps the file, or "auto".
     """
 
+    _open_reader: Reader | None = None
     _given_transforms = Transforms()
+    _writable_option: bool | None
     transform: Transform | None = _transform_property("transform")
     target_transform: Transform | None = _transform_property("target_transform")
     transforms: Transform | None = _transform_property("transforms")
 
     def __init__(
         self,
-        path: PathLike | Iterable[PathLike] | Storage,
+        path: PathLike | ArenaDataset | Iterable[PathLike | ArenaDataset] | Storage,
         transform: Transform | None = None,
         target_transform: Transform | None = None,
         transforms: Transform | None = None,
@@ -78,16 +82,25 @@ class ArenaDataset(FieldAccess):
         verify: bool = True,
         io: str = "auto",
     ) -> None:
-        storage = path if isinstance(path, Storage) else Storage.open(path, io, verify)
-        self._open_storage = storage
-        if writable is None and storage.stands_for_a_list:
-            writable = True
-        self._selection = range(len(storage.arena))
-        self._field_names = FieldNames(storage, fields)
-        self._chosen_fields = self._field_names.chosen
-        self._decode_option, self._writable_option = decode, writable
-        self._attach(storage.arena, for_core(self._selection))
-        self._set_transforms(Transforms(transform, target_transform, transforms))
+        steps = Transforms(transform, target_transform, transforms)
+        given: Any = [path] if isinstance(path, ArenaDataset) else path
+        is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
+        given = list(given) if is_list else given
+        if is_list and any(isinstance(item, ArenaDataset) for item in given):
+            parts = [_as_part(item, verify, io) for item in given]
+            readers = [part._reader for part in parts]
+            combining.check_labels_agree(readers)
+            whole = combining.concatenated(readers, None if decode is True else True)
+            view, decode = whole.view, whole.decode if decode is True else decode
+            steps = steps or Transforms.common([part._given_transforms for part in parts])
+            copies = any(part._writable_option for part in parts)
+            vars(self).update(_assigned_to_any(parts))
+        else:
+            storage = given if isinstance(given, Storage) else Storage.open(given, io, verify)
+            view, copies = Shards(storage), storage.stands_for_a_list
+        self._writable_option = (copies or None) if writable is None else writable
+        self._open_reader = Reader(view, fields, decode)
+        self._configure(steps)
 
     @classmethod
     def from_records(cls, records: Iterable[Any], **options: Any) -> Self:
@@ -96,9 +109,9 @@ class ArenaDataset(FieldAccess):
         The options are this class's, and Writer's `compression`, `names` and `metadata`.
         """
         writing, opening = _split_options(cls, options)
-        with writer.Writer._temporary(None, **writing) as draft:
+        with writer.StoreWriter.temporary(None, **writing) as draft:
             draft.extend(records)
-            return cls(_as_list(draft._storage(*opening)), **options)
+            return cls(_as_list(draft.finish(*opening)), **options)
 
     @classmethod
     def cached(
@@ -119,110 +132,97 @@ class ArenaDataset(FieldAccess):
         storage = open_cached(path, make_records, depends_on, key, writing, *opening)
         return cls(_as_list(storage), **options)
 
-    @cached_property
-    def _batcher(self) -> Batcher:
-        layout = BatchLayout(self._schema, self._field_names.chosen_paths, self._decoding)
-        return Batcher(self._arena, layout)
+    @Overridable
+    def fields(self) -> tuple[Hashable, ...]:
+        """The keys of dict records, or the names or positions of tuples; empty for bare values."""
+        names = self._reader.names
+        return names.stored if names.chosen is None else names.chosen
 
-    @property
-    def _is_overridden(self) -> bool:
-        return type(self).__getitem__ is not _core.Records.__getitem__
+    @Overridable
+    def metadata(self) -> dict[Any, Any]:
+        return self._reader.view.metadata
 
-    @property
-    def _is_plain(self) -> bool:
-        """Whether samples are the stored records, so that the C gather can stand in for them."""
-        return not self._given_transforms and not self._is_overridden
+    @Overridable
+    def classes(self) -> list[Any] | None:
+        """The names of the labels, from the source or from `metadata["classes"]`."""
+        return self._once("classes", self._reader.classes)  # type: ignore[no-any-return]
 
-    def _set_transforms(self, transforms: Transforms) -> None:
-        if self._open_storage is not None and transforms:
-            transforms.check(self._field_names, self._decoding.modes)
-        self._given_transforms = transforms
-        if self._open_storage is not None:
-            self._apply_options()
+    @Overridable
+    def class_to_idx(self) -> dict[Any, int] | None:
+        with contextlib.suppress(TypeError):  # None, or classes such as dicts that cannot be keys
+            return self._once("class_to_idx", lambda: {c: i for i, c in enumerate(self.classes)})  # type: ignore[arg-type,no-any-return]
+        return None
 
-    def _apply_options(self) -> None:
-        paths = self._field_names.chosen_paths
-        self._reading = (
-            None if paths is None else _core.Fields(*paths),
-            self._decoding.on_image,
-            not self._is_plain if self._writable_option is None else bool(self._writable_option),
-            finisher(self._decoding, self._given_transforms),
-        )
-        self._configure(*self._reading)
+    @Overridable
+    def targets(self) -> Any:
+        """Each record's label: the field of that name, or else a tuple's second item."""
+        if (field := self._once("label", self._reader.names.label)) is WHOLE:
+            raise AttributeError("no field is named 'label', so there are no targets; use column()")
+        return self._once("targets", lambda: self.column(field))
 
-    def _index_by_other(self, key: Any) -> Any:
-        """What `ds[key]` gives for a key that is not a plain integer."""
-        selection: Selection
-        if isinstance(key, slice):
-            selection = self._selection[key]
-            selection = selection if isinstance(selection, range) else selection.copy()
-        elif hasattr(key, "__index__") and not getattr(key, "ndim", 0):
-            return super().__getitem__(operator.index(key))
-        elif isinstance(key, str | bytes | float | None):
-            hint = f"; for a field, use ds.column({key!r})" if isinstance(key, str) else ""
-            raise TypeError(f"indices must be integers or slices, not {type(key).__name__}{hint}")
-        else:
-            key = list(key) if isinstance(key, Iterator) else unmasked(key, super().__len__())
-            selection = self._locate(key)
-        part = type(self).__new__(type(self))
-        state = self.__getstate__() | self._assigned_for(key)
-        part.__setstate__(state | {"_selection": selection})
-        return part
+    @Overridable
+    def samples(self) -> Sequence[tuple[str | None, Any]]:
+        """Each record's name in its source, such as a relative path, and its target or None."""
+        return columns.NamedTargets(self._reader.view, getattr(self, "targets", None))
+
+    @Overridable
+    def source_index(self) -> Indices:
+        """Each record's position in its source, which `build --shuffle` changes."""
+        return self._once("source_index", lambda: columns.source_index(self._reader.view))  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        step = max(int(_ITERATION_STEP // max(self._mean_record_size, 512)), 1)
+        view = self._reader.view
+        step = max(int(_ITERATION_STEP // max(view.mean_record_size, 512)), 1)
         length, ahead = len(self), 0
         for start in range(0, length, step):
-            if not self._in_memory and not self._is_overridden:
+            if not view.core.in_memory and not _is_overridden(self):
                 self.prefetch(range(ahead, ahead := min(start + 2 * step, length)))
             for index in range(start, min(start + step, length)):
                 yield self[index]
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The samples of a batch, for DataLoader. Their cold reads are issued together."""
-        collate_fn = callers_collate_fn() if self._is_plain else None
-        if collate_fn is collate:
-            return Unread(self._batcher, self._locate(indices))
-        if is_default_collate(collate_fn) and self._batcher.is_all_tensors and len(indices):
-            return [Unread(self._batcher, self._locate(indices))]
-        return self._read_samples(indices)
-
-    def _read_samples(self, indices: Any) -> list[Any]:
-        fields, on_image, copies, finish = self._reading
-        if self._is_overridden:
-            self._fetch_if_ours(indices)
-            samples = [self[index] for index in indices]
-        else:
-            located = self._locate(indices)
-            self._arena.fetch(located)
-            copies = copies or not self._given_transforms
-            samples = self._arena.values(located, fields, on_image, copies)
-            if finish is None:
-                untransformed = Untransformed(samples)
-                untransformed.schema = self._field_names.sample_schema()
-                return untransformed
-            samples = [finish(sample) for sample in samples]
-        return samples if copies else map_leaves(samples, np.ndarray, owned)
-
-    def _fetch_if_ours(self, indices: Any) -> None:
-        try:
-            self._arena.fetch(self._locate(indices))
-        except (IndexError, TypeError, ValueError):  # a subclass may index in its own way
-            return
+        collate_fn = collation.callers_collate_fn() if is_plain(self) else None
+        if collate_fn is collation.collate:
+            return collation.Unread(self._builder(True), self._reader.view.core.indices(indices))
+        if collation.is_default_collate(collate_fn) and len(indices):
+            builder = self._builder(True, like_default_collate=True)
+            if builder.equals_default_collate:
+                return [collation.Unread(builder, self._reader.view.core.indices(indices))]
+        return read_samples(self, indices)
 
     def batch(self, indices: Sequence[int] | NDArray[Any]) -> Any:
         """One batch of NumPy arrays, structured like a record. Transforms do not apply.
 
         A field with one dtype and shape in the whole dataset is stacked; any other is a list.
         """
-        return self._batcher.arrays(self._locate(indices))
+        return self._builder(False).read(self._reader.view.core.indices(indices))
+
+    def column(
+        self, field: Hashable = WHOLE, *, dtype: DTypeLike | None = None, missing: Any = None
+    ) -> Any:
+        """One field of all records: an array where a batch would stack it, or else a list.
+
+        With `dtype` it is always an array. `missing` stands in for None and for an absent field.
+        """
+        return read_column(self._reader, field, dtype, missing)
+
+    def lengths(self, field: Hashable = WHOLE) -> Indices:
+        """`len` of one field of all records. For arrays and lists, the records are not read."""
+        return columns.lengths(self._reader.view, self._reader.names.path(field))
+
+    def buffer(self, index: int, field: Hashable = WHOLE) -> memoryview:
+        """The bytes of an array, text, bytes or image field: read-only, and not copied."""
+        return self._reader.buffer(index, field)
+
+    def read(self, index: int, field: Any = WHOLE, part: Any = WHOLE) -> Any:
+        """A copy of `ds[index][field][part]` that reads only that part of the array."""
+        return self._reader.patch(index, field, part)
 
     def prefetch(self, indices: Sequence[int] | NDArray[Any]) -> None:
         """Starts to read these records from disk, and returns at once."""
-        self._prefetch(indices)
-
-    def _prefetch(self, indices: Any) -> _core.Ticket:
-        return self._arena.prefetch(self._locate(indices))
+        core = self._reader.view.core
+        core.prefetch(core.indices(indices))
 
     def windows(
         self, field: Any = WHOLE, length: int | None = None, stride: int | None = None
@@ -231,23 +231,42 @@ class ArenaDataset(FieldAccess):
 
         Windows begin every `stride` rows, by default `length`. There is no short last one.
         """
-        if not self._schema.has_fields and field is not WHOLE and field is not None:
+        view, names = self._reader.view, self._reader.names
+        if not view.schema.has_fields and field is not WHOLE and field is not None:
             field, length, stride = WHOLE, field, stride if length is None else length
         if length is None:
             raise TypeError("windows needs a field and a length")
-        stride = length if stride is None else stride
-        storage = Windows(
-            self._storage, self._selection, self._field_names.path(field), length, stride
+        windows = Windows(view, names.path(field), length, length if stride is None else stride)
+        return _made(
+            ArenaDataset,
+            {"_open_reader": Reader(windows), "_writable_option": self._writable_option},
         )
-        return ArenaDataset(storage, writable=self._writable_option)
+
+    def with_columns(self, /, *datasets: ArenaDataset, **columns: Any) -> Self:
+        """A dataset with more fields: all of each dataset's, and one for each keyword.
+
+        A keyword takes an array, a list or a dataset, with an item for each record. A field that
+        exists is replaced. No stored record is copied.
+        """
+        given = [*((None, dataset) for dataset in datasets), *columns.items()]
+        added = [(name, _as_column(name, value, len(self._reader.view))) for name, value in given]
+        if not added:
+            raise TypeError("with_columns needs a dataset, or a keyword such as score=array")
+        return self._with(combining.with_columns(self._reader, added))
+
+    def split(self, size: float, *, seed: int = 0) -> tuple[Self, Self]:
+        """Two datasets, of which the second has `size` random records: a share, or a number.
+
+        The same seed gives the same split everywhere. Records keep their order.
+        """
+        is_second = tables.random_mask(len(self), size, seed)
+        return self._index_by_other(~is_second), self._index_by_other(is_second)
 
     def close(self) -> None:
-        """Lets go of the files. Views, and datasets taken from this one, stay valid."""
-        if self._open_storage is not None:
-            self._open_storage.release()
-        self._open_storage = None
-        for name in _DERIVED:
-            self.__dict__.pop(name, None)
+        """Lets go of the files. Arrays, and datasets taken from this one, stay valid."""
+        if reader := vars(self).pop("_open_reader", None):
+            reader.close()
+        vars(self).pop("_memo", None)
         self._detach()
 
     def __enter__(self) -> Self:
@@ -257,13 +276,12 @@ class ArenaDataset(FieldAccess):
         self.close()
 
     def __getstate__(self) -> dict[str, Any]:
-        state = {name: value for name, value in self.__dict__.items() if name not in _DERIVED}
-        return state | {"_open_storage": self._storage}
+        state = {name: value for name, value in vars(self).items() if name != "_memo"}
+        return state | {"_open_reader": copy.copy(self._reader)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self.__dict__.update(state)
-        self._attach(self._storage.arena, for_core(self._selection))
-        self._apply_options()
+        vars(self).update(old_pickles.upgraded(state))
+        self._attach_reader()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _blank, (type(self),), self.__getstate__()
@@ -274,15 +292,165 @@ class ArenaDataset(FieldAccess):
         return ConcatDataset([self, other])  # type: ignore[list-item]
 
     def __repr__(self) -> str:
-        if self._open_storage is None:
+        if self._open_reader is None:
             return f"<{type(self).__name__}, closed>"
-        first, more = self._shards[0].path, len(self._shards) - 1
-        where = repr(os.path.basename(first)) + (f" and {more:,} more" if more else "")
+        first, *more = self._reader.view.shards
+        where = repr(os.path.basename(first.path)) + (f" and {len(more):,} more" if more else "")
         return f"<{type(self).__name__} of {len(self):,} records in {where}>"
 
+    @property
+    def _reader(self) -> Reader:
+        if self._open_reader is None:
+            raise ValueError("the dataset is closed")
+        return self._open_reader
 
-def _blank(kind: type[ArenaDataset]) -> ArenaDataset:
+    @cached_property
+    def _memo(self) -> dict[Hashable, Any]:
+        """What is made on demand, and so never copied or pickled."""
+        return {}
+
+    def _once(self, name: Hashable, make: Callable[[], Any]) -> Any:
+        return self._memo[name] if name in self._memo else self._memo.setdefault(name, make())
+
+    def _builder(self, as_tensors: bool, like_default_collate: bool = False) -> BatchBuilder:
+        if (builder := self._memo.get(key := (as_tensors, like_default_collate))) is None:
+            builder = BatchBuilder(self._reader, as_tensors, (), None, like_default_collate)
+            self._memo[key] = builder
+        return builder
+
+    def _configure(self, transforms: Transforms) -> None:
+        """A subclass may assign a transform before it calls `__init__`."""
+        if self._open_reader and transforms:
+            transforms.check(self._reader.names, self._reader.decoding.modes)
+        self._given_transforms = transforms
+        if self._open_reader:
+            self._attach_reader()
+
+    def _attach_reader(self) -> None:
+        reader, finish = self._reader, self._given_transforms.after(self._reader.decoding)
+        self._attach(
+            reader.view.core, reader.fields, reader.decoding.on_image, _copies(self), finish
+        )
+
+    def _with(self, reader: Reader, **changes: Any) -> Self:
+        """A copy, made as a pickle is, so that a subclass can take part."""
+        return _made(type(self), self.__getstate__() | changes | {"_open_reader": reader})
+
+    def _index_by_other(self, key: Any) -> Any:
+        """What `ds[key]` gives for a key that is not a plain integer."""
+        view = self._reader.view
+        if isinstance(key, np.bool_) or (hasattr(key, "__index__") and not getattr(key, "ndim", 0)):
+            return super().__getitem__(as_index(key))
+        if isinstance(key, str | bytes | float | None):
+            hint = f"; for a field, use ds.column({key!r})" if isinstance(key, str) else ""
+            raise TypeError(f"indices must be integers or slices, not {type(key).__name__}{hint}")
+        if not isinstance(key, slice):
+            key = view.core.indices(
+                list(key) if isinstance(key, Iterator) else unmasked(key, len(view))
+            )
+        shares = {}
+        for name, values in _assigned(self).items():
+            chosen = as_indices(range(len(view))[key]) if isinstance(key, slice) else key
+            is_array = hasattr(values, "shape")
+            shares[name] = (
+                getattr(values, "iloc", values)[chosen] if is_array else [values[i] for i in chosen]
+            )
+        return self._with(self._reader.over(Selected(view, key)), **shares)
+
+
+def reader_of(dataset: ArenaDataset) -> Reader:
+    """The way in for the rest of dlstore."""
+    return dataset._reader
+
+
+def is_plain(dataset: ArenaDataset) -> bool:
+    """Whether samples are the stored records, so that the C gather can stand in for them."""
+    return not dataset._given_transforms and not _is_overridden(dataset)
+
+
+def fetch(dataset: ArenaDataset, indices: Any) -> None:
+    core = dataset._reader.view.core
+    with contextlib.suppress(IndexError, TypeError, ValueError):  # a subclass's own indices
+        core.fetch(core.indices(indices))
+
+
+def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
+    """A list of samples, whose arrays are all writable."""
+    reader, transforms, copies = dataset._reader, dataset._given_transforms, _copies(dataset)
+    if _is_overridden(dataset):
+        fetch(dataset, indices)
+        samples = [dataset[index] for index in indices]
+    else:
+        core, copies = reader.view.core, copies or not transforms
+        core.fetch(indices := core.indices(indices))
+        samples = core.values(indices, reader.fields, reader.decoding.on_image, copies)
+        if (finish := transforms.after(reader.decoding)) is None:
+            untransformed = collation.Untransformed(samples)
+            untransformed.builder = functools.partial(dataset._builder, True)
+            return untransformed
+        samples = list(map(finish, samples))
+    return samples if copies else map_leaves(samples, np.ndarray, owned)
+
+
+def _is_overridden(dataset: ArenaDataset) -> bool:
+    return type(dataset).__getitem__ is not _core.Indexable.__getitem__
+
+
+def _copies(dataset: ArenaDataset) -> bool:
+    option = dataset._writable_option
+    return not is_plain(dataset) if option is None else bool(option)
+
+
+def _blank(kind: type[Kind]) -> Kind:
     return kind.__new__(kind)
+
+
+def _made(kind: type[Kind], state: dict[str, Any]) -> Kind:
+    dataset = _blank(kind)
+    dataset.__setstate__(state)
+    return dataset
+
+
+def _as_part(item: Any, verify: bool, io: str) -> ArenaDataset:
+    if not isinstance(item, ArenaDataset):
+        return ArenaDataset([item], verify=verify, io=io)
+    if _is_overridden(item):
+        raise TypeError(f"{type(item).__name__}'s own __getitem__ would be lost; use ConcatDataset")
+    return item
+
+
+def _as_column(name: str | None, given: Any, length: int) -> Reader:
+    subject = "the dataset to add" if name is None else f"the column {name!r}"
+    if not isinstance(given, ArenaDataset) and name is None:
+        raise TypeError(f"with_columns(name=...) takes a column, such as a {type(given).__name__}")
+    if isinstance(given, ArenaDataset) and not is_plain(given):
+        raise ValueError(f"{subject} has a transform or its own __getitem__, which would be lost")
+    reader = given._reader if isinstance(given, ArenaDataset) else tables.as_reader(given, subject)
+    if len(reader.view) != length:
+        raise ValueError(f"{subject} has {len(reader.view):,} items, for {length:,} records")
+    return reader
+
+
+def _assigned(dataset: ArenaDataset) -> dict[str, Any]:
+    """The values for each record that the user has assigned over ours."""
+    found: dict[str, Any] = {name: vars(dataset).get(name) for name in _FOR_EACH_RECORD}
+    return {
+        name: values
+        for name, values in found.items()
+        if (isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0)
+        and len(values) == len(dataset._reader.view)
+    }
+
+
+def _assigned_to_any(parts: Sequence[ArenaDataset]) -> dict[str, Any]:
+    joined = {}
+    for name in {name for part in parts for name in _assigned(part)}:
+        each = [getattr(part, name) for part in parts]
+        are_arrays = all(isinstance(values, np.ndarray) for values in each)
+        joined[name] = (
+            np.concatenate(each) if are_arrays else [v for values in each for v in values]
+        )
+    return joined
 
 
 def _split_options(kind: type, options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, bool]]:

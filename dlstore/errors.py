@@ -15,3 +15,7 @@ class CorruptError(Error):
 
 class SourceError(Error):
     """A source that `build` cannot read. The message names the place and the cause."""
+
+
+def note_record(error: Exception, index: object) -> None:
+    error.add_note(f"while loading record {index}")

@@ -13,7 +13,7 @@ from benchmarks.data import MEAN, STD
 from benchmarks.harness import Bench, check_same
 from benchmarks.scenarios._photos import store_of
 from dlstore import Loader, ops
-from dlstore.ops.plan import compile_ops
+from dlstore.ops.pipeline import compile_ops
 from dlstore.store.schema import Schema
 
 WALLPAPERS = Path("/usr/share/backgrounds/mate/nature")
@@ -22,7 +22,7 @@ WALLPAPERS = Path("/usr/share/backgrounds/mate/nature")
 def applying(recipe: list[Any], schema: Schema) -> Callable[[Any, int], np.ndarray]:
     """A function of a sample and a key. The same key draws the same crop in any recipe."""
     plan = compile_ops([("image", schema)], recipe, list)
-    return lambda sample, key: plan.redo([sample], key)[0]
+    return lambda sample, key: plan.run([sample], key)[0]
 
 
 def box_finder(width: int, height: int) -> Callable[[int], tuple[int, ...]]:

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from benchmarks.harness import Bench, check_same
 from dlstore import ArenaDataset
+from dlstore.dataset import reader_of
 
 # One transaction of appends, synced once, is LMDB's quickest way in.
 WRITE_LMDB = """
@@ -59,7 +60,9 @@ def run(bench: Bench) -> None:
         with ArenaDataset(out / "a.dls", decode=False) as ds:
             work = f"packing {len(ds):,} cached images as a command, until they are on the disk"
             for index in range(0, len(ds), 97):
-                check_same(ds[index][0], (photos / ds._name(index)).read_bytes())
+                check_same(
+                    ds[index][0], (photos / reader_of(ds).view.core.name(index)).read_bytes()
+                )
 
         sides = {name: lambda c=command: seconds(c) for name, command in commands.items()}
         result = bench.measure(work, sides, unit="s", rounds=3, before=clear)

@@ -73,6 +73,14 @@ DLS_CHECKED static inline bool dls_cursor_varint(dls_cursor *cursor, uint64_t *o
     return dls_fail_malformed("a number does not end");
 }
 
+DLS_CHECKED static inline bool dls_cursor_signed_varint(dls_cursor *cursor, int64_t *out)
+{
+    uint64_t zigzag = 0;
+    bool is_read = dls_cursor_varint(cursor, &zigzag);
+    *out = (int64_t)(zigzag >> 1 ^ -(zigzag & 1));
+    return is_read;
+}
+
 /* A varint size, then that many bytes. */
 DLS_CHECKED static inline bool dls_cursor_text(dls_cursor *cursor, dls_bytes *out)
 {

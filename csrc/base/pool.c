@@ -14,9 +14,9 @@ enum {
 enum {
     IDLE_SECONDS = 2,
     STACK_SIZE = 1 << 20,
-    MOST_LEAVERS = 1024,
+    MOST_EXITED = 1024,
     LONGEST_DELAY_NS = 1 << 29,
-    LONGEST_FAREWELL_NS = 1 << 28
+    LONGEST_EXIT_NS = 1 << 28
 };
 
 /* One lock for all pools, so that a fork has one thing to hold. */
@@ -25,12 +25,12 @@ static pthread_cond_t thread_left = PTHREAD_COND_INITIALIZER;
 static dls_pool *pools;
 static uint32_t generation;
 static unsigned forks_waiting;
-static pid_t leavers[MOST_LEAVERS]; /* a ring of the latest threads to have left */
-static unsigned leaver_count;
+static pid_t exited[MOST_EXITED]; /* a ring of the latest threads to have left */
+static unsigned exited_count;
 
 /* Tells the threads to leave, and says whether a fork should wait for one. A thread that has yet
  * to begin is not busy either. */
-static bool dismiss_threads(void)
+static bool stop_idle_threads(void)
 {
     bool found = false;
     for (dls_pool *pool = pools; pool; pool = pool->next) {
@@ -41,26 +41,26 @@ static bool dismiss_threads(void)
 }
 
 /* Python warns of a fork if the kernel counts other threads, so wait until they are really gone. */
-static void await_leavers(void)
+static void await_exited(void)
 {
-    uint64_t deadline = dls_now() + LONGEST_FAREWELL_NS;
-    for (uint64_t i = 0; i < dls_min(leaver_count, MOST_LEAVERS); i++)
-        while (syscall(SYS_tgkill, getpid(), leavers[i], 0) == 0 && dls_now() < deadline)
+    uint64_t deadline = dls_now() + LONGEST_EXIT_NS;
+    for (uint64_t i = 0; i < dls_min(exited_count, MOST_EXITED); i++)
+        while (syscall(SYS_tgkill, getpid(), exited[i], 0) == 0 && dls_now() < deadline)
             usleep(50);
-    leaver_count = 0;
+    exited_count = 0;
 }
 
 static void before_fork(void)
 {
     pthread_mutex_lock(&lock);
     forks_waiting++;
-    while (dismiss_threads()) {
+    while (stop_idle_threads()) {
         pthread_mutex_unlock(&lock);
         usleep(50);
         pthread_mutex_lock(&lock);
     }
     forks_waiting--;
-    await_leavers();
+    await_exited();
 }
 
 static void after_fork_in_parent(void)
@@ -86,8 +86,8 @@ static void watch_forks(void)
     pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
 }
 
-/* Does one turn of the oldest work. The lock is held, except while the work runs. */
-static void take_turn(dls_pool *pool, dls_worker *worker)
+/* Runs the oldest work once. The lock is held, except while the work runs. */
+static void run_oldest(dls_pool *pool, dls_worker *worker)
 {
     dls_work *work = pool->first;
     pool->unclaimed--;
@@ -129,11 +129,11 @@ static void *serve(void *argument)
     pthread_mutex_lock(&lock);
     while (await_work(pool)) {
         pool->busy++;
-        take_turn(pool, &worker);
+        run_oldest(pool, &worker);
         pool->busy--;
     }
     pool->threads--;
-    leavers[leaver_count++ % MOST_LEAVERS] = (pid_t)syscall(SYS_gettid);
+    exited[exited_count++ % MOST_EXITED] = (pid_t)syscall(SYS_gettid);
     pthread_cond_broadcast(&thread_left);
     pthread_mutex_unlock(&lock);
     if (worker.state)
@@ -161,7 +161,7 @@ static bool add_thread(dls_pool *pool)
     return started;
 }
 
-static void enqueue(dls_pool *pool, dls_work *work, uint32_t turns)
+static void enqueue(dls_pool *pool, dls_work *work, uint32_t runs)
 {
     if (!pool->is_listed) {
         pthread_cond_init(&pool->wake, NULL);
@@ -170,33 +170,33 @@ static void enqueue(dls_pool *pool, dls_work *work, uint32_t turns)
         pools = pool;
     }
     work->next = NULL;
-    work->unclaimed = work->unfinished = turns;
+    work->unclaimed = work->unfinished = runs;
     work->generation = generation;
     work->state = RUNNING;
     *(pool->first ? &pool->last->next : &pool->first) = work;
     pool->last = work;
-    pool->unclaimed += turns;
+    pool->unclaimed += runs;
     if (work->release)
         pool->delays_forks_until = dls_now() + LONGEST_DELAY_NS;
 }
 
-void dls_pool_start(dls_pool *pool, dls_work *work, uint32_t turns)
+void dls_pool_start(dls_pool *pool, dls_work *work, uint32_t runs)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, watch_forks);
     pthread_mutex_lock(&lock);
-    enqueue(pool, work, turns);
-    for (uint32_t i = 0; i < turns && i < pool->idle; i++)
+    enqueue(pool, work, runs);
+    for (uint32_t i = 0; i < runs && i < pool->idle; i++)
         pthread_cond_signal(&pool->wake);
-    uint64_t lacking = dls_min(turns, pool->unclaimed - dls_min(pool->unclaimed, pool->idle));
+    uint64_t lacking = dls_min(runs, pool->unclaimed - dls_min(pool->unclaimed, pool->idle));
     while (lacking-- > 0 && pool->threads < pool->max_threads && add_thread(pool))
         ;
-    dls_worker stand_in = {0};
+    dls_worker caller = {0};
     while (pool->threads == 0 && pool->first)
-        take_turn(pool, &stand_in);
+        run_oldest(pool, &caller);
     pthread_mutex_unlock(&lock);
-    if (stand_in.state)
-        stand_in.free_state(stand_in.state);
+    if (caller.state)
+        caller.free_state(caller.state);
 }
 
 void dls_pool_close(dls_pool *pool)
@@ -207,7 +207,7 @@ void dls_pool_close(dls_pool *pool)
         pthread_cond_broadcast(&pool->wake);
         while (pool->threads > 0)
             pthread_cond_wait(&thread_left, &lock);
-        await_leavers();
+        await_exited();
         dls_pool **link = &pools;
         while (*link != pool)
             link = &(*link)->next;

@@ -39,9 +39,9 @@ typedef struct dls_pool {
     struct dls_pool *next;
 } dls_pool;
 
-/* Has `run` called `turns` times, on as many threads as are free, after all earlier work has
+/* Has `run` called `runs` times, on as many threads as are free, after all earlier work has
  * begun. If no thread can be started, the caller's does the work. */
-void dls_pool_start(dls_pool *pool, dls_work *work, uint32_t turns);
+void dls_pool_start(dls_pool *pool, dls_work *work, uint32_t runs);
 
 /* Returns when the queue is empty and the threads have left. */
 void dls_pool_close(dls_pool *pool);

@@ -11,9 +11,9 @@ void dls_rows_copy(dls_rows rows, uint8_t *out)
 {
     for (uint64_t i = 0; i < rows.count; i++, out += rows.size)
         if (rows.size == sizeof(uint64_t)) /* labels, which would not repay a call */
-            memcpy(out, rows.records[i] + rows.offset, sizeof(uint64_t));
+            memcpy(out, rows.fields[i], sizeof(uint64_t));
         else
-            memcpy(out, rows.records[i] + rows.offset, rows.size);
+            memcpy(out, rows.fields[i], rows.size);
 }
 
 #ifdef __SSE2__
@@ -38,8 +38,8 @@ void dls_rows_stream(dls_rows rows, uint8_t *out)
     }
     uint64_t ahead = dls_min(rows.size, FURTHEST_AHEAD);
     for (uint64_t i = 0; i < rows.count; i++, out += rows.size) {
-        const uint8_t *row = rows.records[i] + rows.offset;
-        const uint8_t *next = rows.records[dls_min(i + 1, rows.count - 1)] + rows.offset;
+        const uint8_t *row = rows.fields[i];
+        const uint8_t *next = rows.fields[dls_min(i + 1, rows.count - 1)];
         uint64_t at = 0;
         /* A line asked for with each line copied keeps the memory busy from row to row. */
         for (; at + DLS_CACHE_LINE <= rows.size; at += DLS_CACHE_LINE) {

@@ -5,9 +5,8 @@
 #include "base/sys.h"
 
 typedef struct {
-    const uint8_t *const *records;
-    uint64_t count;
-    uint64_t offset, size; /* of the field, in every record */
+    const uint8_t *const *fields;
+    uint64_t count, size;
 } dls_rows;
 
 void dls_rows_copy(dls_rows rows, uint8_t *out);

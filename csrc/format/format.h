@@ -134,6 +134,11 @@ static inline uint64_t dls_form_size(uint64_t form)
     return form & (DLS_FORM_FRAMED - 1);
 }
 
+static inline dls_extent dls_entry_extent(dls_entry entry)
+{
+    return (dls_extent){entry.offset, dls_form_size(entry.form)};
+}
+
 static inline uint32_t dls_form_layout(uint64_t form)
 {
     return (uint32_t)(form >> 48);

@@ -17,9 +17,17 @@ typedef struct dls_node {
     const uint64_t *shape; /* of a fixed array */
     dls_bytes detail;      /* a dtype, or an image's mode */
     dls_bytes key;         /* in the parent dict, still encoded */
+    uint64_t hash;         /* of a layout that records share; equal ones are equal in any store */
     /* The binding keeps the objects that it makes for a node here. The core never looks. */
     void *bound_key, *bound_detail;
 } dls_node;
+
+typedef struct {
+    dls_bytes dtype;
+    uint64_t item_size;
+    uint32_t ndim;
+    const uint64_t *shape;
+} dls_array_type;
 
 /* Parses one layout and leaves the cursor after it. The nodes point into the cursor's bytes and
  * into `scratch`. */

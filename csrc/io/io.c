@@ -28,10 +28,10 @@ const dls_read *dls_io_job_take(dls_io_job *job)
     return next < job->count ? &job->reads[next] : NULL;
 }
 
-static void run(dls_pool *pool, dls_io_job *job, dls_work work, uint64_t turns)
+static void run(dls_pool *pool, dls_io_job *job, dls_work work, uint64_t runs)
 {
     job->work = work;
-    dls_pool_start(pool, &job->work, (uint32_t)turns);
+    dls_pool_start(pool, &job->work, (uint32_t)runs);
     dls_work_wait(&job->work, DLS_FOREVER);
 }
 
@@ -40,7 +40,7 @@ void dls_io_fetch(const dls_read *reads, uint64_t count, const atomic_bool *canc
     if (count == 0)
         return;
     dls_io_job job = {
-        .reads = reads, .count = count, .cancelled = cancelled, .turn = PTHREAD_MUTEX_INITIALIZER};
+        .reads = reads, .count = count, .cancelled = cancelled, .lock = PTHREAD_MUTEX_INITIALIZER};
     job.most_open = (uint32_t)dls_max(1, dls_min(MOST_OPEN, dls_file_budget() / 3));
     if (dls_io_uses_uring())
         run(&ring_pool, &job, (dls_work){.run = dls_io_run_uring}, 1);

@@ -35,7 +35,7 @@ typedef struct {
     uint32_t most_open; /* files that may be open at once */
     const atomic_bool *cancelled;
     _Atomic uint64_t next;
-    pthread_mutex_t turn; /* for the threads, to begin their reads in order */
+    pthread_mutex_t lock; /* for the threads, to begin their reads in order */
 } dls_io_job;
 
 /* The next read that nobody has begun, or NULL. */

@@ -45,7 +45,7 @@ static uint64_t run_size(const dls_io_job *job, uint64_t at)
  * forth. So one of them begins the runs of a whole burst, in order, as large requests. */
 static const dls_read *begin_next(dls_io_job *job)
 {
-    pthread_mutex_lock(&job->turn);
+    pthread_mutex_lock(&job->lock);
     const dls_read *read = dls_io_job_take(job);
     uint64_t first = read ? (uint64_t)(read - job->reads) : job->count;
     uint64_t end = first % BURST == 0 ? dls_min(first + BURST, job->count) : first;
@@ -57,7 +57,7 @@ static const dls_read *begin_next(dls_io_job *job)
         if (next->fd >= 0 && covered > (uint64_t)2 * DLS_IO_PIECE)
             (void)posix_fadvise(next->fd, (off_t)next->offset, (off_t)covered, POSIX_FADV_WILLNEED);
     }
-    pthread_mutex_unlock(&job->turn);
+    pthread_mutex_unlock(&job->lock);
     return read;
 }
 

@@ -9,6 +9,10 @@ enum {
     VECTOR_ROW = 64, /* items from which a row is worth converting where it lies */
 };
 
+const char *const dls_item_names[] = {"bool",     "uint8",   "int8",    "uint16", "int16",
+                                      "uint32",   "int32",   "uint64",  "int64",  "float16",
+                                      "bfloat16", "float32", "float64", NULL};
+
 int64_t dls_item_size(dls_item_type type)
 {
     static const int8_t sizes[DLS_ITEM_TYPES] = {1, 1, 1, 2, 2, 4, 4, 8, 8, 2, 2, 4, 8};

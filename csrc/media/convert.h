@@ -4,7 +4,6 @@
 
 #include "media/picture.h"
 
-/* In the order of TYPES in dlstore/ops/chain.py. */
 typedef enum {
     DLS_ITEM_BOOL,
     DLS_ITEM_UINT8,
@@ -31,6 +30,9 @@ typedef struct {
     double gain;
     const double *offsets, *scales;
 } dls_conversion;
+
+/* NumPy's name for each type, and then NULL. */
+extern const char *const dls_item_names[];
 
 int64_t dls_item_size(dls_item_type type);
 

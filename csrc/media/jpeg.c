@@ -1,4 +1,5 @@
-#include "media/jpeg.h"
+/* The decoder for grey and colour JPEGs, with libjpeg-turbo. */
+#include "media/decoder.h"
 
 #include <setjmp.h>
 #include <string.h>
@@ -12,16 +13,15 @@ enum {
     MOST_SCANS = 500, /* a few bytes make a scan, and each is a pass over the whole image */
 };
 
-struct dls_jpeg {
+typedef struct {
     struct jpeg_decompress_struct info; /* first, so that libjpeg's pointer is ours too */
     struct jpeg_error_mgr errors;
     struct jpeg_progress_mgr progress;
     jmp_buf escape;
-    const uint8_t *file;
-    size_t file_size;
+    dls_bytes file;
     int channels;
     bool in_one_scan; /* of Huffman codes */
-};
+} dls_jpeg;
 
 static void give_up(j_common_ptr info)
 {
@@ -63,7 +63,7 @@ static bool read_header(dls_jpeg *jpeg)
     jpeg_create_decompress(&jpeg->info);
     jpeg->progress.progress_monitor = limit_scans;
     jpeg->info.progress = &jpeg->progress;
-    jpeg_mem_src(&jpeg->info, jpeg->file, jpeg->file_size);
+    jpeg_mem_src(&jpeg->info, jpeg->file.data, jpeg->file.size);
     jpeg_read_header(&jpeg->info, TRUE);
     jpeg->info.out_color_space = jpeg->channels == 1 ? JCS_GRAYSCALE : JCS_RGB;
     jpeg->in_one_scan = !jpeg_has_multiple_scans(&jpeg->info) && !jpeg->info.arith_code;
@@ -77,45 +77,26 @@ static bool is_ordinary(j_decompress_ptr info)
            (info->progressive_mode || info->Se == DCTSIZE2 - 1);
 }
 
-bool dls_jpeg_open(const uint8_t *file, size_t file_size, int channels, dls_scratch *scratch,
-                   dls_jpeg **jpeg)
+static void close_jpeg(void *jpeg)
 {
-    *jpeg = NULL;
-    if (file_size < 3 || memcmp(file, "\xFF\xD8\xFF", 3) != 0)
-        return true;
-    dls_jpeg *made = dls_scratch_take(scratch, sizeof *made);
-    if (!made)
+    jpeg_destroy_decompress(&((dls_jpeg *)jpeg)->info);
+}
+
+static bool open_jpeg(dls_bytes file, int channels, dls_scratch *scratch, dls_image *image)
+{
+    dls_jpeg *jpeg = dls_scratch_take(scratch, sizeof *jpeg);
+    if (!jpeg)
         return false;
-    *made = (dls_jpeg){.file = file, .file_size = file_size, .channels = channels};
-    struct jpeg_decompress_struct *info = &made->info;
-    info->err = jpeg_std_error(&made->errors);
-    made->errors.error_exit = give_up;
-    made->errors.emit_message = judge_warning;
-
-    if (!read_header(made) || !is_ordinary(info)) {
-        dls_jpeg_close(made);
-        return true;
-    }
-    unsigned width = info->image_width, height = info->image_height;
-    if ((uint64_t)width * height > DLS_PIXEL_LIMIT) {
-        dls_jpeg_close(made);
-        return dls_fail(DLS_CORRUPT, "the image has %u x %u pixels, over the limit of %d", width,
-                        height, DLS_PIXEL_LIMIT);
-    }
-    *jpeg = made;
+    *jpeg = (dls_jpeg){.file = file, .channels = channels};
+    struct jpeg_decompress_struct *info = &jpeg->info;
+    info->err = jpeg_std_error(&jpeg->errors);
+    jpeg->errors.error_exit = give_up;
+    jpeg->errors.emit_message = judge_warning;
+    if (read_header(jpeg) && is_ordinary(info))
+        *image = (dls_image){.state = jpeg, .size = {info->image_height, info->image_width}};
+    else
+        close_jpeg(jpeg);
     return true;
-}
-
-void dls_jpeg_close(dls_jpeg *jpeg)
-{
-    if (jpeg)
-        jpeg_destroy_decompress(&jpeg->info);
-}
-
-void dls_jpeg_size(const dls_jpeg *jpeg, int64_t *size)
-{
-    size[DLS_Y] = jpeg->info.image_height;
-    size[DLS_X] = jpeg->info.image_width;
 }
 
 /* Compressed data never holds the end marker's two bytes, so a file that has them after its
@@ -200,13 +181,17 @@ static bool try_decode(dls_jpeg *jpeg, bool own_scan, int reduction, const dls_b
     return decode(jpeg, own_scan, reduction, box, scratch, picture);
 }
 
-bool dls_jpeg_decode(dls_jpeg *jpeg, bool own_scan, int reduction, const dls_box *box,
-                     dls_scratch *scratch, dls_picture *picture)
+/* Unless it is `portable`, scan.c takes the place of libjpeg's entropy decoder. */
+static bool decode_jpeg(void *state, bool portable, int reduction, const dls_box *box,
+                        dls_scratch *scratch, dls_picture *picture)
 {
-    if (try_decode(jpeg, own_scan, reduction, box, scratch, picture))
+    dls_jpeg *jpeg = state;
+    if (try_decode(jpeg, !portable, reduction, box, scratch, picture))
         return true;
     if (jpeg->errors.msg_code != DLS_SCAN_GAVE_UP)
         return false;
     jpeg_destroy_decompress(&jpeg->info);
     return read_header(jpeg) && try_decode(jpeg, false, reduction, box, scratch, picture);
 }
+
+const dls_decoder dls_jpeg_decoder = {"\xFF\xD8\xFF", 8, open_jpeg, decode_jpeg, close_jpeg};

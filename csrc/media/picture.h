@@ -9,7 +9,8 @@
 enum {
     DLS_Y,
     DLS_X,
-    DLS_AXES
+    DLS_AXES,        /* of a picture */
+    DLS_MAX_AXES = 3 /* of a box */
 };
 
 typedef struct {
@@ -17,7 +18,7 @@ typedef struct {
 } dls_span;
 
 typedef struct {
-    dls_span along[DLS_AXES];
+    dls_span along[DLS_MAX_AXES];
 } dls_box;
 
 typedef struct {
@@ -46,6 +47,14 @@ typedef struct {
 static inline int64_t dls_span_end(dls_span span)
 {
     return span.start + span.size;
+}
+
+static inline bool dls_box_is_inside(const dls_box *box, const int64_t *size, uint32_t axes)
+{
+    for (uint32_t axis = 0; axis < axes; axis++)
+        if (box->along[axis].start < 0 || dls_span_end(box->along[axis]) > size[axis])
+            return false;
+    return true;
 }
 
 static inline int64_t dls_clamp(int64_t value, int64_t low, int64_t high)

@@ -1,67 +1,67 @@
 #include "ops/pipeline.h"
 
-#include <inttypes.h>
-
-#include "media/jpeg.h"
-#include "ops/route.h"
+#include "media/decoder.h"
 
 /* One field of the sample. Arrays that are not HW or HWC count as a single row of pixels. */
 typedef struct {
     const dls_op_input *input;
-    dls_jpeg *jpeg;
+    dls_image image;
     dls_picture whole; /* its data is NULL where the pixels have yet to be read or decoded */
 } source;
+
+bool dls_op_field_fits(const dls_op_field *field, uint64_t item_size, uint32_t ndim,
+                       const uint64_t *shape)
+{
+    bool fits = item_size == field->item_size && ndim == field->ndim;
+    for (uint32_t axis = 0; fits && axis < ndim; axis++)
+        fits = field->shape[axis] < 0 || (uint64_t)field->shape[axis] == shape[axis];
+    return fits;
+}
 
 static bool is_picture(const dls_op_input *input)
 {
     return input->ndim == 2 || input->ndim == 3;
 }
 
-static bool open_array(const dls_op_field *field, const dls_op_input *input, dls_picture *whole)
+static dls_picture picture_of(const dls_op_input *input, int64_t item_size)
 {
-    if (input->ndim > DLS_OPS_MAX_DIMS || (field->spatial && !is_picture(input)))
-        return dls_fail(DLS_VALUE, "the ops do not fit an array of %u axes", input->ndim);
-    int64_t items = 1;
-    for (uint32_t d = 0; d < input->ndim; d++)
-        items *= (int64_t)input->shape[d];
-    int64_t height = 1, width = items, channels = 1;
+    const int64_t *shape = (const int64_t *)input->shape;
+    dls_picture picture = {input->data, 1, 1, 1, .item_size = item_size};
     if (is_picture(input)) {
-        height = (int64_t)input->shape[0];
-        width = (int64_t)input->shape[1];
-        channels = input->ndim == 3 ? (int64_t)input->shape[2] : 1;
+        picture.height = shape[0];
+        picture.width = shape[1];
+        picture.channels = input->ndim == 3 ? shape[2] : 1;
+    } else {
+        for (uint32_t axis = 0; axis < input->ndim; axis++)
+            picture.width *= shape[axis];
     }
-    if ((field->channels && channels != field->channels) || (field->spatial && channels == 0) ||
-        (input->data && input->size != (uint64_t)(items * field->item_size)))
-        return dls_fail(DLS_VALUE, "the array is not of the kind that the ops were made for");
-    *whole =
-        (dls_picture){input->data, height,           width,
-                      channels,    field->item_size, .stride = width * channels * field->item_size};
-    return true;
+    picture.stride = picture.width * dls_picture_pixel_size(&picture);
+    return picture;
 }
 
 static dls_ops_result open_source(const dls_op_field *field, const dls_op_input *input,
-                                  dls_op_workspace *workspace, source *source)
+                                  dls_scratch *scratch, source *source)
 {
     source->input = input;
-    source->jpeg = NULL;
-    if (!input->is_image)
-        return open_array(field, input, &source->whole) ? DLS_OPS_DONE : DLS_OPS_FAILED;
-    if (field->jpeg_channels && !dls_jpeg_open(input->data, input->size, field->jpeg_channels,
-                                               &workspace->scratch, &source->jpeg))
+    source->image.decoder = NULL;
+    if (!input->is_image) {
+        source->whole = picture_of(input, (int64_t)field->item_size);
+        return DLS_OPS_DONE;
+    }
+    if (field->image_channels && !dls_image_open((dls_bytes){input->data, input->size},
+                                                 field->image_channels, scratch, &source->image))
         return DLS_OPS_FAILED;
-    if (!source->jpeg)
+    if (!source->image.decoder)
         return DLS_OPS_NEEDS_PILLOW;
-    int64_t size[DLS_AXES];
-    dls_jpeg_size(source->jpeg, size);
+    const int64_t *size = source->image.size;
     source->whole =
-        (dls_picture){NULL, size[DLS_Y], size[DLS_X], field->jpeg_channels, .item_size = 1};
+        (dls_picture){NULL, size[DLS_Y], size[DLS_X], field->image_channels, .item_size = 1};
     return DLS_OPS_DONE;
 }
 
-static bool read_patch(const source *source, const dls_box *box, dls_scratch *scratch,
+static bool read_patch(const dls_op_input *input, const dls_box *box, dls_scratch *scratch,
                        dls_picture *picture)
 {
-    const dls_op_input *input = source->input;
     uint64_t start[DLS_OPS_MAX_DIMS] = {0}, count[DLS_OPS_MAX_DIMS];
     for (uint32_t d = 0; d < input->ndim; d++) {
         bool cut = is_picture(input) && d < DLS_AXES;
@@ -73,169 +73,132 @@ static bool read_patch(const source *source, const dls_box *box, dls_scratch *sc
     return out && input->read_box(input, start, count, out);
 }
 
-/* Decodes once what any of the views needs, and makes their needs relative to that. */
-static bool decode(const dls_pipeline *pipeline, source *source, dls_route *routes,
+/* Decodes once what any of the branches needs, and makes their needs relative to that. */
+static bool decode(const dls_pipeline *pipeline, source *source, dls_trace *traces,
                    dls_op_workspace *workspace)
 {
-    size_t views = pipeline->view_count;
-    int reduction = DLS_JPEG_MOST_REDUCTION;
-    for (size_t v = 0; v < views; v++)
-        reduction = dls_route_most_reduction(&routes[v], reduction);
-    for (size_t v = 0; v < views; v++)
-        dls_route_trace(&routes[v], reduction);
+    const dls_decoder *decoder = source->image.decoder;
+    dls_trace *end = traces + pipeline->branch_count;
+    int reduction = decoder->most_reduction;
+    for (dls_trace *trace = traces; trace < end; trace++)
+        reduction = dls_trace_most_reduction(trace, reduction);
+    for (dls_trace *trace = traces; trace < end; trace++)
+        dls_trace_need(trace, reduction);
     dls_box all;
     for (int axis = 0; axis < DLS_AXES; axis++) {
-        int64_t start = INT64_MAX, end = 0;
-        for (size_t v = 0; v < views; v++) {
-            start = (int64_t)dls_min(start, routes[v].needed.along[axis].start);
-            end = (int64_t)dls_max(end, dls_span_end(routes[v].needed.along[axis]));
+        int64_t low = INT64_MAX, high = 0;
+        for (dls_trace *trace = traces; trace < end; trace++) {
+            low = (int64_t)dls_min(low, trace->needed.along[axis].start);
+            high = (int64_t)dls_max(high, dls_span_end(trace->needed.along[axis]));
         }
-        for (size_t v = 0; v < views; v++)
-            routes[v].needed.along[axis].start -= start;
-        all.along[axis] = (dls_span){start, end - start};
+        for (dls_trace *trace = traces; trace < end; trace++)
+            trace->needed.along[axis].start -= low;
+        all.along[axis] = (dls_span){low, high - low};
     }
     uint64_t began = dls_now();
-    bool ok = dls_jpeg_decode(source->jpeg, pipeline->kernels != &dls_kernels_portable, reduction,
-                              &all, &workspace->scratch, &source->whole);
+    bool ok = decoder->decode(source->image.state, pipeline->kernels == &dls_kernels_portable,
+                              reduction, &all, &workspace->scratch, &source->whole);
     workspace->decode_ns += dls_now() - began;
     return ok;
 }
 
-/* Sets the output's shape, and returns the memory to write it to. */
-static uint8_t *prepare_output(const dls_chain *chain, const source *source, const int64_t *size,
-                               dls_op_output *output)
+/* Sets the output's shape, finds it memory if it has none, and writes the picture there. */
+static bool write_output(const dls_pipeline *pipeline, const dls_chain *chain,
+                         const dls_op_input *input, const dls_picture *picture,
+                         dls_op_workspace *workspace, dls_array *output)
 {
-    const dls_op_input *input = source->input;
-    uint64_t channels = source->whole.channels, bytes;
     if (input->is_image || is_picture(input)) {
-        bool has_channels = input->is_image ? channels > 1 : input->ndim == 3;
+        bool has_channels = input->is_image ? picture->channels > 1 : input->ndim == 3;
         output->ndim = has_channels || chain->planar ? 3 : 2;
-        output->shape[chain->planar ? 0 : 2] = channels;
-        output->shape[chain->planar + DLS_Y] = size[DLS_Y];
-        output->shape[chain->planar + DLS_X] = size[DLS_X];
+        output->shape[chain->planar ? 0 : 2] = picture->channels;
+        output->shape[chain->planar + DLS_Y] = picture->height;
+        output->shape[chain->planar + DLS_X] = picture->width;
     } else {
         output->ndim = input->ndim;
         for (uint32_t d = 0; d < input->ndim; d++)
             output->shape[d] = input->shape[d];
     }
-    if (__builtin_mul_overflow(size[DLS_Y], size[DLS_X], &bytes) ||
-        __builtin_mul_overflow(bytes, channels * chain->item_size, &bytes)) {
-        dls_error_set(DLS_NO_MEMORY, "out of memory");
-        return NULL;
-    }
-    if (!output->data)
-        return output->data = dls_alloc(bytes);
-    if (bytes == chain->row_size)
-        return output->data;
-    dls_error_set(DLS_VALUE, "the array is not of the shape that the ops were made for");
-    return NULL;
+    uint64_t size = dls_array_size(output, chain->item_size);
+    if (output->data && size != chain->row_size)
+        return dls_fail(DLS_VALUE, "the array is not of the shape that the ops were made for");
+    return (output->data || (output->data = dls_scratch_take(workspace->results, size))) &&
+           dls_chain_write(chain, (dls_op_context){pipeline->kernels, &workspace->scratch}, picture,
+                           output->data);
 }
 
-static bool run_field(const dls_pipeline *pipeline, source *source, dls_route *routes,
-                      dls_op_workspace *workspace, dls_op_output *outputs)
+static bool run_field(const dls_pipeline *pipeline, source *source, dls_trace *traces,
+                      dls_op_workspace *workspace, dls_array *outputs)
 {
-    if (source->jpeg && !decode(pipeline, source, routes, workspace))
+    dls_op_context context = {pipeline->kernels, &workspace->scratch};
+    if (source->image.decoder && !decode(pipeline, source, traces, workspace))
         return false;
-    for (size_t v = 0; v < pipeline->view_count; v++) {
-        dls_route *route = &routes[v];
-        if (!source->jpeg)
-            dls_route_trace(route, 1);
-        if (!dls_route_check(route))
-            return false;
+    for (size_t i = 0; i < pipeline->branch_count; i++) {
+        dls_trace *trace = &traces[i];
+        if (source->whole.channels == 0 && dls_chain_steps_before_writing(trace->chain))
+            return dls_fail(DLS_VALUE, "the ops do not fit an array without channels");
+        if (!source->image.decoder)
+            dls_trace_need(trace, 1);
         dls_picture picture = source->whole;
         if (picture.data)
-            dls_picture_narrow(&picture, &route->needed);
-        else if (!read_patch(source, &route->needed, &workspace->scratch, &picture))
+            dls_picture_narrow(&picture, &trace->needed);
+        else if (!read_patch(source->input, &trace->needed, context.scratch, &picture))
             return false;
-        uint8_t *out = prepare_output(route->chain, source, route->size, &outputs[v]);
-        if (!out || !dls_route_follow(route, pipeline->kernels, &picture, &workspace->scratch, out))
+        if (!dls_trace_run(trace, context, &picture) ||
+            !write_output(pipeline, trace->chain, source->input, &picture, workspace, &outputs[i]))
             return false;
-    }
-    return true;
-}
-
-static bool draw_routes(const dls_pipeline *pipeline, const source *sources, uint64_t key,
-                        dls_scratch *scratch, dls_route *routes)
-{
-    for (size_t f = 0, i = 0; f < pipeline->field_count; f++) {
-        int64_t size[] = {sources[f].whole.height, sources[f].whole.width};
-        for (size_t v = 0; v < pipeline->view_count; v++, i++) {
-            if (!dls_route_draw(&pipeline->chains[i], size, key, scratch, &routes[i]))
-                return false;
-            if (routes[i].signature != routes[v].signature)
-                return dls_fail(DLS_VALUE,
-                                "fields that share a random crop must be of one size, not %" PRId64
-                                " x %" PRId64 " and %" PRId64 " x %" PRId64,
-                                sources[0].whole.height, sources[0].whole.width, size[DLS_Y],
-                                size[DLS_X]);
-        }
     }
     return true;
 }
 
 static bool run_fields(const dls_pipeline *pipeline, source *sources, uint64_t key,
-                       dls_op_workspace *workspace, dls_op_output *outputs)
+                       dls_op_workspace *workspace, dls_array *outputs)
 {
-    size_t views = pipeline->view_count, count = pipeline->field_count * views;
-    dls_route *routes = dls_scratch_take(&workspace->scratch, count * (sizeof *routes + 1));
-    if (!routes)
+    size_t branches = pipeline->branch_count, count = dls_pipeline_outputs(pipeline);
+    dls_trace *traces = dls_scratch_take(&workspace->scratch, count * sizeof *traces);
+    if (!traces)
         return false;
-    bool *is_ours = (bool *)(routes + count);
-    for (size_t i = 0; i < count; i++)
-        is_ours[i] = !outputs[i].data;
-
-    bool ok = draw_routes(pipeline, sources, key, &workspace->scratch, routes);
-    for (size_t f = 0; ok && f < pipeline->field_count; f++)
-        ok = run_field(pipeline, &sources[f], routes + f * views, workspace, outputs + f * views);
-    for (size_t i = 0; !ok && i < count; i++) {
-        if (is_ours[i]) {
-            dls_free(outputs[i].data);
-            outputs[i].data = NULL;
+    for (size_t f = 0, i = 0; f < pipeline->field_count; f++) {
+        int64_t size[] = {sources[f].whole.height, sources[f].whole.width};
+        for (size_t branch = 0; branch < branches; branch++, i++) {
+            if (!dls_trace_draw(&pipeline->chains[i], DLS_AXES, size, key, &workspace->scratch,
+                                &traces[i]))
+                return false;
+            if (traces[i].signature != traces[branch].signature)
+                return dls_fail(DLS_VALUE,
+                                "fields that share a random crop must be of one size, "
+                                "not %ld x %ld and %ld x %ld",
+                                sources->whole.height, sources->whole.width, size[0], size[1]);
         }
     }
-    return ok;
-}
-
-/* A small array that is only converted takes less time than planning its route would. */
-static bool only_converts(const dls_pipeline *pipeline, const dls_op_input *input,
-                          const dls_op_output *output)
-{
-    return pipeline->field_count == 1 && pipeline->view_count == 1 && !input->is_image &&
-           input->data && output->data && pipeline->chains->step_count == 1 &&
-           pipeline->chains->steps->kind == DLS_STEP_CONVERT;
-}
-
-static bool convert(const dls_pipeline *pipeline, const dls_op_input *input, dls_scratch *scratch,
-                    dls_op_output *output)
-{
-    const dls_chain *chain = pipeline->chains;
-    source source;
-    source.input = input;
-    return open_array(pipeline->fields, input, &source.whole) &&
-           prepare_output(chain, &source, (int64_t[]){source.whole.height, source.whole.width},
-                          output) &&
-           dls_convert_picture(&chain->steps->conversion, pipeline->kernels, &source.whole,
-                               chain->planar, scratch, output->data);
+    for (size_t f = 0; f < pipeline->field_count; f++)
+        if (!run_field(pipeline, &sources[f], traces + f * branches, workspace,
+                       outputs + f * branches))
+            return false;
+    return true;
 }
 
 dls_ops_result dls_pipeline_run(const dls_pipeline *pipeline, const dls_op_input *inputs,
-                                uint64_t key, dls_op_workspace *workspace, dls_op_output *outputs)
+                                uint64_t key, dls_op_workspace *workspace, dls_array *outputs)
 {
-    if (only_converts(pipeline, inputs, outputs))
-        return convert(pipeline, inputs, &workspace->scratch, outputs) ? DLS_OPS_DONE
-                                                                       : DLS_OPS_FAILED;
-    source *sources =
-        dls_scratch_take(&workspace->scratch, pipeline->field_count * sizeof *sources);
-    if (!sources)
-        return DLS_OPS_FAILED;
-    dls_ops_result result = DLS_OPS_DONE;
+    /* A small array that is only converted takes less time than tracing it would. */
+    if (dls_pipeline_outputs(pipeline) == 1 && !inputs->is_image && inputs->data &&
+        dls_chain_steps_before_writing(pipeline->chains) == 0) {
+        dls_picture picture = picture_of(inputs, (int64_t)pipeline->fields->item_size);
+        return write_output(pipeline, pipeline->chains, inputs, &picture, workspace, outputs)
+                   ? DLS_OPS_DONE
+                   : DLS_OPS_FAILED;
+    }
+    dls_scratch *scratch = &workspace->scratch;
+    source *sources = dls_scratch_take(scratch, pipeline->field_count * sizeof *sources);
+    dls_ops_result result = sources ? DLS_OPS_DONE : DLS_OPS_FAILED;
     size_t opened = 0;
-    for (; result == DLS_OPS_DONE && opened < pipeline->field_count; opened++)
-        result =
-            open_source(&pipeline->fields[opened], &inputs[opened], workspace, &sources[opened]);
+    for (; result == DLS_OPS_DONE && opened < pipeline->field_count; opened++) {
+        result = open_source(&pipeline->fields[opened], &inputs[opened], scratch, &sources[opened]);
+        workspace->undecoded = opened;
+    }
     if (result == DLS_OPS_DONE && !run_fields(pipeline, sources, key, workspace, outputs))
         result = DLS_OPS_FAILED;
     while (opened > 0)
-        dls_jpeg_close(sources[--opened].jpeg);
+        dls_image_close(&sources[--opened].image);
     return result;
 }

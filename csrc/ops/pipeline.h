@@ -1,23 +1,38 @@
-/* A pipeline applies one list of ops to one sample at a time. It is immutable, so any number of
- * threads may run it at once. */
+/* A pipeline applies one list of ops to the fields under one key. It is immutable, so any number of
+ * threads may run it at once. dlstore/ops/ checks that the ops fit their fields. */
 #ifndef DLS_PIPELINE_H
 #define DLS_PIPELINE_H
 
-#include "base/scratch.h"
+#include "ops/chain.h"
 
-enum {
-    DLS_OPS_MAX_DIMS = 8
-};
+/* What a field holds in every record. */
+typedef struct {
+    enum {
+        DLS_ARRAY_FIELD,
+        DLS_IMAGE_FIELD, /* the rest then describes the pixels */
+        DLS_LIST_FIELD,  /* lists of numbers; the rest describes them as an array */
+    } kind;
+    bool is_float; /* for lists */
+    uint64_t item_size;
+    uint32_t ndim;
+    int64_t shape[DLS_OPS_MAX_DIMS]; /* negative where an axis varies */
+    int image_channels;              /* 1 or 3; 0 leaves all images to Pillow */
+} dls_op_field;
 
-typedef struct dls_pipeline dls_pipeline;
+typedef struct {
+    const dls_kernels *kernels;
+    size_t field_count, branch_count; /* each field has a branch for each list in ops.Views */
+    const dls_op_field *fields;
+    const dls_chain *chains; /* one for each branch of each field, field by field */
+} dls_pipeline;
 
-/* One field of one record: an array of the dtype that the pipeline was made for, or an image. */
+/* One field of one record: an image file, or an array that fits the field. */
 typedef struct dls_op_input {
     bool is_image;
     uint32_t ndim;
     const uint64_t *shape;
-    /* The image file or the C-ordered array; nothing past `size` may be read. NULL for an array
-     * that is better read in part, through `read_box`. */
+    /* The file or the C-ordered array; nothing past `size` may be read. NULL for an array that is
+     * better read in part, through `read_box`. */
     const uint8_t *data;
     uint64_t size;
     /* Copies count[d] items from start[d] on, along every axis d, to `out` in C order. */
@@ -26,29 +41,31 @@ typedef struct dls_op_input {
     void *context;
 } dls_op_input;
 
-/* Where the output's shape is the same for all samples, the caller points `data` at the sample's
- * row of the batch. Otherwise it passes NULL, and gets dls_alloc'd memory and its shape. */
 typedef struct {
-    uint8_t *data;
-    uint32_t ndim;
-    uint64_t shape[DLS_OPS_MAX_DIMS];
-} dls_op_output;
-
-typedef struct {
-    dls_scratch scratch; /* the caller resets it between samples */
-    uint64_t decode_ns;  /* grows by the time spent decoding images */
+    dls_scratch scratch;  /* the caller resets it between samples */
+    dls_scratch *results; /* for outputs that come without memory */
+    uint64_t decode_ns;   /* grows by the time spent decoding images */
+    size_t undecoded;     /* the field behind the last DLS_OPS_NEEDS_PILLOW */
 } dls_op_workspace;
 
 typedef enum {
     DLS_OPS_DONE,
     DLS_OPS_FAILED,       /* the error is set; the caller adds the record */
-    DLS_OPS_NEEDS_PILLOW, /* an image of a kind that only Pillow decodes */
+    DLS_OPS_NEEDS_PILLOW, /* an image that no decoder takes */
 } dls_ops_result;
 
-/* Takes an input for each field, and fills an output for each view of each field, field by field.
- * `key` decides all random draws. Unless the result is DLS_OPS_DONE, nothing stays allocated. */
+static inline size_t dls_pipeline_outputs(const dls_pipeline *pipeline)
+{
+    return pipeline->field_count * pipeline->branch_count;
+}
+
+bool dls_op_field_fits(const dls_op_field *field, uint64_t item_size, uint32_t ndim,
+                       const uint64_t *shape);
+
+/* Takes an input for each field, and fills an output for each chain. An output's `data` is the
+ * sample's row of the batch, or else NULL. `key` decides all random draws. */
 dls_ops_result dls_pipeline_run(const dls_pipeline *pipeline, const dls_op_input *inputs,
                                 uint64_t key, dls_op_workspace *workspace,
-                                dls_op_output *outputs) DLS_CHECKED;
+                                dls_array *outputs) DLS_CHECKED;
 
 #endif

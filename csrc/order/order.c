@@ -137,38 +137,38 @@ static uint64_t round_at(const share *share, uint64_t position)
     return low;
 }
 
-/* Replaces turns, which number the slots that a round takes, group by group, by those slots. */
-static void take_turns(const dls_order *order, const share *share, uint64_t round, size_t length,
-                       int64_t *turns)
+/* A round numbers the slots that it takes, group by group. Turns such numbers into slots. */
+static void find_slots(const dls_order *order, const share *share, uint64_t round, size_t length,
+                       int64_t *numbers)
 {
     uint64_t oldest = oldest_group(share, round), active = newest_group(share, round) - oldest + 1;
-    uint64_t first_turn[DLS_ORDER_MAX_DEPTH + 1] = {0}, given[DLS_ORDER_MAX_DEPTH] = {0};
+    uint64_t first_number[DLS_ORDER_MAX_DEPTH + 1] = {0}, given[DLS_ORDER_MAX_DEPTH] = {0};
     for (uint64_t at = 0; at < active; at++) {
         given[at] = given_before(share, oldest + at, round);
         uint64_t taken = given_before(share, oldest + at, round + 1) - given[at];
-        first_turn[at + 1] = first_turn[at] + taken;
+        first_number[at + 1] = first_number[at] + taken;
     }
 
     uint64_t groups[TILE];
     int64_t ranks[TILE];
     for (size_t i = 0; i < length; i++) {
-        uint64_t turn = turns[i], at = 0;
+        uint64_t number = numbers[i], at = 0;
         for (uint64_t left = active; left > 1; left -= left / 2)
-            at += (first_turn[at + left / 2] <= turn) * (left / 2);
+            at += (first_number[at + left / 2] <= number) * (left / 2);
         groups[i] = oldest + at;
-        turns[i] = ranks[i] = (int64_t)(given[at] + turn - first_turn[at]);
+        numbers[i] = ranks[i] = (int64_t)(given[at] + number - first_number[at]);
     }
 
     /* All whole groups give up their slots in the same random order. */
     uint64_t key = key_for(order, KEY_GROUP, share->first);
-    dls_permute(share->group, key, length, turns);
+    dls_permute(share->group, key, length, numbers);
     for (size_t i = 0; i < length; i++) {
         uint64_t slots = group_length(share, groups[i]);
         if (slots < share->group) {
-            turns[i] = ranks[i];
-            dls_permute(slots, key, 1, &turns[i]);
+            numbers[i] = ranks[i];
+            dls_permute(slots, key, 1, &numbers[i]);
         }
-        turns[i] += (int64_t)(share->first + groups[i] * share->group);
+        numbers[i] += (int64_t)(share->first + groups[i] * share->group);
     }
 }
 
@@ -189,7 +189,7 @@ static size_t mix_round(const dls_order *order, uint64_t first, uint64_t stride,
     count_from(first - start, stride, length, out);
     dls_permute(end - start, key_for(order, KEY_ROUND, start), length, out);
     for (size_t done = 0; done < length; done += TILE)
-        take_turns(order, &share, round, dls_min(TILE, length - done), out + done);
+        find_slots(order, &share, round, dls_min(TILE, length - done), out + done);
     return length;
 }
 

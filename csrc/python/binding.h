@@ -1,4 +1,4 @@
-/* What all files of the binding share. Include it first. */
+/* What the files of the binding share. Include it first. _core.pyi says what each type is for. */
 #ifndef DLS_BINDING_H
 #define DLS_BINDING_H
 
@@ -13,10 +13,9 @@
 #endif
 #include <numpy/arrayobject.h>
 
-#include "base/sys.h"
-
-/* Raises the calling thread's last dls_error as a Python exception, and returns NULL. */
-PyObject *py_raise(void);
+#include "batch/task.h"
+#include "view/kinds.h"
+#include "write/encoder.h"
 
 /* `PY_SCOPED PyObject *x = ...;` drops its reference when it goes out of scope. */
 #define PY_SCOPED DLS_CLEANUP(py_release_at)
@@ -25,11 +24,132 @@ static inline void py_release_at(void *pointer_to_object)
     Py_XDECREF(*(PyObject **)pointer_to_object);
 }
 
-/* Each adds its file's types and functions to the module; false means that an exception is set. */
-bool py_order_register(PyObject *module);
-bool py_pipeline_register(PyObject *module);
+/* How the definition of each type begins. */
+#define PY_TYPE(name, structure)                                                                   \
+    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "dlstore._core." name,                                \
+                                .tp_basicsize = sizeof(structure)
 
-/* The pipeline inside a _core.Pipeline, or NULL with a TypeError. */
-const struct dls_pipeline *py_pipeline_get(PyObject *object);
+/* Zero-copy arrays keep one as their base, so its mappings last as long as any of them. */
+typedef struct {
+    PyObject_HEAD
+    dls_view *view;
+    PyObject *arguments; /* keeps the sources alive, and the objects made for their layouts */
+} py_view;
+
+typedef struct {
+    PyObject_HEAD
+    dls_finder finder;
+    uint32_t count;
+    uint32_t *numbers; /* the finder's number for each path */
+} py_fields;
+
+typedef struct {
+    PyObject_HEAD
+    dls_pipeline pipeline;
+    dls_scratch memory; /* holds all that `pipeline` points to */
+    PyObject *dtypes;   /* a tuple, with one for each chain */
+} py_pipeline;
+
+typedef struct {
+    PyObject_HEAD
+    dls_gather gather;
+    PyObject *arguments; /* keeps all that `gather` points to alive */
+    PyObject *copies;    /* one of them */
+    dls_scratch memory;
+} py_gather;
+
+extern PyTypeObject py_view_type, py_fields_type, py_indexable_type, py_ticket_type, py_writer_type,
+    py_pipeline_type, py_gather_type, py_task_type, py_pool_type;
+extern PyMethodDef py_view_functions[], py_order_functions[];
+
+static inline dls_view *py_view_of(PyObject *object)
+{
+    return ((py_view *)object)->view;
+}
+
+/* Raises the calling thread's last dls_error as a Python exception, and returns NULL. */
+PyObject *py_raise(void);
+/* Makes a pending exception the core's last error, if it speaks of bad data. False if it does not,
+ * and it stays pending. */
+bool py_error_to_core(void);
+/* Raises what went wrong while a record was read, with the record's name. Returns NULL. */
+PyObject *py_blame(const dls_view *view, uint64_t index);
+
+/* Adds a tuple of keys and positions to a finder. */
+bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number);
+/* A key as layouts hold it. Its bytes lie in the encoder. */
+bool py_key_bytes(PyObject *key, dls_encoder *encoder, dls_bytes *bytes);
+
+/* How values become objects. */
+typedef struct {
+    PyObject *view;
+    const py_fields *fields; /* NULL for whole records; otherwise a sample is a tuple of these */
+    PyObject *on_image;      /* called with an image's bytes and mode; NULL gives the bytes */
+    PyObject *on_link;       /* called with a link's path, size, time and mode; NULL follows it */
+    PyObject *on_array;      /* if set, each array goes through it */
+    bool copies;             /* arrays are writable copies, not read-only views */
+} py_reading;
+
+PyObject *py_read_record(const py_reading *reading, uint64_t index);
+PyObject *py_read_section(PyObject *view, const dls_store *store, dls_section_id id);
+PyObject *py_read_key(dls_bytes key);
+
+/* Borrowed, and valid until py_layout_forget, which drops all objects made for a layout. */
+PyArray_Descr *py_node_dtype(dls_node *node);
+void py_layout_forget(dls_node *node);
+/* Call it when done with a record, whose layout may be its own. */
+void py_record_forget(const dls_record *record);
+
+/* A new C-ordered array. With `data` it is a read-only view that keeps `owner` alive. */
+PyObject *py_array_new(PyArray_Descr *dtype, uint32_t ndim, const uint64_t *shape, const void *data,
+                       PyObject *owner);
+/* The same, writable, of an array of ops. */
+PyObject *py_array_in(PyObject *owner, const dls_array *array, PyObject *dtype);
+/* An object that owns a new scratch. */
+PyObject *py_scratch_new(dls_scratch **scratch);
+/* Takes over the results of a batch step, as two arrays or, without numbers, one a sample. */
+PyObject *py_column_take(dls_column *column, PyObject *dtype);
+
+/* For "O&": borrows a C-ordered array as a dls_array. */
+int py_array_from(PyObject *object, void *array);
+
+/* For "O&": borrows a contiguous int64 array of one axis. */
+typedef struct {
+    const int64_t *items;
+    uint64_t count;
+} py_numbers;
+int py_numbers_from(PyObject *object, void *numbers);
+bool py_check_indices(const dls_view *view, py_numbers indices);
+/* An integer that may count from the end, as an index below `count`; or -1 with an exception. */
+int64_t py_index_from(PyObject *integer, uint64_t count);
+
+/* Encodes one record. Objects whose bytes the encoder borrows are appended to `kept`; on failure,
+ * the keys and positions that lead to the value at fault go to `trail`, innermost first. */
+bool py_encode(dls_encoder *encoder, PyObject *record, PyObject *kept, PyObject *trail);
+bool py_encode_key(dls_encoder *encoder, PyObject *key);
+
+/* A function of one of the package's Python modules, kept in *cache. Borrowed. */
+PyObject *py_helper(const char *module, const char *name, PyObject **cache);
+
+static inline PyObject *py_unless_none(PyObject *object)
+{
+    return object == Py_None ? NULL : object;
+}
+
+/* Waits without the GIL, and lets signal handlers run. False if one of them raised. */
+bool py_await(dls_work *work);
+
+/* Methods of View that have files of their own. */
+#define PY_METHOD(name) PyObject *name(PyObject *self, PyObject *arguments)
+PY_METHOD(py_view_values);
+PY_METHOD(py_view_columns);
+PY_METHOD(py_view_buffer);
+PY_METHOD(py_view_shape);
+PY_METHOD(py_view_read_box);
+PY_METHOD(py_view_prefetch);
+PY_METHOD(py_shards_header);
+PY_METHOD(py_shards_document);
+PY_METHOD(py_shards_read_section);
+PY_METHOD(py_shards_recheck);
 
 #endif

@@ -1,6 +1,6 @@
 /* Stored values to Python objects. Inside this file a failure is NULL with either an exception or
  * a dls_error set; py_blame turns both into the exception that the caller sees. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 #include "store/payload.h"
 
@@ -46,13 +46,21 @@ void py_layout_forget(dls_node *node)
         py_layout_forget(&node->children[i]);
 }
 
+void py_record_forget(const dls_record *record)
+{
+    if (record->has_own_layout)
+        py_layout_forget(record->layout);
+    for (uint32_t i = 0; record->parts && i < record->parts->count; i++)
+        py_record_forget(&record->parts->records[i]);
+}
+
 PyArray_Descr *py_node_dtype(dls_node *node)
 {
     static PyObject *parse;
     if (node->bound_detail)
         return node->bound_detail;
     PY_SCOPED PyObject *text = text_from(node->detail);
-    if (!text || !py_helper("dlstore.dtypes", "parse", &parse))
+    if (!text || !py_helper("dlstore.values.dtypes", "parse", &parse))
         return NULL;
     PY_SCOPED PyObject *dtype = PyObject_CallOneArg(parse, text);
     if (!dtype)
@@ -61,22 +69,6 @@ PyArray_Descr *py_node_dtype(dls_node *node)
         (uint64_t)PyDataType_ELSIZE((PyArray_Descr *)dtype) != node->item_size)
         return (PyArray_Descr *)malformed("a dtype does not fit its items");
     return (PyArray_Descr *)bind(&node->bound_detail, Py_NewRef(dtype));
-}
-
-PyObject *py_array_new(PyArray_Descr *dtype, uint32_t ndim, const uint64_t *shape, const void *data,
-                       PyObject *owner)
-{
-    Py_INCREF(dtype);
-    PyObject *array = PyArray_NewFromDescr(&PyArray_Type, dtype, (int)ndim, (const npy_intp *)shape,
-                                           NULL, (void *)data, 0, NULL);
-    /* NumPy gives items of no size a size, and would then read past the data. */
-    if (array && PyArray_ITEMSIZE((PyArrayObject *)array) != PyDataType_ELSIZE(dtype)) {
-        Py_DECREF(array);
-        return malformed("a dtype has no size");
-    }
-    if (array && data && PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0)
-        Py_CLEAR(array);
-    return array;
 }
 
 static bool is_slow(const dls_payload *payload)
@@ -111,7 +103,7 @@ static PyObject *decode_array(const decoder *decoder, dls_node *node, const dls_
         return NULL;
     if (!decoder->reading->copies && dls_payload_is_mapped(payload)) {
         const uint8_t *items = view_payload(payload, NULL);
-        PyObject *owner = (PyObject *)decoder->reading->arena;
+        PyObject *owner = decoder->reading->view;
         return items ? py_array_new(dtype, payload->ndim, payload->shape, items, owner) : NULL;
     }
     PY_SCOPED PyObject *array = py_array_new(dtype, payload->ndim, payload->shape, NULL, NULL);
@@ -201,7 +193,8 @@ __attribute__((noinline)) static PyObject *decode_payload(const decoder *decoder
     case DLS_PATH:
         return convert("pathlib", "Path", &path, decode_text(decoder, &payload));
     case DLS_BIGINT:
-        return convert("dlstore.values", "int_from_bytes", &big_int, decode_bytes(&payload));
+        return convert("dlstore.values.encoding", "int_from_bytes", &big_int,
+                       decode_bytes(&payload));
     case DLS_SCALAR:
         return decode_scalar(node, &payload);
     default:
@@ -224,10 +217,8 @@ static inline PyObject *decode_float(dls_cursor *values)
 
 static inline PyObject *decode_varint(dls_cursor *values)
 {
-    uint64_t zigzag;
-    if (!dls_cursor_varint(values, &zigzag))
-        return NULL;
-    return PyLong_FromLong((int64_t)(zigzag >> 1 ^ -(zigzag & 1)));
+    int64_t value;
+    return dls_cursor_signed_varint(values, &value) ? PyLong_FromLong(value) : NULL;
 }
 
 static PyObject *decode_list(const decoder *decoder, dls_node *node, dls_cursor *values)
@@ -335,18 +326,33 @@ static PyObject *decode(const decoder *decoder, dls_node *node, dls_cursor *valu
     }
 }
 
-static PyObject *decode_fields(const decoder *decoder, const py_fields *fields)
+static PyObject *decode_value(const py_reading *reading, dls_value value, dls_scratch *scratch);
+
+static PyObject *decode_items(const py_reading *reading, dls_value value, dls_scratch *scratch)
 {
-    dls_place few[16], *places = few;
-    if (fields->finder.last >= sizeof few / sizeof *few)
-        places = dls_scratch_take(decoder->scratch, (fields->finder.last + 1UL) * sizeof *places);
-    if (!places || !dls_finder_run(&fields->finder, decoder->record, places))
-        return NULL;
-    PY_SCOPED PyObject *tuple = PyTuple_New(fields->count);
-    for (uint32_t i = 0; tuple && i < fields->count; i++) {
-        dls_place place = places[fields->numbers[i]];
-        PyObject *item =
-            place.node ? decode(decoder, place.node, &place.values) : Py_NewRef(Py_None);
+    dls_list items;
+    PY_SCOPED PyObject *list = dls_list_begin(value.node, &value.cursor, &items)
+                                   ? PyList_New((Py_ssize_t)items.count)
+                                   : NULL;
+    for (uint64_t i = 0; list && i < items.count; i++) {
+        dls_value field;
+        PyObject *item = dls_value_next_item(&value, &items, &field)
+                             ? decode_value(reading, field, scratch)
+                             : NULL;
+        if (!item)
+            return NULL;
+        PyList_SET_ITEM(list, i, item);
+    }
+    return Py_XNewRef(list);
+}
+
+/* A tuple of values[numbers[i]] or, without numbers, of all values. */
+static PyObject *decode_values(const py_reading *reading, const dls_value *values,
+                               const uint32_t *numbers, uint32_t count, dls_scratch *scratch)
+{
+    PY_SCOPED PyObject *tuple = PyTuple_New(count);
+    for (uint32_t i = 0; tuple && i < count; i++) {
+        PyObject *item = decode_value(reading, values[numbers ? numbers[i] : i], scratch);
         if (!item)
             return NULL;
         PyTuple_SET_ITEM(tuple, i, item);
@@ -354,37 +360,80 @@ static PyObject *decode_fields(const decoder *decoder, const py_fields *fields)
     return Py_XNewRef(tuple);
 }
 
+static PyObject *decode_joined(const py_reading *reading, const dls_record *record,
+                               dls_scratch *scratch)
+{
+    dls_node *layout = record->layout;
+    const dls_value *fields = dls_record_joined_fields(record);
+    PY_SCOPED PyObject *tuple =
+        fields ? decode_values(reading, fields, NULL, layout->count, scratch) : NULL;
+    if (!tuple || layout->tag == DLS_TUPLE)
+        return Py_XNewRef(tuple);
+    PY_SCOPED PyObject *dict = PyDict_New();
+    for (uint32_t i = 0; dict && i < layout->count; i++) {
+        dls_node *child = &layout->children[i];
+        if ((!child->bound_key && !bind(&child->bound_key, py_read_key(child->key))) ||
+            (fields[i].node &&
+             PyDict_SetItem(dict, child->bound_key, PyTuple_GET_ITEM(tuple, i)) < 0))
+            return NULL;
+    }
+    return Py_XNewRef(dict);
+}
+
+static PyObject *decode_value(const py_reading *reading, dls_value value, dls_scratch *scratch)
+{
+    if (!value.node)
+        Py_RETURN_NONE;
+    if (value.record->parts)
+        return decode_joined(reading, value.record, scratch);
+    if (value.item_key.size)
+        return decode_items(reading, value, scratch);
+    return decode(&(decoder){reading, value.record, scratch}, value.node, &value.cursor);
+}
+
+static PyObject *decode_fields(const py_reading *reading, const dls_record *record,
+                               dls_scratch *scratch)
+{
+    const py_fields *fields = reading->fields;
+    dls_value few[16], *values = few;
+    if (fields->finder.last >= sizeof few / sizeof *few)
+        values = dls_scratch_take(scratch, (fields->finder.last + 1UL) * sizeof *values);
+    return values && dls_finder_run(&fields->finder, record, values)
+               ? decode_values(reading, values, fields->numbers, fields->count, scratch)
+               : NULL;
+}
+
 static PyObject *decode_record(const py_reading *reading, dls_record *record, dls_scratch *scratch)
 {
-    decoder decoder = {reading, record, scratch};
-    PyObject *object = reading->fields ? decode_fields(&decoder, reading->fields)
-                                       : decode(&decoder, record->layout, &record->values);
-    if (record->has_own_layout)
-        py_layout_forget(record->layout);
+    PyObject *object = reading->fields ? decode_fields(reading, record, scratch)
+                       : record->parts ? decode_joined(reading, record, scratch)
+                                       : decode(&(decoder){reading, record, scratch},
+                                                record->layout, &record->values);
+    py_record_forget(record);
     return object;
 }
 
 PyObject *py_read_record(const py_reading *reading, uint64_t index)
 {
-    const dls_arena *arena = reading->arena->arena;
+    const dls_view *view = py_view_of(reading->view);
     dls_scratch scratch = {0};
     dls_record record;
-    PyObject *object = dls_arena_open_record(arena, index, &scratch, &record)
+    PyObject *object = dls_view_open(view, index, &scratch, &record)
                            ? decode_record(reading, &record, &scratch)
                            : NULL;
     if (scratch.block)
         dls_scratch_free(&scratch);
-    return object ? object : py_blame(arena, index);
+    return object ? object : py_blame(view, index);
 }
 
-PyObject *py_read_section(py_arena *arena, const dls_store *store, dls_section_id id)
+PyObject *py_read_section(PyObject *view, const dls_store *store, dls_section_id id)
 {
     static PyObject *open_image;
-    if (!py_helper("dlstore.images", "open_image", &open_image))
+    if (!py_helper("dlstore.values.images", "open_image", &open_image))
         return NULL;
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     dls_record record;
-    py_reading reading = {arena, .on_image = open_image, .copies = true};
+    py_reading reading = {view, .on_image = open_image, .copies = true};
     PyObject *object = dls_record_open_section(store, id, &scratch, &record)
                            ? decode_record(&reading, &record, &scratch)
                            : NULL;

@@ -1,5 +1,5 @@
 /* Python objects to stored values. Only exact types pass: a subclass would not come back as one. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 typedef struct walk {
     dls_encoder *encoder;
@@ -66,7 +66,7 @@ static bool encode_int(walk *walk, PyObject *value)
         dls_encode_int(walk->encoder, number);
         return true;
     }
-    if (!py_helper("dlstore.values", "int_to_bytes", &to_bytes))
+    if (!py_helper("dlstore.values.encoding", "int_to_bytes", &to_bytes))
         return false;
     PY_SCOPED PyObject *bytes = PyObject_CallOneArg(to_bytes, value);
     if (bytes)
@@ -77,7 +77,7 @@ static bool encode_int(walk *walk, PyObject *value)
 static bool encode_array(walk *walk, PyArrayObject *value, bool is_scalar)
 {
     static PyObject *describe;
-    if (!py_helper("dlstore.dtypes", "describe", &describe))
+    if (!py_helper("dlstore.values.dtypes", "describe", &describe))
         return false;
     PY_SCOPED PyObject *described = PyObject_CallOneArg(describe, (PyObject *)PyArray_DESCR(value));
     PyObject *name;
@@ -117,7 +117,7 @@ static bool encode_image(walk *walk, PyObject *parts)
 static bool encode_other(walk *walk, PyObject *value)
 {
     static PyObject *convert;
-    if (!py_helper("dlstore.values", "convert", &convert))
+    if (!py_helper("dlstore.values.encoding", "convert", &convert))
         return false;
     PY_SCOPED PyObject *plain = PyObject_CallOneArg(convert, value);
     if (!plain)

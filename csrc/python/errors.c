@@ -1,5 +1,5 @@
 /* The one place where the core's errors become exceptions. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 static PyObject *corrupt_error(void)
 {
@@ -58,10 +58,10 @@ bool py_error_to_core(void)
     return true;
 }
 
-PyObject *py_blame(const dls_arena *arena, uint64_t index)
+PyObject *py_blame(const dls_view *view, uint64_t index)
 {
     if (!py_error_to_core())
         return NULL;
-    dls_arena_blame(arena, index);
+    dls_view_blame(view, index);
     return py_raise();
 }

@@ -1,7 +1,15 @@
 /* _core.Fields, and reading a part of one field. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 #include "store/payload.h"
+
+bool py_key_bytes(PyObject *key, dls_encoder *encoder, dls_bytes *bytes)
+{
+    if (!py_encode_key(encoder, key))
+        return false;
+    dls_cursor with_size = dls_cursor_over(encoder->layout.data, encoder->layout.size);
+    return (dls_encoder_end(encoder) && dls_cursor_text(&with_size, bytes)) || py_raise();
+}
 
 bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number)
 {
@@ -15,12 +23,10 @@ bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number)
         int overflow = 0;
         long position = PyLong_CheckExact(step) ? PyLong_AsLongAndOverflow(step, &overflow) : -1;
         DLS_CLEANUP(dls_encoder_free) dls_encoder encoder = {0};
-        if (!py_encode_key(&encoder, step))
+        dls_bytes key;
+        if (!py_key_bytes(step, &encoder, &key))
             return false;
-        dls_bytes key = dls_buffer_bytes(&encoder.layout);
-        dls_cursor with_size = dls_cursor_over(key.data, key.size);
-        if (!dls_encoder_end(&encoder) || !dls_cursor_text(&with_size, &key) ||
-            !dls_finder_add(finder, *number, key, (uint32_t)dls_min((uint64_t)position, DLS_ABSENT),
+        if (!dls_finder_add(finder, *number, key, (uint32_t)dls_min((uint64_t)position, DLS_ABSENT),
                             number))
             return py_raise() != NULL;
     }
@@ -64,24 +70,25 @@ static bool bad_argument(void)
 
 /* One field of one record. */
 typedef struct {
-    const dls_arena *arena;
+    const dls_view *view;
     uint64_t index;
     dls_scratch scratch;
     dls_record record;
+    bool is_open;
     dls_node *node;
     dls_payload payload;
 } found;
 
 static void found_free(found *found)
 {
-    if (found->record.has_own_layout)
-        py_layout_forget(found->record.layout);
+    if (found->is_open)
+        py_record_forget(&found->record);
     dls_scratch_free(&found->scratch);
 }
 
 static bool blame(const found *found)
 {
-    py_blame(found->arena, found->index);
+    py_blame(found->view, found->index);
     return false;
 }
 
@@ -90,30 +97,30 @@ static bool blame(const found *found)
 static bool find(PyObject *self, PyObject *arguments, found *found, PyObject **rest)
 {
     py_fields *fields;
-    long long index;
-    found->arena = ((py_arena *)self)->arena;
-    if (!PyArg_ParseTuple(arguments, "LO!|OO", &index, &py_fields_type, &fields, &rest[0],
-                          &rest[1]) ||
-        !py_check_indices(found->arena, (py_numbers){&(int64_t){index}, 1}))
+    PyObject *given;
+    found->view = py_view_of(self);
+    if (!PyArg_ParseTuple(arguments, "OO!|OO", &given, &py_fields_type, &fields, &rest[0],
+                          &rest[1]))
+        return false;
+    int64_t index = py_index_from(given, found->view->count);
+    if (index < 0 || (fields->count != 1 && !bad_argument()))
         return false;
     found->index = (uint64_t)index;
-    dls_place places[DLS_MAX_DEPTH + 1], *place = &places[fields->finder.last];
-    if (fields->count != 1)
-        return bad_argument();
-    if (!dls_arena_open_record(found->arena, found->index, &found->scratch, &found->record) ||
-        !dls_finder_run(&fields->finder, &found->record, places))
+    dls_value values[DLS_MAX_DEPTH + 1], *value = &values[fields->finder.last];
+    found->is_open = dls_view_open(found->view, found->index, &found->scratch, &found->record);
+    if (!found->is_open || !dls_finder_run(&fields->finder, &found->record, values))
         return blame(found);
-    found->node = place->node;
+    found->node = value->node;
     found->payload.record = &found->record;
-    if (!place->node || place->node->tag < DLS_STR || place->node->tag >= DLS_LIST) {
+    if (!value->node || value->node->tag < DLS_STR || value->node->tag >= DLS_LIST) {
         PyErr_SetNone(PyExc_KeyError);
         return false;
     }
-    return dls_payload_parse(&found->record, place->node, &place->values, &found->payload) ||
+    return dls_payload_parse(value->record, value->node, &value->cursor, &found->payload) ||
            blame(found);
 }
 
-PyObject *py_arena_buffer(PyObject *self, PyObject *arguments)
+PyObject *py_view_buffer(PyObject *self, PyObject *arguments)
 {
     DLS_CLEANUP(found_free) found found = {0};
     PyObject *unused[2];
@@ -130,10 +137,10 @@ PyObject *py_arena_buffer(PyObject *self, PyObject *arguments)
         if (bytes && !dls_payload_read(payload, PyBytes_AS_STRING(bytes)))
             Py_CLEAR(bytes);
     }
-    return bytes ? PyMemoryView_FromObject(bytes) : py_blame(found.arena, found.index);
+    return bytes ? PyMemoryView_FromObject(bytes) : py_blame(found.view, found.index);
 }
 
-PyObject *py_arena_shape(PyObject *self, PyObject *arguments)
+PyObject *py_view_shape(PyObject *self, PyObject *arguments)
 {
     DLS_CLEANUP(found_free) found found = {0};
     PyObject *unused[2];
@@ -157,7 +164,7 @@ static bool parse_box(const dls_payload *payload, PyObject *const *box, uint64_t
     return true;
 }
 
-PyObject *py_arena_read_box(PyObject *self, PyObject *arguments)
+PyObject *py_view_read_box(PyObject *self, PyObject *arguments)
 {
     DLS_CLEANUP(found_free) found found = {0};
     PyObject *box[2] = {NULL, NULL};
@@ -169,10 +176,10 @@ PyObject *py_arena_read_box(PyObject *self, PyObject *arguments)
     PY_SCOPED PyObject *array =
         dtype ? py_array_new(dtype, found.payload.ndim, count, NULL, NULL) : NULL;
     if (!array)
-        return py_blame(found.arena, found.index);
+        return py_blame(found.view, found.index);
     PyThreadState *thread = PyEval_SaveThread();
     bool is_read =
         dls_payload_read_box(&found.payload, start, count, PyArray_DATA((PyArrayObject *)array));
     PyEval_RestoreThread(thread);
-    return is_read ? Py_NewRef(array) : py_blame(found.arena, found.index);
+    return is_read ? Py_NewRef(array) : py_blame(found.view, found.index);
 }

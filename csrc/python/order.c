@@ -84,14 +84,9 @@ static PyObject *order_slots(PyObject *Py_UNUSED(module), PyObject *args)
     return records;
 }
 
-static PyMethodDef functions[] = {
+PyMethodDef py_order_functions[] = {
     {"order_records", order_records, METH_VARARGS, "The records at a range of positions."},
     {"order_window", order_window, METH_VARARGS, "The slots in the mix at a position."},
     {"order_slots", order_slots, METH_VARARGS, "The records in a range of slots."},
     {NULL, NULL, 0, NULL},
 };
-
-bool py_order_register(PyObject *module)
-{
-    return PyModule_AddFunctions(module, functions) == 0;
-}

@@ -1,262 +1,219 @@
-/* _core.Pipeline and _core.pad_sequences. The tuples parsed here come from dlstore/ops/chain.py. */
+/* _core.Pipeline. Steps come from dlstore/ops/chain.py, as an op's name and a dict of parameters,
+ * and the op's own table says where each of those goes. */
 #include "python/binding.h"
 
-#include "ops/steps.h"
-
-typedef struct {
-    PyObject_HEAD
-    dls_pipeline pipeline;
-    dls_scratch memory; /* holds all that `pipeline` points to */
-    PyObject *dtypes;   /* a tuple, with one for each output */
-} Pipeline;
-
-static void *take(Pipeline *self, size_t size)
+static void *take(py_pipeline *self, size_t size)
 {
     void *memory = dls_scratch_take(&self->memory, size);
-    return memory ? memory : py_raise();
+    return memory ? memset(memory, 0, size) : py_raise();
 }
 
-static const void *keep(Pipeline *self, const char *data, Py_ssize_t size)
+static bool parse_parameter(py_pipeline *self, const dls_parameter *parameter, PyObject *value,
+                            void *out)
 {
-    void *copy = take(self, size);
-    return copy ? memcpy(copy, data, size) : NULL;
+    if (parameter->type == DLS_CHOICE) {
+        for (int i = 0; PyUnicode_Check(value) && parameter->choices[i]; i++)
+            if (PyUnicode_CompareWithASCIIString(value, parameter->choices[i]) == 0)
+                return memcpy(out, &i, sizeof i);
+        return PyErr_BadArgument();
+    }
+    if (parameter->type == DLS_DATA) {
+        DLS_CLEANUP(PyBuffer_Release) Py_buffer given = {0};
+        uint8_t *copy = PyArg_Parse(value, "y*", &given) ? take(self, given.len) : NULL;
+        *(dls_bytes *)out = (dls_bytes){copy, given.len};
+        return copy && memcpy(copy, given.buf, given.len);
+    }
+    PY_SCOPED PyArrayObject *array = (PyArrayObject *)PyArray_FROMANY(
+        value, parameter->type == DLS_REALS ? NPY_DOUBLE : NPY_INT64, 0, 0, NPY_ARRAY_CARRAY_RO);
+    return array && ((size_t)PyArray_NBYTES(array) <= parameter->size || PyErr_BadArgument()) &&
+           memcpy(out, PyArray_DATA(array), PyArray_NBYTES(array));
 }
 
-static bool parse_step(Pipeline *self, PyObject *tuple, dls_step *step)
+static bool parse_step(py_pipeline *self, PyObject *description, bool is_for_batch, dls_step *step)
 {
-    *step = (dls_step){0};
-    dls_conversion *conversion = &step->conversion;
-    const char *fill, *offsets, *scales;
-    Py_ssize_t fill_size, offsets_size, scales_size;
-    int pad_if_needed;
-    if (!PyArg_ParseTuple(
-            tuple, "iK(LL)L((LL)(LL))piy#(dd)(dd)iidiidy#y#", &step->kind, &step->draw,
-            &step->size[0], &step->size[1], &step->longest, &step->padding[0][0],
-            &step->padding[0][1], &step->padding[1][0], &step->padding[1][1], &pad_if_needed,
-            &step->border.mode, &fill, &fill_size, &step->area[0], &step->area[1], &step->ratio[0],
-            &step->ratio[1], &step->filter, &step->axis, &step->chance, &conversion->from,
-            &conversion->to, &conversion->gain, &offsets, &offsets_size, &scales, &scales_size))
+    const char *name;
+    PyObject *given;
+    if (!PyArg_Parse(description, "(sO!k)", &name, &PyDict_Type, &given, &step->draw))
         return false;
-    step->pad_if_needed = pad_if_needed;
-    step->border.fill = keep(self, fill, fill_size);
-    step->border.fill_size = fill_size;
-    conversion->offsets = keep(self, offsets, offsets_size);
-    conversion->scales = keep(self, scales, scales_size);
-    conversion->period = (int64_t)(dls_min(offsets_size, scales_size) / sizeof(double));
-    return step->border.fill && conversion->offsets && conversion->scales;
+    const dls_op *op = step->op = dls_op_find(name);
+    if (!op || is_for_batch != (op->run_batch != NULL))
+        return PyErr_Format(PyExc_ValueError, "no op %s fits here", name) != NULL;
+    uint8_t *parameters = take(self, op->parameter_size);
+    Py_ssize_t used = 0;
+    for (const dls_parameter *each = op->parameters; parameters && each && each->name; each++) {
+        PyObject *value = PyDict_GetItemString(given, each->name);
+        if (value && !parse_parameter(self, each, value, parameters + each->offset))
+            return false;
+        used += value != NULL;
+    }
+    if (parameters && used < PyDict_GET_SIZE(given))
+        return PyErr_Format(PyExc_TypeError, "%s does not take all of %R", name, given) != NULL;
+    return (step->parameters = parameters) != NULL;
 }
 
 /* Returns the dtype of the chain's output, borrowed. */
-static PyObject *parse_chain(Pipeline *self, PyObject *tuple, dls_chain *chain)
+static PyObject *parse_chain(py_pipeline *self, PyObject *description, dls_chain *chain)
 {
-    PyObject *list, *dtype;
+    PyObject *list, *batch_step, *dtype;
     int planar;
-    if (!PyArg_ParseTuple(tuple, "O!pO!KK", &PyList_Type, &list, &planar, &PyArrayDescr_Type,
-                          &dtype, &chain->item_size, &chain->row_size))
+    if (!PyArg_Parse(description, "(O!OpO!k)", &PyList_Type, &list, &batch_step, &planar,
+                     &PyArrayDescr_Type, &dtype, &chain->row_size) ||
+        (batch_step != Py_None && !parse_step(self, batch_step, true, &chain->batch_step)))
         return NULL;
     dls_step *steps = take(self, PyList_GET_SIZE(list) * sizeof *steps);
     chain->steps = steps;
     chain->step_count = PyList_GET_SIZE(list);
     chain->planar = planar;
-    for (Py_ssize_t i = 0; steps && i < PyList_GET_SIZE(list); i++)
-        if (!parse_step(self, PyList_GET_ITEM(list, i), &steps[i]))
+    chain->item_size = PyDataType_ELSIZE((PyArray_Descr *)dtype);
+    for (size_t i = 0; steps && i < chain->step_count; i++)
+        if (!parse_step(self, PyList_GET_ITEM(list, i), false, &steps[i]))
             return NULL;
     return steps ? dtype : NULL;
 }
 
-static bool parse_pipeline(Pipeline *self, PyObject *field_list, PyObject *chain_list)
+static bool parse_field(PyObject *description, dls_op_field *field)
 {
-    Py_ssize_t field_count = PyList_GET_SIZE(field_list), chain_count = PyList_GET_SIZE(chain_list);
-    if (field_count == 0 || chain_count == 0 || chain_count % field_count != 0) {
-        PyErr_SetString(PyExc_ValueError, "each field needs the same number of chains");
+    const char *kind;
+    PyArray_Descr *dtype;
+    py_numbers shape;
+    if (!PyArg_Parse(description, "(sO!O&i)", &kind, &PyArrayDescr_Type, &dtype, py_numbers_from,
+                     &shape, &field->image_channels))
         return false;
-    }
-    dls_op_field *fields = take(self, field_count * sizeof *fields);
-    dls_chain *chains = take(self, chain_count * sizeof *chains);
-    if (!fields || !chains || !(self->dtypes = PyTuple_New(chain_count)))
-        return false;
-    for (Py_ssize_t i = 0; i < field_count; i++) {
-        int spatial;
-        if (!PyArg_ParseTuple(PyList_GET_ITEM(field_list, i), "LLip", &fields[i].item_size,
-                              &fields[i].channels, &fields[i].jpeg_channels, &spatial))
-            return false;
-        fields[i].spatial = spatial;
-    }
-    for (Py_ssize_t i = 0; i < chain_count; i++) {
-        PyObject *dtype = parse_chain(self, PyList_GET_ITEM(chain_list, i), &chains[i]);
-        if (!dtype)
-            return false;
-        PyTuple_SET_ITEM(self->dtypes, i, Py_NewRef(dtype));
-    }
-    self->pipeline = (dls_pipeline){NULL, field_count, chain_count / field_count, fields, chains};
-    return true;
+    field->kind = !strcmp(kind, "image")  ? DLS_IMAGE_FIELD
+                  : !strcmp(kind, "list") ? DLS_LIST_FIELD
+                                          : DLS_ARRAY_FIELD;
+    field->is_float = dtype->kind == 'f';
+    field->item_size = PyDataType_ELSIZE(dtype);
+    field->ndim = (uint32_t)shape.count;
+    return (shape.count <= DLS_OPS_MAX_DIMS || PyErr_BadArgument()) &&
+           memcpy(field->shape, shape.items, shape.count * sizeof *shape.items);
 }
 
 static PyObject *pipeline_new(PyTypeObject *type, PyObject *args, PyObject *Py_UNUSED(keywords))
 {
-    PyObject *fields, *chains;
+    PyObject *field_list, *chain_list;
     int portable;
-    if (!PyArg_ParseTuple(args, "O!O!p", &PyList_Type, &fields, &PyList_Type, &chains, &portable))
+    if (!PyArg_ParseTuple(args, "O!O!p", &PyList_Type, &field_list, &PyList_Type, &chain_list,
+                          &portable))
         return NULL;
-    PY_SCOPED Pipeline *self = (Pipeline *)type->tp_alloc(type, 0);
-    if (!self || !parse_pipeline(self, fields, chains))
+    Py_ssize_t field_count = PyList_GET_SIZE(field_list), chain_count = PyList_GET_SIZE(chain_list);
+    if (field_count == 0 || chain_count == 0 || chain_count % field_count != 0)
+        return PyErr_Format(PyExc_ValueError, "each field needs the same number of chains");
+    PY_SCOPED py_pipeline *self = (py_pipeline *)type->tp_alloc(type, 0);
+    dls_op_field *fields = self ? take(self, field_count * sizeof *fields) : NULL;
+    dls_chain *chains = fields ? take(self, chain_count * sizeof *chains) : NULL;
+    if (!chains || !(self->dtypes = PyTuple_New(chain_count)))
         return NULL;
-    self->pipeline.kernels = portable ? &dls_kernels_portable : dls_kernels_best();
+    for (Py_ssize_t i = 0; i < field_count; i++)
+        if (!parse_field(PyList_GET_ITEM(field_list, i), &fields[i]))
+            return NULL;
+    for (Py_ssize_t i = 0; i < chain_count; i++) {
+        PyObject *dtype = parse_chain(self, PyList_GET_ITEM(chain_list, i), &chains[i]);
+        if (!dtype)
+            return NULL;
+        PyTuple_SET_ITEM(self->dtypes, i, Py_NewRef(dtype));
+    }
+    self->pipeline = (dls_pipeline){portable ? &dls_kernels_portable : dls_kernels_best(),
+                                    field_count, chain_count / field_count, fields, chains};
     return Py_NewRef(self);
 }
 
 static void pipeline_dealloc(PyObject *object)
 {
-    Pipeline *self = (Pipeline *)object;
+    py_pipeline *self = (py_pipeline *)object;
     dls_scratch_free(&self->memory);
     Py_XDECREF(self->dtypes);
     Py_TYPE(object)->tp_free(object);
 }
 
-static bool is_c_array(PyObject *value)
-{
-    if (PyArray_Check(value) && PyArray_IS_C_CONTIGUOUS((PyArrayObject *)value))
-        return true;
-    PyErr_SetString(PyExc_TypeError, "expected a C-ordered array");
-    return false;
-}
-
-static bool parse_input(PyObject *value, dls_op_input *input)
+static bool parse_input(const dls_op_field *field, PyObject *value, dls_op_input *input)
 {
     if (PyBytes_Check(value)) {
-        *input = (dls_op_input){.is_image = true,
-                                .data = (const uint8_t *)PyBytes_AS_STRING(value),
+        *input = (dls_op_input){true, .data = (const uint8_t *)PyBytes_AS_STRING(value),
                                 .size = PyBytes_GET_SIZE(value)};
         return true;
     }
-    if (!is_c_array(value))
+    if (!py_array_from(value, &(dls_array){0}))
         return false;
     PyArrayObject *array = (PyArrayObject *)value;
-    _Static_assert(sizeof(npy_intp) == sizeof(uint64_t), "shapes are passed as they are");
-    *input = (dls_op_input){.ndim = PyArray_NDIM(array),
-                            .shape = (const uint64_t *)PyArray_DIMS(array),
-                            .data = PyArray_DATA(array),
-                            .size = PyArray_NBYTES(array)};
-    return true;
-}
-
-static void free_capsule(PyObject *capsule)
-{
-    dls_free(PyCapsule_GetPointer(capsule, NULL));
-}
-
-/* Takes over the output's memory, and sets its pointer to NULL once that has an owner. */
-static PyObject *adopt(dls_op_output *output, PyObject *dtype)
-{
-    void *data = output->data;
-    PY_SCOPED PyObject *owner = PyCapsule_New(data, NULL, free_capsule);
-    if (!owner)
-        return NULL;
-    output->data = NULL;
-    PY_SCOPED PyObject *array =
-        PyArray_NewFromDescr(&PyArray_Type, (PyArray_Descr *)Py_NewRef(dtype), (int)output->ndim,
-                             (const npy_intp *)output->shape, NULL, data, NPY_ARRAY_CARRAY, NULL);
-    if (!array || PyArray_SetBaseObject((PyArrayObject *)array, Py_NewRef(owner)) < 0)
-        return NULL;
-    return Py_NewRef(array);
-}
-
-static PyObject *adopt_all(dls_op_output *outputs, PyObject *dtypes)
-{
-    PyObject *list = PyList_New(PyTuple_GET_SIZE(dtypes));
-    for (Py_ssize_t i = 0; i < PyTuple_GET_SIZE(dtypes); i++) {
-        PyObject *array = list ? adopt(&outputs[i], PyTuple_GET_ITEM(dtypes, i)) : NULL;
-        if (array)
-            PyList_SET_ITEM(list, i, array);
-        else
-            Py_CLEAR(list);
-        dls_free(outputs[i].data);
-    }
-    return list;
+    *input = (dls_op_input){false, PyArray_NDIM(array), (const uint64_t *)PyArray_DIMS(array),
+                            PyArray_DATA(array), .size = PyArray_NBYTES(array)};
+    return dls_op_field_fits(field, PyArray_ITEMSIZE(array), input->ndim, input->shape) ||
+           PyErr_Format(PyExc_ValueError,
+                        "the array is not of the kind that the ops were made for");
 }
 
 static PyObject *pipeline_run(PyObject *object, PyObject *args)
 {
-    Pipeline *self = (Pipeline *)object;
+    py_pipeline *self = (py_pipeline *)object;
+    const dls_pipeline *pipeline = &self->pipeline;
     PyObject *values;
-    unsigned long long key;
-    if (!PyArg_ParseTuple(args, "O!K", &PyTuple_Type, &values, &key))
+    uint64_t key;
+    if (!PyArg_ParseTuple(args, "O!k", &PyTuple_Type, &values, &key))
         return NULL;
-    size_t count = self->pipeline.field_count;
-    if ((size_t)PyTuple_GET_SIZE(values) != count)
-        return PyErr_Format(PyExc_ValueError, "expected %zu values", count);
-    DLS_SCOPED dls_op_input *inputs = dls_alloc_zeroed(count, sizeof *inputs);
-    DLS_SCOPED dls_op_output *outputs =
-        dls_alloc_zeroed(PyTuple_GET_SIZE(self->dtypes), sizeof *outputs);
+    if ((size_t)PyTuple_GET_SIZE(values) != pipeline->field_count)
+        return PyErr_Format(PyExc_ValueError, "expected %zu values", pipeline->field_count);
+    DLS_SCOPED dls_op_input *inputs = dls_alloc(pipeline->field_count * sizeof *inputs);
+    DLS_SCOPED dls_array *outputs =
+        dls_alloc_zeroed(dls_pipeline_outputs(pipeline), sizeof *outputs);
     if (!inputs || !outputs)
         return py_raise();
-    for (size_t i = 0; i < count; i++)
-        if (!parse_input(PyTuple_GET_ITEM(values, i), &inputs[i]))
+    for (size_t i = 0; i < pipeline->field_count; i++)
+        if (!parse_input(&pipeline->fields[i], PyTuple_GET_ITEM(values, i), &inputs[i]))
             return NULL;
-
-    PyThreadState *state = PyEval_SaveThread();
     dls_op_workspace workspace = {0};
-    dls_ops_result result = dls_pipeline_run(&self->pipeline, inputs, key, &workspace, outputs);
+    PY_SCOPED PyObject *owner = py_scratch_new(&workspace.results);
+    if (!owner)
+        return NULL;
+    PyThreadState *state = PyEval_SaveThread();
+    dls_ops_result result = dls_pipeline_run(pipeline, inputs, key, &workspace, outputs);
     dls_scratch_free(&workspace.scratch);
     PyEval_RestoreThread(state);
-    if (result == DLS_OPS_NEEDS_PILLOW)
-        Py_RETURN_NONE;
-    return result == DLS_OPS_DONE ? adopt_all(outputs, self->dtypes) : py_raise();
+    if (result != DLS_OPS_DONE)
+        return result == DLS_OPS_FAILED ? py_raise() : PyLong_FromSize_t(workspace.undecoded);
+    PY_SCOPED PyObject *arrays = PyList_New(PyTuple_GET_SIZE(self->dtypes));
+    for (Py_ssize_t i = 0; arrays && i < PyList_GET_SIZE(arrays); i++) {
+        PyObject *array = py_array_in(owner, &outputs[i], PyTuple_GET_ITEM(self->dtypes, i));
+        if (!array)
+            return NULL;
+        PyList_SET_ITEM(arrays, i, array);
+    }
+    return Py_XNewRef(arrays);
+}
+
+static PyObject *pipeline_run_batch(PyObject *object, PyObject *arrays)
+{
+    py_pipeline *self = (py_pipeline *)object;
+    const dls_chain *chain = self->pipeline.chains;
+    DLS_SCOPED dls_array *samples = dls_alloc(PyTuple_GET_SIZE(arrays) * sizeof *samples);
+    if (!samples || !chain->batch_step.op)
+        return samples ? PyErr_Format(PyExc_ValueError, "no batch step") : py_raise();
+    DLS_CLEANUP(dls_column_free)
+    dls_column column = {PyTuple_GET_SIZE(arrays), chain->item_size, .samples = samples};
+    for (uint64_t i = 0; i < column.count; i++) {
+        PyObject *array = PyTuple_GET_ITEM(arrays, i);
+        if (!py_array_from(array, &samples[i]) ||
+            ((uint64_t)PyArray_ITEMSIZE((PyArrayObject *)array) != column.item_size &&
+             !PyErr_BadArgument()))
+            return NULL;
+    }
+    PyThreadState *state = PyEval_SaveThread();
+    bool is_done = chain->batch_step.op->run_batch(chain->batch_step.parameters, &column);
+    PyEval_RestoreThread(state);
+    return is_done ? py_column_take(&column, PyTuple_GET_ITEM(self->dtypes, 0)) : py_raise();
 }
 
 static PyObject *pipeline_kernels(PyObject *object, void *Py_UNUSED(closure))
 {
-    return PyUnicode_FromString(((Pipeline *)object)->pipeline.kernels->name);
+    return PyUnicode_FromString(((py_pipeline *)object)->pipeline.kernels->name);
 }
 
-static PyTypeObject pipeline_type = {
-    PyVarObject_HEAD_INIT(NULL, 0).tp_name = "dlstore._core.Pipeline",
-    .tp_basicsize = sizeof(Pipeline),
-    .tp_flags = Py_TPFLAGS_DEFAULT,
+PyTypeObject py_pipeline_type = {
+    PY_TYPE("Pipeline", py_pipeline),
     .tp_new = pipeline_new,
     .tp_dealloc = pipeline_dealloc,
-    .tp_methods = (PyMethodDef[]){{"run", pipeline_run, METH_VARARGS, NULL}, {0}},
-    .tp_getset = (PyGetSetDef[]){{"kernels", pipeline_kernels, NULL, NULL, NULL}, {0}},
+    .tp_methods = (PyMethodDef[]){{"run", pipeline_run, METH_VARARGS, NULL},
+                                  {"run_batch", pipeline_run_batch, METH_VARARGS, NULL},
+                                  {0}},
+    .tp_getset = (PyGetSetDef[]){{"kernels", .get = pipeline_kernels}, {0}},
 };
-
-const struct dls_pipeline *py_pipeline_get(PyObject *object)
-{
-    if (PyObject_TypeCheck(object, &pipeline_type))
-        return &((Pipeline *)object)->pipeline;
-    PyErr_SetString(PyExc_TypeError, "expected a Pipeline");
-    return NULL;
-}
-
-/* pad_sequences(arrays, fill, on_the_left, out) copies each array into its row of `out`. */
-static PyObject *pad_sequences(PyObject *Py_UNUSED(module), PyObject *args)
-{
-    PyObject *arrays, *out;
-    const char *fill;
-    Py_ssize_t fill_size;
-    int on_the_left;
-    if (!PyArg_ParseTuple(args, "O!y#pO", &PyTuple_Type, &arrays, &fill, &fill_size, &on_the_left,
-                          &out) ||
-        !is_c_array(out))
-        return NULL;
-    Py_ssize_t count = PyTuple_GET_SIZE(arrays);
-    size_t row_size = count ? PyArray_NBYTES((PyArrayObject *)out) / count : 0;
-    uint8_t *row = PyArray_DATA((PyArrayObject *)out);
-    for (Py_ssize_t i = 0; i < count; i++, row += row_size) {
-        dls_op_input input;
-        if (!parse_input(PyTuple_GET_ITEM(arrays, i), &input))
-            return NULL;
-        if (input.size > row_size || fill_size == 0)
-            return PyErr_Format(PyExc_ValueError, "sequence %zd does not fit its row", i);
-        size_t gap = row_size - input.size;
-        memcpy(row + (on_the_left ? gap : 0), input.data, input.size);
-        dls_repeat((const uint8_t *)fill, fill_size, gap, row + (on_the_left ? 0 : input.size));
-    }
-    Py_RETURN_NONE;
-}
-
-bool py_pipeline_register(PyObject *module)
-{
-    static PyMethodDef functions[] = {{"pad_sequences", pad_sequences, METH_VARARGS, NULL}, {0}};
-    return PyModule_AddType(module, &pipeline_type) == 0 &&
-           PyModule_AddFunctions(module, functions) == 0;
-}

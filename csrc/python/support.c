@@ -1,7 +1,5 @@
 /* Small things that several of the binding's types need. */
-#include "python/objects.h"
-
-#include "base/pool.h"
+#include "python/binding.h"
 
 enum {
     SIGNAL_CHECK_NS = 50000000
@@ -28,21 +26,35 @@ int py_numbers_from(PyObject *object, void *numbers)
     return 1;
 }
 
-/* Without branches, so that it becomes vector code: a number out of range sets the sign bit. */
-bool py_all_below(py_numbers numbers, uint64_t bound)
+static bool out_of_range(PyObject *index, uint64_t count)
 {
-    uint64_t signs = 0;
-    for (uint64_t i = 0; i < numbers.count; i++)
-        signs |= (uint64_t)numbers.items[i] | (bound - 1 - (uint64_t)numbers.items[i]);
-    return signs >> 63 == 0;
+    if (index)
+        PyErr_Format(PyExc_IndexError, "index %S is out of range for %lu records", index, count);
+    return false;
 }
 
-bool py_check_indices(const dls_arena *arena, py_numbers indices)
+bool py_check_indices(const dls_view *view, py_numbers indices)
 {
-    if (py_all_below(indices, arena->count))
+    /* Without branches, so that it becomes vector code: an index out of range sets the sign bit. */
+    uint64_t signs = 0, at = 0;
+    for (uint64_t i = 0; i < indices.count; i++)
+        signs |= (uint64_t)indices.items[i] | (view->count - 1 - (uint64_t)indices.items[i]);
+    if (signs >> 63 == 0)
         return true;
-    PyErr_Format(PyExc_IndexError, "an index is out of range for %lu records", arena->count);
-    return false;
+    while (at + 1 < indices.count && (uint64_t)indices.items[at] < view->count)
+        at++;
+    PY_SCOPED PyObject *index = PyLong_FromLong(indices.items[at]);
+    return out_of_range(index, view->count);
+}
+
+int64_t py_index_from(PyObject *integer, uint64_t count)
+{
+    int overflow;
+    int64_t index = PyLong_AsLongAndOverflow(integer, &overflow);
+    if (index == -1 && PyErr_Occurred())
+        return -1;
+    index += index < 0 ? (int64_t)count : 0;
+    return (!overflow && (uint64_t)index < count) || out_of_range(integer, count) ? index : -1;
 }
 
 bool py_await(dls_work *work)

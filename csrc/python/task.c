@@ -1,5 +1,5 @@
 /* _core.Pool and _core.Task: a gather that runs on C threads, which never take the GIL. */
-#include "python/gather.h"
+#include "python/binding.h"
 
 typedef struct {
     PyObject_HEAD
@@ -32,174 +32,197 @@ PyTypeObject py_pool_type = {
 
 typedef struct {
     PyObject_HEAD
-    PyObject *arguments; /* keeps all that the job points to alive */
-    py_gather *gather;
-    void **outputs;
+    PyObject *arguments; /* keeps all that the task points to alive */
+    PyObject *arrays;
     bool is_started;
-    dls_job job;
+    dls_task task;
 } py_task;
 
 static bool point_at(py_task *self, uint32_t number, PyObject *array)
 {
-    uint64_t row_size = self->job.plan->row_sizes[number];
-    if (row_size == DLS_RAGGED) {
-        self->outputs[number] = dls_alloc_zeroed(self->job.count, sizeof(dls_op_output));
-        return self->outputs[number] || py_raise();
-    }
+    const dls_gather *gather = self->task.gather;
+    const dls_chain *chain = dls_gather_chain(gather, number);
+    uint64_t row_size = chain ? chain->row_size : gather->copy_sizes[number];
+    if (chain && chain->batch_step.op)
+        return (PyArray_DescrCheck(array) &&
+                (uint64_t)PyDataType_ELSIZE((PyArray_Descr *)array) == chain->item_size) ||
+               PyErr_BadArgument();
     PyArrayObject *rows = (PyArrayObject *)array;
     if (!PyArray_Check(array) || !PyArray_ISCARRAY(rows) ||
-        (uint64_t)PyArray_NBYTES(rows) != row_size * self->job.count)
+        (uint64_t)PyArray_NBYTES(rows) != row_size * self->task.count)
         return PyErr_BadArgument();
-    self->outputs[number] = PyArray_DATA(rows);
+    self->task.outputs[number].rows = PyArray_DATA(rows);
     return true;
+}
+
+static bool add_up_to(py_numbers sizes, uint64_t total)
+{
+    for (uint64_t i = 0; i < sizes.count; i++)
+        if (__builtin_sub_overflow(total, (uint64_t)sizes.items[i], &total))
+            return false;
+    return total == 0;
 }
 
 static PyObject *task_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
 {
     PY_SCOPED py_task *self = (py_task *)type->tp_alloc(type, 0);
+    if (!self)
+        return NULL;
+    dls_task *task = &self->task;
     py_pool *pool;
-    py_numbers indices, epochs, positions;
-    PyObject *arrays;
-    if (!self || !PyArg_ParseTuple(arguments, "O!O!O&O&O&kkO!", &py_pool_type, &pool,
-                                   &py_gather_type, &self->gather, py_numbers_from, &indices,
-                                   py_numbers_from, &epochs, py_numbers_from, &positions,
-                                   &self->job.seed, &self->job.piece, &PyTuple_Type, &arrays))
+    py_gather *owner;
+    py_numbers indices, epochs, positions, sizes;
+    int is_read_ahead;
+    if (!PyArg_ParseTuple(arguments, "O!O!O&O&O&O&kkpO!", &py_pool_type, &pool, &py_gather_type,
+                          &owner, py_numbers_from, &indices, py_numbers_from, &epochs,
+                          py_numbers_from, &positions, py_numbers_from, &sizes, &task->seed,
+                          &task->piece, &is_read_ahead, &PyTuple_Type, &self->arrays))
         return NULL;
     self->arguments = Py_NewRef(arguments);
-    dls_job *job = &self->job;
-    const dls_plan *plan = job->plan = &self->gather->plan;
-    if (!py_check_indices(plan->arena, indices))
+    const dls_gather *gather = task->gather = &owner->gather;
+    if (!py_check_indices(gather->view, indices))
         return NULL;
-    if (epochs.count != indices.count || positions.count != indices.count || job->piece == 0 ||
-        PyTuple_GET_SIZE(arrays) != plan->output_count)
+    if (epochs.count != indices.count || positions.count != indices.count || task->piece == 0 ||
+        !add_up_to(sizes, indices.count) || PyTuple_GET_SIZE(self->arrays) != gather->output_count)
         return PyErr_Format(PyExc_ValueError, "the task does not fit its gather");
-    job->count = indices.count;
-    job->indices = indices.items;
-    job->epochs = epochs.items;
-    job->positions = positions.items;
-    job->outputs = self->outputs = dls_alloc_zeroed(plan->output_count, sizeof *self->outputs);
-    job->needs_pillow = dls_alloc_zeroed(job->count, plan->stage_count);
-    if (!job->outputs || !job->needs_pillow)
+    task->count = indices.count;
+    task->indices = indices.items;
+    task->is_read_ahead = is_read_ahead;
+    task->batch_count = sizes.count;
+    task->sizes = sizes.items;
+    task->epochs = epochs.items;
+    task->positions = positions.items;
+    if (!dls_task_prepare(task))
         return py_raise();
-    for (uint32_t i = 0; i < plan->output_count; i++)
-        if (!point_at(self, i, PyTuple_GET_ITEM(arrays, i)))
+    for (uint32_t i = 0; i < gather->output_count; i++)
+        if (!point_at(self, i, PyTuple_GET_ITEM(self->arrays, i)))
             return NULL;
     self->is_started = true;
-    dls_job_start(job, &pool->pool);
+    dls_task_start(task, &pool->pool);
     return Py_NewRef(self);
 }
 
 static void task_dealloc(PyObject *object)
 {
     py_task *self = (py_task *)object;
-    dls_job *job = &self->job;
-    job->is_stopped = true;
-    if (self->is_started && !dls_work_wait(&job->work, 0)) {
+    self->task.is_stopped = true;
+    if (self->is_started && !dls_work_wait(&self->task.work, 0)) {
         PyThreadState *thread = PyEval_SaveThread();
-        dls_work_wait(&job->work, DLS_FOREVER);
+        dls_work_wait(&self->task.work, DLS_FOREVER);
         PyEval_RestoreThread(thread);
     }
-    for (uint32_t i = 0; self->outputs && i < job->plan->output_count; i++) {
-        if (job->plan->row_sizes[i] != DLS_RAGGED || !self->outputs[i])
-            continue;
-        for (uint64_t sample = 0; sample < job->count; sample++)
-            dls_free(((dls_op_output *)self->outputs[i])[sample].data);
-        dls_free(self->outputs[i]);
-    }
-    dls_free(self->outputs);
-    dls_free(job->needs_pillow);
+    /* In a forked child, the parent's threads may have left its memory half changed. */
+    if (!self->is_started || !dls_work_is_abandoned(&self->task.work))
+        dls_task_free(&self->task);
     Py_XDECREF(self->arguments);
     Py_TYPE(object)->tp_free(object);
 }
 
 static PyObject *task_cancel(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
-    ((py_task *)self)->job.is_stopped = true;
+    ((py_task *)self)->task.is_stopped = true;
     Py_RETURN_NONE;
 }
 
-/* (sample, stage, key) for all that Python has yet to do. */
-static PyObject *list_for_pillow(const dls_job *job)
+/* Returns NULL, with an exception, unless the threads have gathered all that they can. */
+static dls_task *await_task(PyObject *self)
 {
-    PY_SCOPED PyObject *list = PyList_New(0);
-    uint32_t stages = job->plan->stage_count;
-    for (uint64_t i = 0; list && i < job->count * stages; i++) {
-        if (!job->needs_pillow[i])
+    dls_task *task = &((py_task *)self)->task;
+    if (!py_await(&task->work))
+        return NULL;
+    if (task->has_failed) {
+        *dls_error_last() = task->failure;
+        return (dls_task *)py_raise();
+    }
+    if (task->is_stopped || dls_work_is_abandoned(&task->work))
+        return (dls_task *)PyErr_Format(PyExc_RuntimeError,
+                                        "this pass over the loader was closed, "
+                                        "or began in the parent of this process");
+    return task;
+}
+
+static PyObject *task_wait(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    const dls_task *task = await_task(self);
+    PY_SCOPED PyObject *list = task ? PyList_New(0) : NULL;
+    uint32_t pipelines = task ? task->gather->pipeline_count : 0;
+    for (uint64_t i = 0; list && !task->is_finished && i < task->count * pipelines; i++) {
+        if (!task->needs_pillow[i])
             continue;
-        PY_SCOPED PyObject *item = Py_BuildValue(
-            "kkk", i / stages, i % stages, dls_job_key(job, i / stages, (uint32_t)(i % stages)));
+        PY_SCOPED PyObject *item = Py_BuildValue("kkk", i / pipelines, i % pipelines,
+                                                 dls_task_key(task, i / pipelines, i % pipelines));
         if (!item || PyList_Append(list, item) < 0)
             return NULL;
     }
     return Py_XNewRef(list);
 }
 
-static PyObject *task_wait(PyObject *self, PyObject *Py_UNUSED(nothing))
+static PyObject *task_put(PyObject *self, PyObject *arguments)
 {
-    dls_job *job = &((py_task *)self)->job;
-    if (!py_await(&job->work))
+    dls_task *task = await_task(self);
+    uint64_t sample;
+    uint32_t output;
+    dls_array array;
+    if (!task || !PyArg_ParseTuple(arguments, "kIO&", &sample, &output, py_array_from, &array))
         return NULL;
-    if (job->has_failed) {
-        *dls_error_last() = job->failure;
-        return py_raise();
-    }
-    if (job->is_stopped || dls_work_is_abandoned(&job->work))
-        return PyErr_Format(PyExc_RuntimeError, "this pass over the loader was closed, or began "
-                                                "in the parent of this process");
-    return list_for_pillow(job);
+    const dls_gather *gather = task->gather;
+    if (task->is_finished || sample >= task->count || output < gather->copy_count ||
+        output >= gather->output_count)
+        return PyErr_Format(PyExc_ValueError, "the task lacks no such output");
+    return dls_task_put(task, sample, output, &array) ? Py_NewRef(Py_None) : py_raise();
 }
 
-static void free_capsule(PyObject *capsule)
+/* What each batch has for one output: its rows of the array, or what its batch step made. */
+static PyObject *column_of(py_task *self, uint32_t number)
 {
-    dls_free(PyCapsule_GetPointer(capsule, NULL));
-}
-
-static PyObject *adopt_array(PyArray_Descr *dtype, dls_op_output *output)
-{
-    if (!output->data)
-        Py_RETURN_NONE;
-    void *data = output->data;
-    PY_SCOPED PyObject *owner = PyCapsule_New(data, NULL, free_capsule);
-    if (!owner)
-        return NULL;
-    output->data = NULL;
-    PyObject *array = py_array_new(dtype, output->ndim, output->shape, data, owner);
-    if (array)
-        PyArray_ENABLEFLAGS((PyArrayObject *)array, NPY_ARRAY_WRITEABLE);
-    return array;
-}
-
-static PyObject *task_take_ragged(PyObject *object, PyObject *argument)
-{
-    py_task *self = (py_task *)object;
-    unsigned long number = PyLong_AsUnsignedLong(argument);
-    if (number >= self->job.plan->output_count || self->job.plan->row_sizes[number] != DLS_RAGGED ||
-        !dls_work_wait(&self->job.work, 0))
-        return PyErr_Format(PyExc_ValueError, "no such ragged output is ready");
-    PyArray_Descr *dtype = DLS_ITEMS(py_output, &self->gather->outputs)[number].dtype;
-    PY_SCOPED PyObject *arrays = PyList_New((Py_ssize_t)self->job.count);
-    for (uint64_t i = 0; arrays && i < self->job.count; i++) {
-        PyObject *array = adopt_array(dtype, &((dls_op_output *)self->outputs[number])[i]);
-        if (!array)
+    PyObject *given = PyTuple_GET_ITEM(self->arrays, number);
+    dls_column *columns = self->task.outputs[number].columns;
+    PY_SCOPED PyObject *list = PyList_New((Py_ssize_t)self->task.batch_count);
+    for (Py_ssize_t i = 0, first = 0; list && i < PyList_GET_SIZE(list); i++) {
+        Py_ssize_t end = first + self->task.sizes[i];
+        PyObject *item = columns                      ? py_column_take(&columns[i], given)
+                         : PyList_GET_SIZE(list) == 1 ? Py_NewRef(given)
+                                                      : PySequence_GetSlice(given, first, end);
+        if (!item)
             return NULL;
-        PyList_SET_ITEM(arrays, i, array);
+        PyList_SET_ITEM(list, i, item);
+        first = end;
     }
-    return Py_XNewRef(arrays);
+    return Py_XNewRef(list);
 }
 
-static PyObject *task_times(PyObject *self, PyObject *Py_UNUSED(nothing))
+static PyObject *task_take(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
-    const dls_job_times *times = &((py_task *)self)->job.times;
-    return Py_BuildValue("kkkk", (uint64_t)times->io_ns, (uint64_t)times->decode_ns,
-                         (uint64_t)times->busy_ns, (uint64_t)times->bytes_read);
+    dls_task *task = await_task(self);
+    if (!task)
+        return NULL;
+    PyThreadState *thread = task->is_finished ? NULL : PyEval_SaveThread();
+    bool is_finished = task->is_finished || dls_task_finish(task);
+    if (thread)
+        PyEval_RestoreThread(thread);
+    task->is_stopped = true; /* its results can be taken only once */
+    PY_SCOPED PyObject *list = is_finished ? PyList_New(task->gather->output_count) : py_raise();
+    for (uint32_t i = 0; list && i < task->gather->output_count; i++) {
+        PyObject *column = column_of((py_task *)self, i);
+        if (!column)
+            return NULL;
+        PyList_SET_ITEM(list, i, column);
+    }
+    return Py_XNewRef(list);
+}
+
+static PyObject *task_costs(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    const dls_task *task = &((py_task *)self)->task;
+    return Py_BuildValue("kkkkN", (uint64_t)task->io_ns, (uint64_t)task->decode_ns,
+                         (uint64_t)task->busy_ns, (uint64_t)task->bytes_read,
+                         PyBool_FromLong(task->missed_the_cache));
 }
 
 static PyMethodDef methods[] = {
-    {"wait", task_wait, METH_NOARGS, NULL},
-    {"cancel", task_cancel, METH_NOARGS, NULL},
-    {"take_ragged", task_take_ragged, METH_O, NULL},
-    {"times", task_times, METH_NOARGS, NULL},
-    {0},
+    {"wait", task_wait, METH_NOARGS, NULL},   {"cancel", task_cancel, METH_NOARGS, NULL},
+    {"put", task_put, METH_VARARGS, NULL},    {"take", task_take, METH_NOARGS, NULL},
+    {"costs", task_costs, METH_NOARGS, NULL}, {0},
 };
 
 PyTypeObject py_task_type = {

@@ -1,5 +1,5 @@
 /* _core.Ticket: a prefetch that is under way. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 #include "view/prefetch.h"
 
@@ -13,16 +13,16 @@ static dls_ticket *ticket_of(PyObject *self)
     return ((py_ticket *)self)->ticket;
 }
 
-PyObject *py_arena_prefetch(PyObject *self, PyObject *argument)
+PyObject *py_view_prefetch(PyObject *self, PyObject *argument)
 {
-    dls_arena *arena = ((py_arena *)self)->arena;
+    dls_view *view = py_view_of(self);
     py_numbers indices;
-    if (!py_numbers_from(argument, &indices) || !py_check_indices(arena, indices))
+    if (!py_numbers_from(argument, &indices) || !py_check_indices(view, indices))
         return NULL;
     PY_SCOPED py_ticket *result = (py_ticket *)py_ticket_type.tp_alloc(&py_ticket_type, 0);
     if (!result)
         return NULL;
-    result->ticket = dls_prefetch_start(arena, indices.items, indices.count);
+    result->ticket = dls_prefetch_start(view, indices.items, indices.count);
     return result->ticket ? Py_NewRef(result) : py_raise();
 }
 

@@ -1,5 +1,5 @@
 /* Many records as Python objects: in a list, or in a list for each field. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 #include "view/preload.h"
 
@@ -10,22 +10,22 @@ static bool parse(PyObject *self, PyObject *arguments, py_numbers *indices, py_r
     if (!PyArg_ParseTuple(arguments, "O&OOp|OO", py_numbers_from, indices, &fields, &on_image,
                           &copies, &on_array, &on_link))
         return false;
-    *reading = (py_reading){(py_arena *)self, .copies = copies};
+    *reading = (py_reading){self, .copies = copies};
     reading->fields = Py_IS_TYPE(fields, &py_fields_type) ? (py_fields *)fields : NULL;
     reading->on_image = py_unless_none(on_image);
     reading->on_array = py_unless_none(on_array);
     reading->on_link = py_unless_none(on_link);
-    return py_check_indices(reading->arena->arena, *indices);
+    return py_check_indices(py_view_of(reading->view), *indices);
 }
 
-static PyObject *read_in_turn(const py_reading *reading, py_numbers indices, uint64_t at)
+static PyObject *read_next(const py_reading *reading, py_numbers indices, uint64_t at)
 {
     if (at % DLS_PRELOAD_BURST == 0)
-        dls_preload_records(reading->arena->arena, indices.items + at, indices.count - at);
+        dls_preload_records(py_view_of(reading->view), indices.items + at, indices.count - at);
     return py_read_record(reading, (uint64_t)indices.items[at]);
 }
 
-PyObject *py_arena_values(PyObject *self, PyObject *arguments)
+PyObject *py_view_values(PyObject *self, PyObject *arguments)
 {
     py_numbers indices;
     py_reading reading;
@@ -33,7 +33,7 @@ PyObject *py_arena_values(PyObject *self, PyObject *arguments)
         return NULL;
     PY_SCOPED PyObject *values = PyList_New((Py_ssize_t)indices.count);
     for (uint64_t i = 0; values && i < indices.count; i++) {
-        PyObject *value = read_in_turn(&reading, indices, i);
+        PyObject *value = read_next(&reading, indices, i);
         if (!value)
             return NULL;
         PyList_SET_ITEM(values, i, value);
@@ -41,7 +41,7 @@ PyObject *py_arena_values(PyObject *self, PyObject *arguments)
     return Py_XNewRef(values);
 }
 
-PyObject *py_arena_columns(PyObject *self, PyObject *arguments)
+PyObject *py_view_columns(PyObject *self, PyObject *arguments)
 {
     py_numbers indices;
     py_reading reading;
@@ -55,7 +55,7 @@ PyObject *py_arena_columns(PyObject *self, PyObject *arguments)
         PyList_SET_ITEM(columns, field, column);
     }
     for (uint64_t i = 0; columns && i < indices.count; i++) {
-        PY_SCOPED PyObject *row = read_in_turn(&reading, indices, i);
+        PY_SCOPED PyObject *row = read_next(&reading, indices, i);
         if (!row)
             return NULL;
         for (uint32_t field = 0; field < reading.fields->count; field++)

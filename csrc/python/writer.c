@@ -1,5 +1,5 @@
 /* _core.Writer. dlstore.Writer sees to it that one thread uses it at a time. */
-#include "python/objects.h"
+#include "python/binding.h"
 
 #include "write/writer.h"
 

@@ -8,7 +8,9 @@ typedef struct {
     const dls_store *store;
     dls_node *layout;
     dls_cursor values;
-    dls_extent blobs;    /* in the file: the payloads that are kept apart */
+    dls_extent blobs; /* in the file: the payloads that are kept apart */
+    /* If set, the record is joined from these, and its layout gives only its keys; see finder.h. */
+    struct dls_parts *parts;
     bool is_mapped;      /* the values lie in the mapping, not in scratch memory */
     bool has_own_layout; /* the layout lies in scratch memory */
 } dls_record;
@@ -49,6 +51,14 @@ DLS_CHECKED static inline bool dls_record_open(const dls_store *store, dls_entry
         return false;
     record->values = dls_cursor_over(values, size);
     return true;
+}
+
+DLS_CHECKED static inline bool dls_record_open_at(dls_address at, dls_scratch *scratch,
+                                                  dls_record *record)
+{
+    dls_entry entry;
+    return dls_store_entry(at.store, at.index, &entry) &&
+           dls_record_open(at.store, entry, scratch, record);
 }
 
 /* Opens the one record that the schema, manifest or metadata section holds. */

@@ -1,5 +1,8 @@
 #include "store/store.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include "format/header.h"
 
 bool dls_store_read_section(const dls_store *store, dls_section_id id, uint64_t offset,
@@ -36,9 +39,13 @@ static bool load_layouts(dls_store *store)
     store->layouts = dls_scratch_take(&store->memory, count * sizeof *store->layouts);
     if (!store->layouts)
         return false;
-    for (; store->layout_count < count; store->layout_count++)
-        if (!dls_layout_parse(&cursor, &store->memory, &store->layouts[store->layout_count]))
+    for (; store->layout_count < count; store->layout_count++) {
+        dls_node *layout = &store->layouts[store->layout_count];
+        const uint8_t *start = cursor.at;
+        if (!dls_layout_parse(&cursor, &store->memory, layout))
             return false;
+        layout->hash = XXH3_64bits(start, (size_t)(cursor.at - start)) | 1;
+    }
     return true;
 }
 

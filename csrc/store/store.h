@@ -18,6 +18,12 @@ typedef struct {
     dls_scratch memory; /* holds the layouts and the link root */
 } dls_store;
 
+/* A stored record. */
+typedef struct {
+    const dls_store *store;
+    uint64_t index;
+} dls_address;
+
 typedef struct {
     dls_access access;
     bool verifies;

@@ -6,7 +6,6 @@
 #include "base/random.h"
 #include "io/io.h"
 #include "store/payload.h"
-#include "view/windows.h"
 
 enum {
     CLEAN_FETCHES_TO_TRUST = 4,
@@ -19,10 +18,12 @@ enum {
 };
 
 typedef struct {
-    dls_arena *arena;
+    dls_planner planner;
+    const dls_view *view;
     uint64_t largest;
     const atomic_bool *cancelled;
-    bool is_far_ahead; /* for a ticket, and not for a reader who is waiting */
+    bool is_far_ahead;  /* for a ticket, and not for a reader who is waiting */
+    dls_buffer records; /* of dls_address */
     dls_ranges ranges;
     dls_scratch scratch, paths;
     dls_buffer links; /* dls_reads of linked files */
@@ -30,32 +31,30 @@ typedef struct {
 
 static void fetch_free(fetch *fetch)
 {
+    dls_buffer_free(&fetch->records);
     dls_ranges_free(&fetch->ranges);
     dls_scratch_free(&fetch->scratch);
     dls_scratch_free(&fetch->paths);
     dls_buffer_free(&fetch->links);
 }
 
-static void plan_entry(fetch *fetch, uint64_t index)
+static void list_record(dls_planner *planner, const dls_store *store, uint64_t index)
 {
-    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
-    if (dls_store_has_index(store))
-        dls_ranges_add(&fetch->ranges, &store->file, dls_store_entry_extent(store, index));
+    dls_buffer_put(&((fetch *)planner)->records, &(dls_address){store, index}, sizeof(dls_address));
 }
 
-static bool plan_record(fetch *fetch, uint64_t index)
+static void plan_record(dls_planner *planner, const dls_store *store, uint64_t index)
 {
-    dls_scratch_reset(&fetch->scratch);
-    if (fetch->arena->windows)
-        return dls_windows_plan(fetch->arena->windows, index, &fetch->scratch, &fetch->ranges);
-    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
     dls_entry entry;
-    if (!dls_store_entry(store, index, &entry))
-        return false;
-    if (dls_form_size(entry.form) <= fetch->largest)
-        dls_ranges_add(&fetch->ranges, &store->file,
-                       (dls_extent){entry.offset, dls_form_size(entry.form)});
-    return true;
+    if (dls_store_entry(store, index, &entry) &&
+        dls_form_size(entry.form) <= ((fetch *)planner)->largest)
+        dls_ranges_add(planner->ranges, &store->file, dls_entry_extent(entry));
+}
+
+static void plan_extents(fetch *fetch, int64_t index)
+{
+    fetch->planner = (dls_planner){plan_record, &fetch->ranges};
+    dls_view_plan(fetch->view, (uint64_t)index, &fetch->planner);
 }
 
 /* The index and the checksums lie far from the records, and would cost every run of records two
@@ -69,9 +68,8 @@ static void fetch_piece_at(const fetch *fetch, const dls_file *file, uint64_t of
                      fetch->cancelled);
 }
 
-static void prepare_run(const fetch *fetch, uint64_t index)
+static void prepare_run(const fetch *fetch, const dls_store *store, uint64_t index)
 {
-    const dls_store *store = dls_arena_store_of(fetch->arena, &index);
     if (dls_store_has_index(store))
         fetch_piece_at(fetch, &store->file, dls_store_entry_extent(store, index).offset);
     dls_entry entry;
@@ -81,13 +79,17 @@ static void prepare_run(const fetch *fetch, uint64_t index)
                        dls_file_checksums_of(&store->file, (dls_extent){entry.offset, 1}).offset);
 }
 
-static void prepare_runs(const fetch *fetch, const int64_t *indices, uint64_t count)
+/* Each record of a join has one stored record in each source, which makes `period` of them. */
+static void prepare_runs(const fetch *fetch, const dls_address *records, uint64_t count,
+                         uint64_t period)
 {
-    for (uint64_t i = 1, length = 1; i < count && !*fetch->cancelled; i++) {
-        length = indices[i] == indices[i - 1] + 1 ? length + 1 : 1;
-        if (length == SHORTEST_RUN)
-            prepare_run(fetch, (uint64_t)indices[i]);
-    }
+    for (uint64_t first = 0; first < period; first++)
+        for (uint64_t i = first + period, length = 1; i < count && !*fetch->cancelled;
+             i += period) {
+            length = records[i].index == records[i - period].index + 1 ? length + 1 : 1;
+            if (length == SHORTEST_RUN)
+                prepare_run(fetch, records[i].store, records[i].index);
+        }
 }
 
 static bool plan_link(fetch *fetch, const dls_record *record, const dls_node *node,
@@ -119,14 +121,15 @@ static bool plan_links_below(fetch *fetch, const dls_record *record, const dls_n
 }
 
 /* A probe costs as much as an open, so a sample of the files speaks for all. */
-static uint64_t fetch_links(fetch *fetch, const int64_t *indices, uint64_t count)
+static uint64_t fetch_links(fetch *fetch, const dls_address *records, uint64_t count)
 {
     dls_buffer_clear(&fetch->links);
     dls_scratch_reset(&fetch->paths);
     for (uint64_t i = 0; i < count; i++) {
         dls_record record;
         dls_scratch_reset(&fetch->scratch);
-        if (dls_arena_open_record(fetch->arena, (uint64_t)indices[i], &fetch->scratch, &record))
+        if (records[i].store->features & DLS_FEATURE_LINKS &&
+            dls_record_open_at(records[i], &fetch->scratch, &record))
             plan_links_below(fetch, &record, record.layout, &record.values);
     }
     const dls_read *links = DLS_ITEMS(dls_read, &fetch->links);
@@ -143,15 +146,14 @@ static uint64_t fetch_links(fetch *fetch, const int64_t *indices, uint64_t count
     return size;
 }
 
-/* The first record comes first: a probe that misses may start a read, and one there costs no seek.
- */
+/* A probe that misses may start a read. The first record is probed first: it is wanted anyway. */
 static bool sample_is_cached(fetch *fetch, const int64_t *indices, uint64_t count, uint64_t probes)
 {
     uint64_t key = dls_now();
     for (uint64_t i = 0; i < dls_min(probes, count); i++) {
         uint64_t at =
             count <= probes || i == 0 ? i : dls_random_below(dls_random_mix(key, i), count);
-        plan_record(fetch, (uint64_t)indices[at]);
+        plan_extents(fetch, indices[at]);
     }
     return dls_ranges_are_cached(&fetch->ranges);
 }
@@ -159,10 +161,10 @@ static bool sample_is_cached(fetch *fetch, const int64_t *indices, uint64_t coun
 static uint64_t fetch_extents(fetch *fetch, const int64_t *indices, uint64_t count, bool holds)
 {
     /* Without mincore, every probe of cold data would be a small read of its own. */
-    bool probes = !holds || fetch->arena->mincore_works ||
+    bool probes = !holds || fetch->view->mincore_works ||
                   sample_is_cached(fetch, indices, count, MOST_PROBES);
     for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
-        plan_record(fetch, (uint64_t)indices[i]);
+        plan_extents(fetch, indices[i]);
     return holds ? dls_ranges_hold(&fetch->ranges, probes, fetch->cancelled)
                  : dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
 }
@@ -170,17 +172,23 @@ static uint64_t fetch_extents(fetch *fetch, const int64_t *indices, uint64_t cou
 /* Each stage tells where the next one reads: index entries, then records, then linked files. */
 static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
 {
-    if (fetch->arena->windows)
-        return fetch_extents(fetch, indices, count, fetch->is_far_ahead);
-    bool has_links = fetch->arena->features & DLS_FEATURE_LINKS;
-    if (fetch->is_far_ahead)
-        prepare_runs(fetch, indices, count);
+    dls_buffer_clear(&fetch->records);
+    fetch->planner = (dls_planner){list_record, NULL};
     for (uint64_t i = 0; i < count; i++)
-        plan_entry(fetch, (uint64_t)indices[i]);
+        dls_view_plan(fetch->view, (uint64_t)indices[i], &fetch->planner);
+    const dls_address *records = DLS_ITEMS(dls_address, &fetch->records);
+    uint64_t stored = DLS_COUNT(dls_address, &fetch->records);
+    if (fetch->is_far_ahead)
+        prepare_runs(fetch, records, stored, stored / count);
+    for (uint64_t i = 0; i < stored; i++)
+        if (dls_store_has_index(records[i].store))
+            dls_ranges_add(&fetch->ranges, &records[i].store->file,
+                           dls_store_entry_extent(records[i].store, records[i].index));
     uint64_t size = dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+    bool has_links = stored && fetch->view->features & DLS_FEATURE_LINKS;
     size += fetch_extents(fetch, indices, count, fetch->is_far_ahead && !has_links);
     if (has_links && !*fetch->cancelled)
-        size += fetch_links(fetch, indices, count);
+        size += fetch_links(fetch, records, stored);
     return size;
 }
 
@@ -188,29 +196,28 @@ static uint64_t fetch_missing(fetch *fetch, dls_warmth *warmth, const int64_t *i
                               uint64_t count, uint64_t probes)
 {
     if (warmth->clean_fetches >= CLEAN_FETCHES_TO_TRUST &&
-        !(fetch->arena->features & DLS_FEATURE_LINKS) &&
+        !(fetch->view->features & DLS_FEATURE_LINKS) &&
         sample_is_cached(fetch, indices, count, probes))
         return 0;
     uint64_t size = 0;
     for (uint64_t done = 0; done < count; done += RECORDS_AT_ONCE)
-        if (!*fetch->cancelled && !fetch->arena->is_unwanted)
+        if (!*fetch->cancelled && !fetch->view->fetching->is_unwanted)
             size += fetch_records(fetch, indices + done, dls_min(count - done, RECORDS_AT_ONCE));
     warmth->clean_fetches = size ? 0 : dls_min(warmth->clean_fetches + 1, CLEAN_FETCHES_TO_TRUST);
     return size;
 }
 
-uint64_t dls_prefetch_now(dls_arena *arena, const int64_t *indices, uint64_t count,
-                          uint64_t largest)
+uint64_t dls_prefetch_now(dls_view *view, const int64_t *indices, uint64_t count, uint64_t largest)
 {
-    if (arena->is_in_memory || count == 0)
+    if (view->is_in_memory || count == 0)
         return 0;
-    dls_warmth *warmth = &arena->foreground;
+    dls_warmth *warmth = &view->fetching->foreground;
     uint64_t now = dls_now(),
              probes = dls_min((now - warmth->probed_at) / NS_PER_PROBE, MOST_PROBES);
     if (probes == 0 && warmth->clean_fetches >= CLEAN_FETCHES_TO_TRUST)
         return 0;
     warmth->probed_at = now;
-    DLS_CLEANUP(fetch_free) fetch fetch = {arena, largest, .cancelled = &arena->is_unwanted};
+    DLS_CLEANUP(fetch_free) fetch fetch = {.view = view, largest, &view->fetching->is_unwanted};
     return fetch_missing(&fetch, warmth, indices, count, probes);
 }
 
@@ -219,12 +226,11 @@ static void serve_ticket(dls_work *work, dls_worker *worker)
     (void)worker;
     dls_ticket *ticket = (dls_ticket *)work;
     DLS_CLEANUP(fetch_free)
-    fetch fetch = {ticket->arena, UINT64_MAX, .cancelled = &ticket->is_cancelled,
-                   .is_far_ahead = true};
-    ticket->bytes_read = fetch_missing(&fetch, &ticket->arena->background, ticket->indices,
+    fetch fetch = {.view = ticket->view, UINT64_MAX, &ticket->is_cancelled, .is_far_ahead = true};
+    ticket->bytes_read = fetch_missing(&fetch, &ticket->view->fetching->background, ticket->indices,
                                        ticket->count, MOST_PROBES);
     dls_free(ticket->indices);
-    dls_arena_release(ticket->arena);
+    dls_view_release(ticket->view);
 }
 
 static void release_work(dls_work *work)
@@ -232,7 +238,7 @@ static void release_work(dls_work *work)
     dls_ticket_release((dls_ticket *)work);
 }
 
-dls_ticket *dls_prefetch_start(dls_arena *arena, const int64_t *indices, uint64_t count)
+dls_ticket *dls_prefetch_start(dls_view *view, const int64_t *indices, uint64_t count)
 {
     /* With two, the device has the next ticket's reads while this one's drain. */
     static dls_pool pool = {.name = "dlstore-ahead", .max_threads = 2};
@@ -240,7 +246,7 @@ dls_ticket *dls_prefetch_start(dls_arena *arena, const int64_t *indices, uint64_
     if (!ticket)
         return NULL;
     ticket->references = 1;
-    if (arena->is_in_memory || count == 0) {
+    if (view->is_in_memory || count == 0) {
         dls_work_skip(&ticket->work);
         return ticket;
     }
@@ -251,7 +257,7 @@ dls_ticket *dls_prefetch_start(dls_arena *arena, const int64_t *indices, uint64_
     }
     memcpy(ticket->indices, indices, count * sizeof *indices);
     ticket->count = count;
-    ticket->arena = dls_arena_retain(arena);
+    ticket->view = dls_view_retain(view);
     ticket->references++;
     ticket->work = (dls_work){.run = serve_ticket, .release = release_work};
     dls_pool_start(&pool, &ticket->work, 1);

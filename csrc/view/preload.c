@@ -1,26 +1,39 @@
 #include "view/preload.h"
 
+enum {
+    MOST_STORED = 4 * DLS_PRELOAD_BURST /* a joined record has several */
+};
+
+typedef struct {
+    dls_planner planner;
+    uint64_t count;
+    dls_address records[MOST_STORED];
+} preloader;
+
+static void preload_entry(dls_planner *planner, const dls_store *store, uint64_t index)
+{
+    preloader *self = (preloader *)planner;
+    if (!store->file.map || self->count == MOST_STORED)
+        return;
+    self->records[self->count++] = (dls_address){store, index};
+    if (dls_store_has_index(store))
+        __builtin_prefetch(store->file.map + dls_store_entry_extent(store, index).offset);
+}
+
 /* Small records cost little but their misses of the cache and the TLB. In a tight loop like these,
  * the processor waits for many at once. */
-void dls_preload_records(const dls_arena *arena, const int64_t *indices, uint64_t count)
+void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t count)
 {
-    count = arena->windows ? 0 : dls_min(count, DLS_PRELOAD_BURST);
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t index = (uint64_t)indices[i];
-        const dls_store *store = dls_arena_store_of(arena, &index);
-        if (store->file.map && dls_store_has_index(store))
-            __builtin_prefetch(store->file.map + dls_store_entry_extent(store, index).offset);
-    }
-    dls_bytes records[DLS_PRELOAD_BURST];
-    for (uint64_t i = 0; i < count; i++) {
-        uint64_t index = (uint64_t)indices[i];
-        const dls_store *store = dls_arena_store_of(arena, &index);
-        dls_entry entry;
-        records[i].size = 0;
-        if (store->file.map && dls_store_entry(store, index, &entry))
-            records[i] = (dls_bytes){store->file.map + entry.offset, dls_form_size(entry.form)};
-    }
-    for (uint64_t i = 0; i < count; i++)
-        if (records[i].size)
-            dls_preload(records[i].data, records[i].size);
+    preloader self;
+    self.planner = (dls_planner){preload_entry, NULL};
+    self.count = 0;
+    for (uint64_t i = 0; i < dls_min(count, DLS_PRELOAD_BURST); i++)
+        dls_view_plan(view, (uint64_t)indices[i], &self.planner);
+    dls_entry entries[MOST_STORED];
+    for (uint64_t i = 0; i < self.count; i++)
+        if (!dls_store_entry(self.records[i].store, self.records[i].index, &entries[i]))
+            entries[i] = (dls_entry){0};
+    for (uint64_t i = 0; i < self.count; i++)
+        dls_preload(self.records[i].store->file.map + entries[i].offset,
+                    dls_form_size(entries[i].form));
 }

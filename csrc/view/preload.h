@@ -2,7 +2,7 @@
 #ifndef DLS_PRELOAD_H
 #define DLS_PRELOAD_H
 
-#include "view/arena.h"
+#include "view/view.h"
 
 enum {
     DLS_CACHE_LINE = 64,
@@ -18,6 +18,6 @@ static inline void dls_preload(const uint8_t *bytes, uint64_t size)
 }
 
 /* Asks for the first burst of these records. */
-void dls_preload_records(const dls_arena *arena, const int64_t *indices, uint64_t count);
+void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t count);
 
 #endif

@@ -4,14 +4,7 @@
 #define DLS_ENCODER_H
 
 #include "base/buffer.h"
-#include "format/format.h"
-
-typedef struct {
-    dls_bytes dtype;
-    uint64_t item_size;
-    uint32_t ndim;
-    const uint64_t *shape;
-} dls_array_type;
+#include "format/layout.h"
 
 /* A large payload. It is not copied: its bytes must stay until the record is written. */
 typedef struct {

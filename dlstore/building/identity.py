@@ -15,7 +15,7 @@ from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
 from dlstore.sources.base import Entry
 from dlstore.sources.walking import scan
-from dlstore.writer import Writer
+from dlstore.store.writer import StoreWriter
 
 _SAMPLED_FILES = 256
 _SAMPLE_SIZE = 16 << 10
@@ -77,8 +77,7 @@ def _first_record(input: Input, out: Path) -> object:
     first = list(itertools.islice(entries, 1))
     if not source.entry_at:  # A generator cannot start again.
         source.entries = lambda: itertools.chain(first, entries)
-    writer = Writer._temporary(out)
+    writer = StoreWriter.temporary(out)
     with suppress(TypeError, ValueError, FileNotFoundError):
         writer.extend(entry.record for entry in first if isinstance(entry, Entry))
-    with writer._finish() as ds:
-        return ds._shards[0].digest
+    return writer.finish().shards[0].digest

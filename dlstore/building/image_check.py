@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dlstore.images import MAX_PIXELS
+from dlstore.values.images import MAX_PIXELS
 
 if TYPE_CHECKING:
     from PIL import Image

@@ -21,13 +21,13 @@ from dlstore.dataset import ArenaDataset
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
 from dlstore.sources.objects import generators_preserved
-from dlstore.writer import Writer
+from dlstore.store.writer import StoreWriter
 
 DEFAULT_SET_NAME = "shard"
 
 
 class UnsupportedRecord(SourceError, TypeError):
-    """A `TypeError`, as it is from `Writer.add`."""
+    """A `TypeError`, as it is from `StoreWriter.add`."""
 
 
 def run_build(
@@ -166,10 +166,10 @@ class _Job:
         for found in self.report.track(shuffler.drain(), "shuffling", len(shuffler)):
             output.add(*found)
 
-    def _new_pile(self) -> Writer:
-        pile = Writer._temporary(self.folder, names=self.settings.names)
+    def _new_pile(self) -> StoreWriter:
+        pile = StoreWriter.temporary(self.folder, names=self.settings.names)
         if self.settings.link:
-            pile._manifest["link_root"] = self.input.source.link_root
+            pile.manifest["link_root"] = self.input.source.link_root
         return pile
 
     def _read_into(self, add: Callable[[Any, int, str | None], None]) -> None:

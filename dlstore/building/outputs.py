@@ -11,7 +11,7 @@ from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import SourceError
 from dlstore.store.shards import ShardPlace
-from dlstore.writer import Writer
+from dlstore.store.writer import StoreWriter
 
 
 class Output(Protocol):
@@ -30,7 +30,7 @@ class Store:
         self._path = path
         self._input = input
         self._settings = settings
-        self.writer = Writer(
+        self.writer = StoreWriter(
             path,
             compression=settings.compress,
             names=settings.names or input.source.names,
@@ -39,14 +39,14 @@ class Store:
         )
 
     def add(self, record: Any, position: int, name: str | None) -> None:
-        self.writer._add(record, position, name)
+        self.writer.add_entry(record, position, name)
 
     def commit(self) -> ArenaDataset:
         """Describes the store only now, since a source learns its metadata as it is read."""
         self.writer.metadata = {**self._input.source.metadata, **self._settings.metadata}
-        self.writer._manifest.update(_manifest(self._input, self._settings))
+        self.writer.manifest.update(_manifest(self._input, self._settings))
         if self.place:
-            self.writer._place = self.place
+            self.writer.set_place(self.place)
         try:
             self.writer.close()
         except (TypeError, ValueError) as error:

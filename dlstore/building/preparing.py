@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 from dlstore.building.image_check import check_image
 from dlstore.building.settings import Settings
-from dlstore.images import ImageFile
 from dlstore.sources.base import BadEntry, Entry, Source, Unread
+from dlstore.values.images import ImageFile, linked_image, lossless_image, marked_image, stored_mode
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 
@@ -48,17 +48,17 @@ class Preparer:
 
     def _load(self, value: Any, name: str | None) -> Any:
         if isinstance(value, ImageFile):
-            return ImageFile._marked(self._check(value.data), value._mode)
+            return marked_image(self._check(value.data), stored_mode(value))
         if not isinstance(value, Unread):
             return value if self._reencodes else _encoded(value)
         if value.image_mode is None:
             return value.parse(_read(value.path))
         if not self._settings.link:
-            return ImageFile._marked(self._check(_read(value.path)), value.image_mode)
+            return marked_image(self._check(_read(value.path)), value.image_mode)
         status = os.stat(value.path)
         if self._image_check != "none" or not status.st_size:
             self._check(_read(value.path))
-        return ImageFile._linked(str(name), status.st_size, status.st_mtime_ns, value.image_mode)
+        return linked_image(str(name), status.st_size, status.st_mtime_ns, value.image_mode)
 
     def _check(self, data: bytes) -> bytes:
         if self._image_check != "none" or not data:
@@ -104,7 +104,7 @@ def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
 def _encoded(value: Any) -> Any:
     """The writer would do the same with a PIL image, but not on a worker."""
     pillow = sys.modules.get("PIL.Image")
-    return ImageFile._lossless(value) if pillow and isinstance(value, pillow.Image) else value
+    return lossless_image(value) if pillow and isinstance(value, pillow.Image) else value
 
 
 def _all_plain(values: Iterable[Any]) -> bool:

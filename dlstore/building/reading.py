@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from dlstore.building.preparing import Item, Preparer
 from dlstore.building.settings import Settings
-from dlstore.loading.cores import default_threads
 from dlstore.sources.base import Entry, Source
+from dlstore.support import resources
 
 Wanted = Callable[[int], bool]
 
@@ -62,7 +62,7 @@ def _thread_count(settings: Settings) -> int:
     """Pillow releases the GIL while it decodes, resizes and encodes."""
     if settings.workers is not None:
         return settings.workers
-    return default_threads() if settings.reencodes or settings.image_check == "full" else 0
+    return resources.threads() if settings.reencodes or settings.image_check == "full" else 0
 
 
 def _copied(item: Item) -> Item:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 from PIL import Image
 
 from dlstore.building.image_check import undecoded_image
-from dlstore.images import RELABEL, ImageFile
+from dlstore.values.images import RELABEL, ImageFile, marked_image, stored_mode
 
 DEFAULT_QUALITY = 90
 
@@ -57,7 +57,7 @@ class Reencoder(NamedTuple):
             if size != picture.size:
                 picture = picture.resize(size, Image.Resampling.BICUBIC)
             encoded = _as_jpeg(picture, self.quality or DEFAULT_QUALITY)
-        return ImageFile._marked(encoded, _mode_of(image)), fate
+        return marked_image(encoded, _mode_of(image)), fate
 
     def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
         """As torchvision's Resize, but never larger."""
@@ -96,4 +96,4 @@ def _opened(image: AnyImage) -> AbstractContextManager[Image.Image]:
 
 
 def _mode_of(image: AnyImage) -> str:
-    return image._mode if isinstance(image, ImageFile) else ""
+    return stored_mode(image) if isinstance(image, ImageFile) else ""

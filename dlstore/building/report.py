@@ -13,7 +13,7 @@ from typing import TextIO, TypeVar
 
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.sources.base import BadEntry
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, format_size, printable
@@ -72,15 +72,18 @@ class Report:
             yield f"Kept {counted(self.kept_shards, 'shard')} from an earlier run of this build."
 
     def _outcome(self, ds: ArenaDataset, settings: Settings, out: Path) -> str:
-        size = format_size(sum(shard.file_size for shard in ds._shards))
+        size = format_size(sum(shard.file_size for shard in reader_of(ds).view.shards))
         contents = f"{counted(len(ds), 'record')}, {size}"
         took = f"{time.monotonic() - self._start:.1f} s"
         if settings.shard:
-            which = f"{ds._shards[0].path} (shard {settings.shard[0]}/{settings.shard[1]})"
+            path = reader_of(ds).view.shards[0].path
+            which = f"{path} (shard {settings.shard[0]}/{settings.shard[1]})"
             if self.kept_shards:
                 return f"{which} has {contents}; --overwrite builds it again"
             return f"Wrote {contents}, to {which} in {took}"
-        shards = f"{counted(len(ds._shards), 'shard')} in " if settings.shard_size else ""
+        shards = (
+            f"{counted(len(reader_of(ds).view.shards), 'shard')} in " if settings.shard_size else ""
+        )
         return f"Wrote {contents}, to {shards}{out} in {took}"
 
     def _say(self, lines: Iterable[str]) -> None:
@@ -93,11 +96,19 @@ def _opening_lines(ds: ArenaDataset, input: Input, out: Path) -> list[str]:
     fields = list(ds.fields)
     if input.format == "raw":
         use = "windows = ds.windows(1024)"
-    elif ds._schema.kind == "tuple" and len(fields) > 1 and all(map(_is_variable, fields)):
+    elif (
+        reader_of(ds).view.schema.kind == "tuple"
+        and len(fields) > 1
+        and all(map(_is_variable, fields))
+    ):
         use = f"{', '.join(map(str, fields))} = ds[0]"
     else:
         use = "record = ds[0]"
-    return ["from dlstore import ArenaDataset", f"ds = ArenaDataset({os.fspath(out)!r})", use]
+    return [
+        "from dlstore import ArenaDataset",
+        f"ds = ArenaDataset({os.fspath(out)!r})",
+        use,
+    ]
 
 
 def _is_variable(name: object) -> bool:

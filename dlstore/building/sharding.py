@@ -11,7 +11,7 @@ from pathlib import Path
 
 from dlstore.building.identity import Identity
 from dlstore.building.outputs import Store
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
 from dlstore.store.shards import ShardPlace, shard_path
 from dlstore.support.text import counted
@@ -42,7 +42,7 @@ class ShardSet:
             ds = ArenaDataset([path])
         except (Error, FileNotFoundError):
             return None
-        if self.is_outdated(path) or ds._shards[0].set_id != self.identity.set_id:
+        if self.is_outdated(path) or reader_of(ds).view.shards[0].set_id != self.identity.set_id:
             ds.close()
             return None
         return ds
@@ -56,8 +56,8 @@ class ShardSet:
     def digest_of(self, number: int) -> bytes | None:
         """None unless the shard is there, and has this build's id."""
         with suppress(Error, OSError), ArenaDataset([self.path(number)]) as ds:
-            if ds._shards[0].set_id == self.identity.set_id:
-                return ds._shards[0].digest
+            if reader_of(ds).view.shards[0].set_id == self.identity.set_id:
+                return reader_of(ds).view.shards[0].digest
         return None
 
     def taken(self, number: int) -> FileExistsError:
@@ -101,7 +101,7 @@ class OneShard:
         ds = self._store.commit()
         self._shards.remove_from(self._count)
         # The id is made from a sample of the source, so it can outlast a change to the records.
-        if self._replaced_digest not in (None, ds._shards[0].digest):
+        if self._replaced_digest not in (None, reader_of(ds).view.shards[0].digest):
             self._keep_apart_from_old_shards()
         return ds
 

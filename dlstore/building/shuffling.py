@@ -14,8 +14,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from dlstore.dataset import ArenaDataset
-from dlstore.writer import Writer
+from dlstore.store.writer import StoreWriter
+from dlstore.views.columns import source_index
+from dlstore.views.reader import Reader
+from dlstore.views.shards import Shards
 
 PILE_BITS = 5
 MAX_PILE_BYTES = 256 << 20
@@ -45,11 +47,11 @@ def _mix(bits: Any) -> Any:
 class Shuffler:
     """Takes records with `add`, and gives them all back, shuffled, from `drain`."""
 
-    def __init__(self, keys: Keys, new_pile: Callable[[], Writer], used_bits: int = 0) -> None:
+    def __init__(self, keys: Keys, new_pile: Callable[[], StoreWriter], used_bits: int = 0) -> None:
         self._keys = keys
         self._new_pile = new_pile
         self._used_bits = used_bits + PILE_BITS
-        self._piles: dict[int, Writer] = {}
+        self._piles: dict[int, StoreWriter] = {}
 
     def __len__(self) -> int:
         return sum(map(len, self._piles.values()))
@@ -58,34 +60,38 @@ class Shuffler:
         number = self._keys.of(position) >> 64 - self._used_bits
         if number not in self._piles:
             self._piles[number] = self._new_pile()
-        self._piles[number]._add(record, position, name)
+        self._piles[number].add_entry(record, position, name)
 
     def drain(self) -> Iterator[tuple[Any, int, str | None]]:
         for number in sorted(self._piles):
             writer = self._piles.pop(number)
             too_large = writer.nbytes > MAX_PILE_BYTES or len(writer) > MAX_PILE_RECORDS
-            with writer._finish() as pile:
-                # Records that are huge in themselves need no help to be read sequentially.
-                can_split = len(pile) > 2**PILE_BITS and self._used_bits + PILE_BITS <= 64
-                yield from self._deal_again(pile) if too_large and can_split else self._sort(pile)
+            pile = Reader(Shards(writer.finish()))
+            # Records that are huge in themselves need no help to be read sequentially.
+            can_split = len(pile.view) > 2**PILE_BITS and self._used_bits + PILE_BITS <= 64
+            records = self._deal_again(pile) if too_large and can_split else self._sort(pile)
+            del pile  # so that its disk space is freed as soon as it has been read
+            yield from records
 
     def discard(self) -> None:
         while self._piles:
             self._piles.popitem()[1].abort()
 
-    def _deal_again(self, pile: ArenaDataset) -> Iterator[tuple[Any, int, str | None]]:
+    def _deal_again(self, pile: Reader) -> Iterator[tuple[Any, int, str | None]]:
         finer = Shuffler(self._keys, self._new_pile, self._used_bits)
         try:
-            for index, position in enumerate(pile.source_index):
-                finer.add(pile._stored(index, keep_links=True), int(position), pile._name(index))
-            pile.close()
+            for index, position in enumerate(source_index(pile.view)):
+                finer.add(
+                    pile.stored(index, keep_links=True), int(position), pile.view.core.name(index)
+                )
+            del pile
             yield from finer.drain()
         finally:
             finer.discard()
 
-    def _sort(self, pile: ArenaDataset) -> Iterator[tuple[Any, int, str | None]]:
-        if pile._shards[0].file_size <= 2 * MAX_PILE_BYTES:
-            pile._prefetch(range(len(pile))).wait()  # In one sweep, to spare the disk the seeks.
-        positions = pile.source_index.astype(np.uint64)
+    def _sort(self, pile: Reader) -> Iterator[tuple[Any, int, str | None]]:
+        core, positions = pile.view.core, source_index(pile.view).astype(np.uint64)
+        if pile.view.shards[0].file_size <= 2 * MAX_PILE_BYTES:
+            core.prefetch(np.arange(len(core))).wait()  # In one sweep, to spare the disk the seeks.
         for index in map(int, np.argsort(self._keys.of(positions))):
-            yield pile._stored(index, keep_links=True), int(positions[index]), pile._name(index)
+            yield pile.stored(index, keep_links=True), int(positions[index]), core.name(index)

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 from dlstore.building.outputs import Store
 from dlstore.building.sharding import NewStore, ShardSet
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.store.shards import ShardPlace
 
 
@@ -159,7 +159,9 @@ class SizedShards:
         with ds:
             ends = [self._rank_of(int(ds[[end]].source_index[0])) for end in (0, -1) if len(ds)]
             first, last = ends or (2**64, 2**64)
-            return _Kept(first, last, ds._shards[0].number, ds._shards[0].total)
+            return _Kept(
+                first, last, reader_of(ds).view.shards[0].number, reader_of(ds).view.shards[0].total
+            )
 
 
 def _lock_folder(folder: Path) -> int:

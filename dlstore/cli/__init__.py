@@ -32,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = _run(make_parser().parse_args(argv))
+        status = run_command(make_parser().parse_args(argv))
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
@@ -54,16 +54,16 @@ def make_parser() -> argparse.ArgumentParser:
                 found.name, help=module.HELP, description=module.HELP, allow_abbrev=False
             )
             module.add_arguments(command)
-            command.set_defaults(_run=module.run, _prog=command.prog)
+            command.set_defaults(run_command=module.run, command_name=command.prog)
     return parser
 
 
-def _run(args: argparse.Namespace) -> int:
+def run_command(args: argparse.Namespace) -> int:
     try:
-        return int(args._run(args))
+        return int(args.run_command(args))
     except BrokenPipeError:
         raise
     except (UsageError, Error, OSError) as error:
         message = "\n".join(map(printable, describe_error(error).split("\n")))
-        print(f"{args._prog}: {message}", file=sys.stderr)
+        print(f"{args.command_name}: {message}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else FAILURE

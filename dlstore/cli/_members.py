@@ -14,8 +14,8 @@ import numpy as np
 from dlstore.building.image_check import undecoded_image
 from dlstore.cli._stores import fields_of, label_field
 from dlstore.cli._values import as_json
-from dlstore.dataset import ArenaDataset
-from dlstore.images import ImageFile
+from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.values.images import ImageFile
 
 #: The endings that mean the same to WebDataset as the one that a value is encoded under.
 _ALIASES = {
@@ -29,14 +29,18 @@ _ALIASES = {
 class Members:
     def __init__(self, ds: ArenaDataset, as_folder: bool) -> None:
         self._ds = ds
-        self._format = ds._manifest.get("build", {}).get("format")
+        self._format = reader_of(ds).view.manifest.get("build", {}).get("format")
         self._restores = as_folder and self._format in ("imagefolder", "files")
         self._label = label_field(ds)
         self._digits = len(str(len(ds) - 1))
 
     def class_folders(self) -> list[str]:
         """An empty class needs its folder too, or the labels after it would shift."""
-        return list(self._ds._manifest.get("classes", ())) if self._format == "imagefolder" else []
+        return (
+            list(reader_of(self._ds).view.manifest.get("classes", ()))
+            if self._format == "imagefolder"
+            else []
+        )
 
     def of(self, index: int) -> tuple[str, dict[str, bytes]]:
         """A record's stem, which may be unsafe, and the contents of its files by their ending.
@@ -44,7 +48,7 @@ class Members:
         Files that were packed from a folder get their own names back. Other records are laid out as
         WebDataset expects: STEM.FIELD.EXT.
         """
-        record, name = self._ds._stored(index), self._ds._name(index)
+        record, name = reader_of(self._ds).stored(index), reader_of(self._ds).view.core.name(index)
         if self._restores and name:
             return name, {"": _encode(record[0 if self._format == "imagefolder" else "data"])[1]}
         fields = fields_of(self._ds, record) or {"": record}

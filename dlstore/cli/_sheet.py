@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from dlstore.images import ImageFile, open_image
+from dlstore.values.images import ImageFile, open_image, stored_mode
 
 MOST_RECORDS = 1000
 
@@ -39,7 +39,7 @@ def _find(value: Any) -> Iterator[Image.Image]:
         for item in value.values() if isinstance(value, dict) else value:
             yield from _find(item)
     elif isinstance(value, ImageFile):
-        image = open_image(value.data, value._mode)
+        image = open_image(value.data, stored_mode(value))
         is_grey = len(image.getbands()) == 1 and image.mode != "P"
         yield _from_array(np.asarray(image)) if is_grey else image
     elif isinstance(value, np.ndarray) and (pixels := _as_pixels(value)) is not None:

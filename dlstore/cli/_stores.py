@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from numbers import Integral
 from typing import Any
 
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.store.schema import Schema
 
 
@@ -17,19 +17,21 @@ def add_store_argument(parser: argparse.ArgumentParser) -> None:
 
 def field_schemas(ds: ArenaDataset) -> dict[Hashable, Schema]:
     """By field name, or by position where a tuple has no names. A bare record has no fields."""
-    return dict(zip(ds.fields, ds._schema.children.values(), strict=False))
+    return dict(zip(ds.fields, reader_of(ds).view.schema.children.values(), strict=False))
 
 
 def fields_of(ds: ArenaDataset, record: Any) -> dict[Hashable, Any] | None:
     """A record's fields by name, or None for a bare value."""
     if isinstance(record, tuple):
-        return dict(zip(ds._manifest.get("names") or range(len(record)), record, strict=True))
+        return dict(
+            zip(reader_of(ds).view.manifest.get("names") or range(len(record)), record, strict=True)
+        )
     return record if isinstance(record, dict) else None
 
 
 def label_field(ds: ArenaDataset) -> Hashable | None:
     """The field behind `ds.targets`, if it is an integer in every record."""
-    field = ds._field_names.label()
+    field = reader_of(ds).names.label()
     schema = field_schemas(ds).get(field)
     if schema and schema.count == len(ds) and schema.kind in ("int", "scalar"):
         return field if schema.dtype is not None and schema.dtype.kind in "iu" else None

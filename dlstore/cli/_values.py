@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from dlstore.building.image_check import undecoded_image
-from dlstore.images import ImageFile
 from dlstore.support.text import format_size
+from dlstore.values.images import ImageFile
 
 _MOST_ITEMS = 8
 _MOST_CHARACTERS = 200

@@ -21,7 +21,7 @@ from dlstore.cli import UsageError
 from dlstore.cli._members import Members, safe_name
 from dlstore.cli._stores import add_store_argument, fields_of
 from dlstore.cli._values import as_json
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, printable
 
@@ -83,7 +83,11 @@ def _check_free(out: Path, format: str, overwrite: bool, ds: ArenaDataset) -> No
         if format != "folder" or any(out.iterdir()):
             raise FileExistsError(errno.EEXIST, "is a folder in use; name a new one", str(out))
     elif out.exists():
-        if format == "folder" or not out.is_file() or any(out.samefile(s.path) for s in ds._shards):
+        if (
+            format == "folder"
+            or not out.is_file()
+            or any(out.samefile(s.path) for s in reader_of(ds).view.shards)
+        ):
             raise FileExistsError(errno.EEXIST, "exists; choose another name", str(out))
         if not overwrite:
             raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(out))
@@ -118,9 +122,9 @@ def _write_file(ds: ArenaDataset, indices: Iterable[int], format: str, file: IO[
 
 
 def _write_lines(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> None:
-    named = "names" in ds._manifest
+    named = "names" in reader_of(ds).view.manifest
     for index in indices:
-        record = ds._stored(index)
+        record = reader_of(ds).stored(index)
         line = json.dumps(as_json(fields_of(ds, record) if named else record), ensure_ascii=False)
         file.write(line.encode(errors="backslashreplace") + b"\n")
 

@@ -11,7 +11,7 @@ import numpy as np
 
 from dlstore.cli._stores import add_store_argument, class_name, field_schemas, label_field
 from dlstore.cli._values import as_json, brief
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.store.schema import Schema
 from dlstore.support.text import counted, format_size, printable
 
@@ -38,9 +38,9 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
-    shards = ds._shards
+    shards = reader_of(ds).view.shards
     stored, raw = sum(s.stored_size for s in shards), sum(s.raw_size for s in shards)
-    history = ds._manifest.get("build", {})
+    history = reader_of(ds).view.manifest.get("build", {})
     reencoded = {key: history.get(key) for key in ("short_side", "quality")}
     return {
         "path": path,
@@ -54,9 +54,9 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
         "compression_ratio": round(raw / stored, 3) if stored else 1.0,
         "source_format": history.get("format"),
         "shuffled": _is_shuffled(ds),
-        "linked_to": ds._manifest.get("link_root"),
+        "linked_to": reader_of(ds).view.manifest.get("link_root"),
         "reencoded": reencoded if reencoded["quality"] else None,
-        "record_type": _type_of(ds._schema),
+        "record_type": _type_of(reader_of(ds).view.schema),
         "fields": [
             {"name": name, "type": _type_of(schema), "records": schema.count}
             for name, schema in field_schemas(ds).items()
@@ -69,7 +69,7 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
 
 def _is_shuffled(ds: ArenaDataset) -> bool:
     """A store does not say so, but it keeps each record's position in its source."""
-    ends = np.cumsum([shard.count for shard in ds._shards])
+    ends = np.cumsum([shard.count for shard in reader_of(ds).view.shards])
     return any((part[1:] < part[:-1]).any() for part in np.split(ds.source_index, ends))
 
 

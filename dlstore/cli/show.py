@@ -9,7 +9,7 @@ from typing import Any
 from dlstore.cli import UsageError
 from dlstore.cli._stores import add_store_argument, class_name, fields_of, label_field
 from dlstore.cli._values import brief
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
 from dlstore.support.text import counted, printable
 
@@ -57,7 +57,7 @@ def _parse_indices(text: str, length: int) -> range:
 
 
 def _lines(ds: ArenaDataset, index: int) -> Iterator[str]:
-    record, name = ds._stored(index), ds._name(index)
+    record, name = reader_of(ds).stored(index), reader_of(ds).view.core.name(index)
     yield f"Record {index}" + (f", from {name}" if name else "")
     fields = fields_of(ds, record)
     if not fields:
@@ -79,7 +79,7 @@ def _draw(ds: ArenaDataset, indices: list[int], store: str, path: str) -> None:
         raise UsageError("--png takes a file name that ends in .png")
     cells = []
     for index in indices:
-        record = ds._stored(index)
+        record = reader_of(ds).stored(index)
         try:
             pictures = list(_sheet.pictures_in(record))
         except (Error, ValueError) as error:
@@ -94,6 +94,6 @@ def _draw(ds: ArenaDataset, indices: list[int], store: str, path: str) -> None:
 
 def _caption(ds: ArenaDataset, index: int, record: Any) -> str:
     if (field := label_field(ds)) is None:
-        return f"#{index} {ds._name(index) or ''}"
+        return f"#{index} {reader_of(ds).view.core.name(index) or ''}"
     label = (fields_of(ds, record) or {})[field]
     return f"#{index} {class_name(ds, label) or f'label {label}'}"

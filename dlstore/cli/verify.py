@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from dlstore.cli._stores import add_store_argument
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import CorruptError
-from dlstore.store import damage
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, format_size, printable
+from dlstore.views import damage
 
 HELP = "check every byte of a store, and list the damaged records"
 
@@ -38,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         lost, has_damaged_pages = _check(ds)
         total = counted(len(ds), "record")
         if not (lost or has_damaged_pages):
-            size = format_size(sum(shard.file_size for shard in ds._shards))
+            size = format_size(sum(shard.file_size for shard in reader_of(ds).view.shards))
             _say(f"{args.store} is intact: {total}, {size}")
             return 0
         problem = f"{args.store} is damaged: {lost:,} of {total} cannot be read"
@@ -54,11 +54,11 @@ def _check(ds: ArenaDataset) -> tuple[int, bool]:
     page_counts: Counter[tuple[str, str]] = Counter()
     first_offsets: dict[tuple[str, str], int] = {}
     for shard, records, pages in with_progress(steps, "checking", len(steps), "parts"):
-        for offset, part in damage.damaged_pages(ds._storage, shard, pages):
-            place = ds._shards[shard].path, part
+        for offset, part in damage.damaged_pages(reader_of(ds).view, shard, pages):
+            place = reader_of(ds).view.shards[shard].path, part
             page_counts[place] += 1
             first_offsets.setdefault(place, offset)
-        for index, message in damage.damaged_records(ds._storage, records):
+        for index, message in damage.damaged_records(reader_of(ds).view, records):
             lost += 1
             _say(f"Record {index}: {message}")
     for (path, part), offset in first_offsets.items():
@@ -69,7 +69,7 @@ def _check(ds: ArenaDataset) -> tuple[int, bool]:
 
 def _steps(ds: ArenaDataset) -> Iterator[_Step]:
     start = 0
-    for number, shard in enumerate(ds._shards):
+    for number, shard in enumerate(reader_of(ds).view.shards):
         records = range(start, start := start + shard.count)
         pages = damage.pages_of(shard)
         count = 1 + min(max(shard.file_size, shard.raw_size) // _STEP_BYTES, len(pages))

@@ -8,11 +8,12 @@ from dlstore.ops.geometry import (
     RandomVerticalFlip,
     Resize,
 )
-from dlstore.ops.structure import PadSequence, Views
+from dlstore.ops.structure import Concatenate, PadSequence, Views
 from dlstore.ops.values import Normalize, ToDtype, ToTensor
 
 __all__ = [
     "CenterCrop",
+    "Concatenate",
     "Normalize",
     "PadSequence",
     "RandomCrop",

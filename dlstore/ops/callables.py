@@ -7,18 +7,18 @@ import itertools
 import sys
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dlstore import _core
 from dlstore.ops import images
-from dlstore.ops.chain import Chain, Op, make_pipeline
+from dlstore.ops.chain import Chain, Op, make_core
 from dlstore.ops.values import ToTensor
-from dlstore.tensors import has_torch, to_array, to_tensor
+from dlstore.values.tensors import has_torch, to_array, to_tensor
 
-Stage = Callable[[Sequence[Any]], Sequence[Any]]
+Call = Callable[[Sequence[Any]], Sequence[Any]]
 
 _has_torch = functools.cache(has_torch)  # it is asked for every sample
 
@@ -74,7 +74,7 @@ class _LateOps:
         chains = [replace(start, steps=[]) for start in starts]
         for chain, op in itertools.product(chains, self._ops):
             chain.add(op, 0)
-        return make_pipeline(starts, [0] * len(starts), [[chain] for chain in chains]), chains
+        return make_core(starts, chains), chains
 
     def __call__(self, values: Sequence[Any]) -> Sequence[Any]:
         arrays, kinds = [], []
@@ -94,30 +94,30 @@ class _LateOps:
         if key not in self._compiled:
             self._compiled[key] = self._compile(kinds)
         pipeline, chains = self._compiled[key]
-        return list(map(_present, pipeline.run(tuple(arrays), 0) or (), chains))
+        return list(map(_present, cast(list[Any], pipeline.run(tuple(arrays), 0)), chains))
 
 
-class Tail:
-    """Runs `ops`, the first of them a callable, on the outputs of one view's `chains`."""
+class Callables:
+    """Runs `ops`, the first of them a callable, on the outputs of one branch's `chains`."""
 
     def __init__(self, chains: Sequence[Chain], ops: Sequence[Any]) -> None:
         self._chains = chains
-        self._stages: list[Stage] = []
+        self._calls: list[Call] = []
         planar = [chain.planar for chain in chains]
         for in_c, group in itertools.groupby(ops, lambda op: isinstance(op, Op)):
             run = list(group)
             if not in_c:
-                self._stages += [functools.partial(_call, function) for function in run]
+                self._calls += [functools.partial(_call, function) for function in run]
                 continue
             for op in run:
                 if op._is_random:
                     raise ValueError(f"{op!r} must come before the Python callable {ops[0]!r}")
-            self._stages.append(_LateOps(chains[0].names, run, planar))
+            self._calls.append(_LateOps(chains[0].names, run, planar))
             if any(isinstance(op, ToTensor) for op in run):
                 planar = [True] * len(chains)
 
     def __call__(self, arrays: Sequence[NDArray[Any]]) -> list[Any]:
         values: Sequence[Any] = list(map(_present, arrays, self._chains))
-        for stage in self._stages:
-            values = stage(values)
+        for call in self._calls:
+            values = call(values)
         return [as_array(value) if _is_pil(value) else value for value in values]

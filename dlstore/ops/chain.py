@@ -1,8 +1,7 @@
-"""Lowers ops to the steps of csrc/ops/steps.h, following the type and shape as they change."""
+"""Lowers ops to the steps of csrc/ops/, following the type and shape as they change."""
 
 from __future__ import annotations
 
-import enum
 import math
 import os
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -12,11 +11,12 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 
 from dlstore import _core
+from dlstore.ops.images import CHANNELS
 
 T = TypeVar("T")
 Shape = tuple[int | None, ...]
 
-#: In the order of dls_item_type.
+#: What C can convert and resize.
 TYPES = (
     *("bool", "uint8", "int8", "uint16", "int16", "uint32", "int32", "uint64", "int64"),
     *("float16", "bfloat16", "float32", "float64"),
@@ -24,36 +24,13 @@ TYPES = (
 MAX_AXES = 8
 
 
-class Kind(enum.IntEnum):
-    CENTER_CROP = 0
-    RANDOM_CROP = 1
-    AREA_CROP = 2
-    RESIZE = 3
-    FLIP = 4
-    CONVERT = 5
-
-
 class Step(NamedTuple):
-    """A dls_step, in the order that the binding parses."""
+    """An op of csrc/ops/table.c, and its parameters by name."""
 
-    kind: Kind
+    op: str
+    parameters: dict[str, Any]
+    #: Steps with the same number get the same random bits.
     draw: int = 0
-    size: tuple[int, int] = (0, 0)
-    longest: int = 0
-    padding: tuple[tuple[int, int], tuple[int, int]] = ((0, 0), (0, 0))
-    pad_if_needed: bool = False
-    border: int = 0
-    fill: bytes = b"\0"
-    area: tuple[float, float] = (1.0, 1.0)
-    ratio: tuple[float, float] = (1.0, 1.0)
-    filter: int = 0
-    axis: int = 0
-    chance: float = 0.0
-    source: int = 0
-    target: int = 0
-    gain: float = 1.0
-    offsets: bytes = b""
-    scales: bytes = b""
 
 
 class MisfitError(Exception):
@@ -72,7 +49,7 @@ class Op:
 
 @dataclass
 class Chain:
-    """The steps that make one view of one field, and what they have made so far."""
+    """The steps that make one branch of one field, and what they have made so far."""
 
     name: Hashable
     #: All the fields under the same key.
@@ -83,9 +60,11 @@ class Chain:
     #: The PIL mode while the pixels are still an image's; otherwise empty.
     mode: str = ""
     planar: bool = False
+    #: What is stored: "array", "image" or "list".
+    kind: str = "array"
     steps: list[Step] = field(default_factory=list)
-    #: Whether an op has needed the array to be HW or HWC.
-    spatial: bool = False
+    #: The step that makes the batch, unless the samples are stacked or listed.
+    batch_step: Step | None = None
     _draw: int = 0
 
     def __post_init__(self) -> None:
@@ -116,17 +95,17 @@ class Chain:
         return (self.channels, *self.shape[:2]) if self.planar else self.shape
 
     @property
-    def fixed_shape(self) -> tuple[int, ...] | None:
+    def stacked_shape(self) -> tuple[int, ...] | None:
+        """Of a sample, if the batch is one array with a row for each."""
         sizes = tuple(size for size in self.output_shape if size is not None)
-        return sizes if len(sizes) == len(self.output_shape) else None
+        return sizes if len(sizes) == len(self.output_shape) and not self.batch_step else None
 
-    def append(self, kind: Kind, **members: Any) -> None:
-        self.steps.append(Step(kind, self._draw, **members))
+    def append(self, op: str, **parameters: Any) -> None:
+        self.steps.append(Step(op, parameters, self._draw))
 
     def need_picture(self) -> None:
         if len(self.shape) not in (2, 3):
             raise MisfitError("it takes HW or HWC arrays")
-        self.spatial = True
 
     def resize(self, height: int | None, width: int | None) -> None:
         self.shape = (height, width, *self.shape[2:])
@@ -144,10 +123,10 @@ class Chain:
         value: T = argument.get(self.name, default)
         return value
 
-    def type_number(self) -> int:
+    def type_name(self) -> str:
         if self.dtype.name not in TYPES:
             raise MisfitError("it takes booleans, integers and floats of up to 64 bits")
-        return TYPES.index(self.dtype.name)
+        return self.dtype.name
 
     def convert(
         self,
@@ -157,67 +136,59 @@ class Chain:
         scales: Sequence[float] = (),
     ) -> None:
         """Casts to `dtype`; with offsets, x becomes (x * gain - offset) * scale by channel."""
-        step = Step(Kind.CONVERT, source=self.type_number(), target=TYPES.index(dtype.name))
+        step: dict[str, Any] = {"source": self.type_name(), "target": dtype.name, "gain": gain}
         if offsets:
             # Repeats give the vector code a long run over interleaved channels.
             repeats = 1 if len(offsets) == 1 else 32
-            step = step._replace(
-                gain=gain,
-                offsets=np.tile(np.array(offsets, float), repeats).tobytes(),
-                scales=np.tile(np.array(scales, float), repeats).tobytes(),
-            )
-        fused = _fuse(self.steps[-1], step) if self.steps else None
-        if fused:
-            self.steps[-1] = fused
+            step["offsets"], step["scales"] = np.tile(np.array([offsets, scales], float), repeats)
+        follows_one = self.steps and self.steps[-1].op == "convert"
+        if follows_one and (fused := _fuse(self.steps[-1].parameters, step)):
+            self.steps[-1] = Step("convert", fused)
         elif offsets or dtype != self.dtype:
-            self.steps.append(step)
+            self.append("convert", **step)
         if dtype != self.dtype:
             self.dtype, self.mode = dtype, ""
 
 
-def _fuse(first: Step, second: Step) -> Step | None:
+def _fuse(first: dict[str, Any], second: dict[str, Any]) -> dict[str, Any] | None:
     """One conversion that does the work of two in a row, where C would go through float32 too."""
-    if first.kind != Kind.CONVERT or TYPES[first.target] != "float32":
+    if first["target"] != "float32" or second["target"] not in ("float16", "bfloat16", "float32"):
         return None
-    if TYPES[second.target] not in ("float16", "bfloat16", "float32"):
+    if "offsets" not in second:
+        return first | {"target": second["target"]}
+    if "offsets" not in first:
+        return second | {"source": first["source"]}
+    if first["offsets"].tolist() != [0] or second["gain"] != 1:
         return None
-    if not second.offsets:
-        return first._replace(target=second.target)
-    if not first.offsets:
-        return second._replace(source=first.source)
-    if np.frombuffer(first.offsets).tolist() != [0] or second.gain != 1:
-        return None
-    (scale,) = np.frombuffer(first.scales)
-    return second._replace(
-        source=first.source,
-        gain=first.gain,
-        offsets=(np.frombuffer(second.offsets) / scale).tobytes(),
-        scales=(np.frombuffer(second.scales) * scale).tobytes(),
-    )
+    (scale,) = first["scales"]
+    offsets, scales = second["offsets"] / scale, second["scales"] * scale
+    return first | {"target": second["target"], "offsets": offsets, "scales": scales}
 
 
 def describe(name: Hashable) -> str:
     return "the record" if name is None else f"field {name!r}"
 
 
-def make_pipeline(
-    starts: Sequence[Chain], jpeg_channels: Sequence[int], chains: Sequence[Sequence[Chain]]
-) -> _core.Pipeline:
-    """`starts` has each field before any op, and `chains` its views after them."""
+def make_core(starts: Sequence[Chain], chains: Sequence[Chain]) -> _core.Pipeline:
+    """`starts` has each field before any op, and `chains` its branches after them, in order."""
     fields = [
-        (start.dtype.itemsize, start.channels or 0, channels, any(view.spatial for view in views))
-        for start, channels, views in zip(starts, jpeg_channels, chains, strict=True)
+        (
+            start.kind,
+            start.dtype,
+            np.array([-1 if side is None else side for side in start.shape], np.int64),
+            CHANNELS.get(start.mode, 0),
+        )
+        for start in starts
     ]
     lowered = [
         (
-            view.steps,
-            view.planar,
-            view.dtype,
-            view.dtype.itemsize,
-            view.dtype.itemsize * math.prod(view.fixed_shape or ()),
+            chain.steps,
+            chain.batch_step or (Step("pack", {}) if chain.stacked_shape is None else None),
+            chain.planar,
+            chain.dtype,
+            chain.dtype.itemsize * math.prod(chain.stacked_shape or ()),
         )
-        for views in chains
-        for view in views
+        for chain in chains
     ]
     return _core.Pipeline(fields, lowered, os.environ.get("DLSTORE_SIMD") == "portable")
 

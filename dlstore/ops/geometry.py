@@ -8,14 +8,14 @@ from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from dlstore.ops.chain import Chain, Kind, MisfitError, Op, item_bytes
+from dlstore.ops.chain import Chain, MisfitError, Op, item_bytes
 
 Size = int | Sequence[int]
 Fill = float | Sequence[float]
 
-#: The numbers are those of dls_filter; the keys that are numbers are Pillow's.
-FILTERS = {"nearest": 0, "nearest-exact": 0, "bilinear": 1, "bicubic": 2, 0: 0, 2: 1, 3: 2}
-#: In the order of dls_border_mode.
+FILTERS = ("nearest", "bilinear", "bicubic")
+#: torchvision's other name, and Pillow's numbers.
+FILTER_ALIASES = {"nearest-exact": "nearest", 0: "nearest", 2: "bilinear", 3: "bicubic"}
 BORDERS = ("constant", "edge", "reflect", "symmetric")
 LARGEST_SIDE = 1 << 28
 
@@ -40,16 +40,16 @@ def _sides(size: Size) -> tuple[int, int]:
 def _range(name: str, value: Sequence[float]) -> tuple[float, float]:
     if len(value) != 2 or not 0 <= value[0] <= value[1] < math.inf:
         raise ValueError(f"{name} must be (low, high) with 0 <= low <= high, not {value!r}")
-    return value[0], value[1]
+    return float(value[0]), float(value[1])
 
 
-def _filter(interpolation: Any) -> int:
+def _filter(interpolation: Any) -> str:
     key = getattr(interpolation, "value", interpolation)  # torchvision's and Pillow's enums
-    if key not in FILTERS:
+    if (name := FILTER_ALIASES.get(key, key)) not in FILTERS:
         raise ValueError(
             f"interpolation must be 'nearest', 'bilinear' or 'bicubic', not {interpolation!r}"
         )
-    return FILTERS[key]
+    return str(name)
 
 
 def _check_resampling(interpolation: Any, antialias: bool) -> None:
@@ -59,16 +59,14 @@ def _check_resampling(interpolation: Any, antialias: bool) -> None:
         raise ValueError("resizing always antialiases, so antialias can only be True")
 
 
-def _append_resize(
-    chain: Chain, interpolation: Any, size: tuple[int, int], longest: int = 0
-) -> None:
-    number = _filter(chain.own(interpolation, "bilinear"))
-    if chain.holds_labels:  # as in Pillow: a mean of two indices means nothing
-        number = FILTERS["nearest"]
-    if number and chain.dtype == bool:
+def _append_resize(chain: Chain, interpolation: Any, **sides: Any) -> None:
+    name = _filter(chain.own(interpolation, "bilinear"))
+    if name == "nearest" or chain.holds_labels:  # as in Pillow: a mean of indices means nothing
+        chain.append("resize", filter="nearest", **sides)
+    elif chain.dtype == bool:
         raise MisfitError("booleans need interpolation='nearest'")
-    source = chain.type_number() if number else 0
-    chain.append(Kind.RESIZE, size=size, longest=longest, filter=number, source=source)
+    else:
+        chain.append("resize", filter=name, type=chain.type_name(), **sides)
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,7 @@ class CenterCrop(Op):
 
     def _lower(self, chain: Chain) -> None:
         chain.need_picture()
-        chain.append(Kind.CENTER_CROP, size=_sides(self.size))
+        chain.append("center_crop", size=_sides(self.size))
         chain.resize(*_sides(self.size))
 
 
@@ -123,11 +121,11 @@ class RandomCrop(Op):
         if len(fill) // chain.dtype.itemsize not in (1, chain.channels):
             raise MisfitError("fill must be one number, or one for each channel")
         chain.append(
-            Kind.RANDOM_CROP,
+            "random_crop",
             size=size,
             padding=padding,
-            pad_if_needed=self.pad_if_needed,
-            border=BORDERS.index(self.padding_mode),
+            pad_if_needed=bool(self.pad_if_needed),
+            border=self.padding_mode,
             fill=fill,
         )
         chain.resize(*size)
@@ -159,7 +157,8 @@ class Resize(Op):
     def _lower(self, chain: Chain) -> None:
         chain.need_picture()
         size = self._size()
-        _append_resize(chain, self.interpolation, size, self.max_size or 0)
+        sides = {"size": size} if size[1] else {"shorter": size[0], "longest": self.max_size or 0}
+        _append_resize(chain, self.interpolation, **sides)
         height, width = chain.shape[:2]
         if size[1]:
             chain.resize(*size)
@@ -196,8 +195,10 @@ class RandomResizedCrop(Op):
 
     def _lower(self, chain: Chain) -> None:
         chain.need_picture()
-        chain.append(Kind.AREA_CROP, area=tuple(self.scale), ratio=tuple(self.ratio))
-        _append_resize(chain, self.interpolation, _sides(self.size))
+        chain.append(
+            "area_crop", area=_range("scale", self.scale), ratio=_range("ratio", self.ratio)
+        )
+        _append_resize(chain, self.interpolation, size=_sides(self.size))
         chain.resize(*_sides(self.size))
 
 
@@ -217,7 +218,7 @@ class RandomHorizontalFlip(_Flip):
 
     def _lower(self, chain: Chain) -> None:
         chain.need_picture()
-        chain.append(Kind.FLIP, axis=1, chance=self.p)
+        chain.append("flip", axis=1, chance=float(self.p))
 
 
 class RandomVerticalFlip(_Flip):
@@ -225,4 +226,4 @@ class RandomVerticalFlip(_Flip):
 
     def _lower(self, chain: Chain) -> None:
         chain.need_picture()
-        chain.append(Kind.FLIP, axis=0, chance=self.p)
+        chain.append("flip", axis=0, chance=float(self.p))

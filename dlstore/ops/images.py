@@ -9,17 +9,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import CorruptError
-from dlstore.images import RELABEL
+from dlstore.values.images import MAX_PIXELS, RELABEL, decoding_errors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-#: DLS_PIXEL_LIMIT.
-PIXEL_LIMIT = 178_956_970
 #: Modes whose pixels are labels or measurements, which RGB would destroy.
 MASK_MODES = frozenset({"P", "1", "I;16", "I"})
-#: What libjpeg decodes to.
-JPEG_CHANNELS = {"RGB": 3, "L": 1}
+#: What the decoders in C can give.
+CHANNELS = {"RGB": 3, "L": 1}
 
 
 def layout(mode: str) -> tuple[np.dtype[Any], tuple[int, ...]]:
@@ -41,25 +39,14 @@ def choose_mode(first: bytes) -> str:
     return mode if mode in MASK_MODES or mode == "F" else "RGB"
 
 
-def _undecodable(error: Exception) -> CorruptError:
-    from PIL import UnidentifiedImageError
-
-    cause = "it is in no known format" if isinstance(error, UnidentifiedImageError) else error
-    return CorruptError(f"the image cannot be decoded: {cause}")
-
-
 def _open(file: bytes) -> Image:
     import PIL.Image
 
-    try:
+    with decoding_errors():
         image = PIL.Image.open(io.BytesIO(file))
-    except MemoryError:
-        raise
-    except Exception as error:  # Pillow's readers raise all kinds for a bad file
-        raise _undecodable(error) from error
-    if image.width * image.height > PIXEL_LIMIT:
+    if image.width * image.height > MAX_PIXELS:
         raise CorruptError(
-            f"the image has {image.width} x {image.height} pixels, over the limit of {PIXEL_LIMIT}"
+            f"the image has {image.width} x {image.height} pixels, over the limit of {MAX_PIXELS}"
         )
     return image
 
@@ -69,12 +56,8 @@ def decode(file: bytes, mode: str, asked: str) -> NDArray[Any]:
     import PIL.Image
 
     image = _open(file)
-    try:
+    with decoding_errors():
         image.load()
-    except MemoryError:
-        raise
-    except Exception as error:
-        raise _undecodable(error) from error
     dtype, _ = layout(mode)
     if asked.startswith(RELABEL):
         image = PIL.Image.frombytes(mode, image.size, image.tobytes())

@@ -4,13 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from dlstore import _core
-from dlstore.ops.chain import Chain, MisfitError, Op, item_bytes
+from dlstore.ops.chain import Chain, MisfitError, Op, Step, item_bytes
 
 
 @dataclass(frozen=True, init=False)
@@ -28,8 +23,20 @@ class Views(Op):
         object.__setattr__(self, "views", tuple(map(tuple, views)))
 
 
+class BatchOp(Op):
+    """Makes a batch of arrays in which only the first axis varies."""
+
+    def _lower(self, chain: Chain) -> None:
+        if not chain.shape or None in chain.output_shape[1:]:
+            raise MisfitError("it takes arrays in which only the first axis varies")
+        chain.batch_step = self._step(chain)
+
+    def _step(self, chain: Chain) -> Step:
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
-class PadSequence(Op):
+class PadSequence(BatchOp):
     """Pads arrays along their first axis to the longest in the batch. It must come last.
 
     The batch has `(padded, lengths)`. `padding_value` may be a dict by field.
@@ -45,21 +52,19 @@ class PadSequence(Op):
         if self.batch_first is not True:
             raise ValueError("the batch is always the first axis, so batch_first can only be True")
 
-    def _lower(self, chain: Chain) -> None:
-        if not chain.shape or None in chain.output_shape[1:]:
-            raise MisfitError("it takes arrays in which only the first axis varies")
-        self._fill(chain, chain.dtype)
-
-    def _fill(self, chain: Chain, dtype: np.dtype[Any]) -> bytes:
-        fill = item_bytes(chain.own(self.padding_value, 0), dtype)
-        if len(fill) != dtype.itemsize:
+    def _step(self, chain: Chain) -> Step:
+        fill = item_bytes(chain.own(self.padding_value, 0), chain.dtype)
+        if len(fill) != chain.dtype.itemsize:
             raise MisfitError("padding_value must be one number")
-        return fill
+        return Step("pad_sequence", {"fill": fill, "on_the_left": self.padding_side == "left"})
 
-    def _pad(self, column: NDArray[Any] | list[NDArray[Any]], fill: bytes) -> tuple[Any, Any]:
-        if isinstance(column, np.ndarray):
-            return column, np.full(len(column), column.shape[1], np.int64)
-        lengths = np.fromiter(map(len, column), np.int64, len(column))
-        padded = np.empty((len(column), lengths.max(), *column[0].shape[1:]), column[0].dtype)
-        _core.pad_sequences(tuple(column), fill, self.padding_side == "left", padded)
-        return padded, lengths
+
+@dataclass(frozen=True)
+class Concatenate(BatchOp):
+    """Joins arrays along their first axis. It must come last.
+
+    The batch has `(values, offsets)`, and sample i is `values[offsets[i] : offsets[i + 1]]`.
+    """
+
+    def _step(self, chain: Chain) -> Step:
+        return Step("concatenate", {})

@@ -3,9 +3,10 @@
 import numpy as np
 
 from dlstore import _core
-from dlstore.sampling.feed import NOTHING, Draw, Feed
-from dlstore.sampling.plan import Place, Plan, as_array
-from dlstore.sampling.records import Indices, Records
+from dlstore.sampling.items import Items
+from dlstore.sampling.plan import Place, Plan
+from dlstore.sampling.read_ahead import NOTHING, ReadAhead, Samples
+from dlstore.values.indices import Indices, as_indices
 
 _MOST_RECORDS = 2048
 
@@ -15,17 +16,17 @@ def is_small(plan: Plan) -> bool:
     return plan.count <= _MOST_RECORDS and plan.count * plan.mean_size <= plan.window
 
 
-class Cycle(Feed):
+class Cycle(ReadAhead):
     """After the first epoch it makes whole ones in bulk, and reads nothing ahead."""
 
-    def __init__(self, plan: Plan, records: Records, start: Place, prefetch: bool) -> None:
-        super().__init__(plan, records, start, prefetch)
+    def __init__(self, plan: Plan, items: Items, start: Place, prefetch: bool) -> None:
+        super().__init__(plan, items, start, prefetch)
         self._plan = plan
         self._left_of_first = plan.length(start) - start.consumed
         self._runs = plan.positions(Place(0))
-        self._positions = np.concatenate([as_array(run) for run in self._runs])
+        self._positions = np.concatenate([as_indices(run) for run in self._runs])
         self._next_epoch = start.epoch + 1
-        self._stock = NOTHING
+        self._spare = NOTHING
 
     def ready(self, count: int) -> bool:
         return not self._left_of_first or super().ready(min(count, self._left_of_first))
@@ -33,25 +34,25 @@ class Cycle(Feed):
     def rest_of_chunk(self) -> int:
         if self._left_of_first:
             return super().rest_of_chunk()
-        return len(self._stock.indices) % len(self._positions) or len(self._positions)
+        return len(self._spare.indices) % len(self._positions) or len(self._positions)
 
-    def take(self, count: int) -> Draw:
-        parts = [self._stock]
+    def take(self, count: int) -> Samples:
+        parts = [self._spare]
         if from_first := min(count, self._left_of_first):
             parts = [super().take(from_first)]
             self._left_of_first -= from_first
         if (lacking := count - len(parts[0].indices)) > 0:
             parts.append(self._whole_epochs(-(-lacking // len(self._positions))))
         joined = [np.concatenate(arrays) for arrays in zip(*parts, strict=True)]
-        self._stock = Draw(*(array[count:] for array in joined))
-        return Draw(*(array[:count] for array in joined))
+        self._spare = Samples(*(array[count:] for array in joined))
+        return Samples(*(array[:count] for array in joined))
 
-    def _whole_epochs(self, count: int) -> Draw:
+    def _whole_epochs(self, count: int) -> Samples:
         epochs = range(self._next_epoch, self._next_epoch + count)
         self._next_epoch = epochs.stop
-        return Draw(
+        return Samples(
             self._indices(epochs),
-            np.repeat(as_array(epochs), len(self._positions)),
+            np.repeat(as_indices(epochs), len(self._positions)),
             np.tile(self._positions, count),
         )
 

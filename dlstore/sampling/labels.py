@@ -7,25 +7,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from dlstore import _core
-from dlstore.dataset import ArenaDataset
-from dlstore.reading.fields import WHOLE
-from dlstore.sampling.records import Indices, Records
+from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.sampling.items import Items
+from dlstore.values.indices import Indices
+from dlstore.views.fields import WHOLE
 
 _PAIRS_SAMPLED = 256
 _LONGEST_COLUMN = 1 << 24  # beyond it, reading the sampled records is cheaper
 
 
-def weight_sums(records: Records, weights: ArrayLike) -> NDArray[np.float64]:
+def weight_sums(items: Items, weights: ArrayLike) -> NDArray[np.float64]:
     """The running sums of a sampler's `weights`."""
     if isinstance(weights, str):
         if weights != "balanced":
             raise ValueError(f"weights must be 'balanced' or a number a record, not {weights!r}")
-        weights = _balanced(records)
+        weights = _balanced(items)
     values = np.asarray(weights, np.float64)
-    if values.shape != (records.count,):
+    if values.shape != (items.count,):
         raise ValueError(
-            f"weights must hold a number for each of the {records.count} records, "
+            f"weights must hold a number for each of the {items.count} records, "
             f"but its shape is {values.shape}"
         )
     if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
@@ -39,15 +39,15 @@ def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
     """The records' targets, if each is one number or text."""
     # A store's targets can be masks or boxes, and asking for those would read all of it.
     if isinstance(dataset, ArenaDataset) and "targets" not in vars(dataset):
-        if (field := dataset._field_names.label()) is WHOLE:
+        names, view = reader_of(dataset).names, reader_of(dataset).view
+        if (field := names.label()) is WHOLE:
             return None
-        path = dataset._field_names.path(field)
-        kind = dataset._schema.at(path).kind
+        kind = view.schema.at(path := names.path(field)).kind
         if kind not in ("bool", "int", "float", "scalar", "str"):
             return None
         if len(indices) < len(dataset) and (kind == "str" or len(dataset) > _LONGEST_COLUMN):
-            dataset._arena.fetch(located := dataset._locate(indices))
-            return np.ravel(dataset._arena.values(located, _core.Fields(path), None, False))
+            view.core.fetch(indices := view.core.indices(indices))
+            return np.ravel(view.core.values(indices, names.finder(path), None, False))
     targets = getattr(dataset, "targets", None)
     if not isinstance(targets, Sized) or len(targets) != len(dataset):
         return None
@@ -58,8 +58,8 @@ def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
     return labels[indices] if labels.ndim == 1 and labels.dtype != object else None
 
 
-def _balanced(records: Records) -> NDArray[Any]:
-    labels = records.pick(_classes, np.arange(records.count))
+def _balanced(items: Items) -> NDArray[Any]:
+    labels = items.collect(_classes, np.arange(items.count))
     if labels is None:
         raise ValueError(
             "weights='balanced' needs one label a record in the dataset's targets: "
@@ -69,13 +69,13 @@ def _balanced(records: Records) -> NDArray[Any]:
     return 1 / sizes[classes]
 
 
-def warn_if_sorted(records: Records) -> None:
+def warn_if_sorted(items: Items) -> None:
     """Warns if neighbouring records share their label far more often than by chance."""
-    if records.count < 2:
+    if items.count < 2:
         return
-    firsts = np.random.default_rng(0).integers(records.count - 1, size=_PAIRS_SAMPLED)
+    firsts = np.random.default_rng(0).integers(items.count - 1, size=_PAIRS_SAMPLED)
     try:
-        labels = records.pick(_classes, np.concatenate([firsts, firsts + 1]))
+        labels = items.collect(_classes, np.concatenate([firsts, firsts + 1]))
     except IndexError:  # a subclass that numbers its samples in its own way
         return
     if labels is None or labels.dtype.kind == "O":

@@ -4,19 +4,19 @@ import sys
 from collections.abc import Iterator
 from operator import length_hint
 
-from dlstore.sampling.feed import Draw, Feed
 from dlstore.sampling.plan import Place, Plan
+from dlstore.sampling.read_ahead import ReadAhead, Samples
 
 
 class Pass:
-    """Taking is not consuming: the owner may take far ahead, and reports what it hands over."""
+    """Samples that were only taken ahead do not count in `place`; `consume` makes them count."""
 
-    def __init__(self, plan: Plan, start: Place, feed: Feed, infinite: bool) -> None:
+    def __init__(self, plan: Plan, start: Place, read_ahead: ReadAhead, infinite: bool) -> None:
         self.start = start
-        self.feed = feed
+        self.read_ahead = read_ahead
         self._end = sys.maxsize if infinite else plan.length(start)
         self._taken = self._consumed = start.consumed
-        self._in_hand: Iterator[int] = iter(())
+        self._undrawn: Iterator[int] = iter(())
         self.ended = False
 
     @property
@@ -26,7 +26,7 @@ class Pass:
 
     @property
     def place(self) -> Place:
-        return self.start._replace(consumed=self._consumed - length_hint(self._in_hand))
+        return self.start._replace(consumed=self._consumed - length_hint(self._undrawn))
 
     @property
     def exhausted(self) -> bool:
@@ -34,12 +34,12 @@ class Pass:
 
     def ready(self, count: int) -> bool:
         """Whether `take(count)` would return without waiting for the disk."""
-        return not self.remaining or self.feed.ready(min(count, self.remaining))
+        return not self.remaining or self.read_ahead.ready(min(count, self.remaining))
 
-    def take(self, count: int) -> Draw:
+    def take(self, count: int) -> Samples:
         """The next `count` samples, once they are read; fewer only at the end of the pass."""
         count = min(count, self.remaining)
-        draw = self.feed.take(count)
+        draw = self.read_ahead.take(count)
         self._taken += count
         return draw
 
@@ -54,16 +54,16 @@ class Pass:
     def close(self) -> None:
         """Stops the reads of an abandoned pass."""
         if not self.exhausted:
-            self.feed.cancel()
+            self.read_ahead.cancel()
 
     def runs(self) -> Iterator[tuple[int, Iterator[int]]]:
         """Epochs with iterators of indices, which count as consumed as they are drawn."""
         try:
             while self.remaining:
-                draw = self.take(self.feed.rest_of_chunk())
-                self._in_hand = iter(draw.indices.tolist())
+                draw = self.take(self.read_ahead.rest_of_chunk())
+                self._undrawn = iter(draw.indices.tolist())
                 self.consume(len(draw.indices))
-                yield int(draw.epochs[0]), self._in_hand
+                yield int(draw.epochs[0]), self._undrawn
             self.finish()
         finally:
             self.close()

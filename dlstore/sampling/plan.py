@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from dlstore.sampling.records import Indices, fingerprint
+from dlstore.views.base import hash_of
 
 # Raise it with any change that moves a record, here or in csrc/order/order.c.
 ORDER_VERSION = 1
@@ -53,10 +53,6 @@ def cut(runs: list[range], start: int, stop: int) -> list[range]:
     return pieces
 
 
-def as_array(run: range) -> Indices:
-    return np.arange(run.start, run.stop, run.step, dtype=np.int64)
-
-
 @dataclass(frozen=True, eq=False)
 class Plan:
     count: int
@@ -70,7 +66,7 @@ class Plan:
     weight_sums: NDArray[np.float64] | None
 
     def key(self, epoch: int) -> int:
-        return int.from_bytes(fingerprint(self.seed, epoch)[:8], "little")
+        return int.from_bytes(hash_of(self.seed, epoch)[:8], "little")
 
     def order(self, place: Place) -> Order:
         # An epoch keeps the shares that it began with.

@@ -8,11 +8,13 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dlstore.sampling import arguments, cycle, labels, memory, state
-from dlstore.sampling.feed import Feed
+from dlstore.sampling import cycle, labels, state
+from dlstore.sampling.items import Items
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
-from dlstore.sampling.records import fingerprint, records_of
+from dlstore.sampling.read_ahead import ReadAhead, warn_if_short
+from dlstore.support import arguments, resources
+from dlstore.views.base import hash_of
 
 _RESTARTS_BEFORE_WARNING = 3
 
@@ -39,29 +41,29 @@ class Schedule:
         split: bool = True,
         prefetch: bool = True,
     ) -> None:
-        self.records = records = records_of(dataset)
+        self.items = items = dataset if isinstance(dataset, Items) else Items(dataset)
         self.infinite: bool = arguments.one_of("infinite", infinite, False, True)
         shuffle = arguments.one_of("shuffle", shuffle, False, True, "block")
         uneven = arguments.one_of("uneven", uneven, "pad", "drop", "keep")
         if weights is not None and not shuffle:
             raise ValueError("weights need shuffle=True or shuffle='block'")
-        sums = None if weights is None else labels.weight_sums(records, weights)
-        self._digest = fingerprint(records.digest, sums)
-        self._prefetch = prefetch
+        sums = None if weights is None else labels.weight_sums(items, weights)
+        self._digest = hash_of(items.digest, sums)
+        self.reads_ahead = prefetch
         self._seed = None if seed is None else arguments.whole_number("seed", seed, None)
         self._ranks = (0, 1) if world_size is None and not split else (rank, world_size)
         self._job = self._find_job()
         rank, world_size = arguments.resolve_ranks(*self._ranks, self._job)
         self._plan = Plan(
-            count=records.count,
-            mean_size=records.mean_size,
+            count=items.count,
+            mean_size=items.size,
             shuffle=shuffle,
             seed=self._choose_seed(world_size),
             rank=rank,
             world_size=world_size,
             # Endless ranks must cross into the next epoch together to share one state.
             uneven="pad" if infinite and uneven == "keep" else uneven,
-            window=arguments.window_bytes(window),
+            window=arguments.byte_size("window", window),
             weight_sums=sums,
         )
         self._check_endless()
@@ -70,13 +72,13 @@ class Schedule:
         self._start = Place(0)  # of the next pass, while there is no latest one
         self._start_finished = False  # whether `_start` is the end of a finished epoch
         self._repeat_at: Place | None = None  # where set_epoch last named the current epoch
-        self._spare: tuple[int, Feed] | None = None  # the read-ahead into an epoch
+        self._spare: tuple[int, ReadAhead] | None = None  # the read-ahead into an epoch
         self._restarts = 0
 
-        if shuffle == "block" and records.count * records.mean_size > self._plan.window:
-            labels.warn_if_sorted(records)
-            if prefetch and records.on_disk:
-                memory.warn_if_short(min(self._plan.window, len(self) * records.mean_size))
+        if shuffle == "block" and items.count * items.size > self._plan.window:
+            labels.warn_if_sorted(items)
+            if prefetch and items.on_disk:
+                warn_if_short(min(self._plan.window, len(self) * items.size))
 
     @property
     def plan(self) -> Plan:
@@ -141,13 +143,13 @@ class Schedule:
         self._move_to(start)
         spare, self._spare = self._spare, None
         if spare and start == Place(spare[0]) and spare[1].skip_to(start.epoch):
-            feed = spare[1]
+            read_ahead = spare[1]
         else:
             if spare:
                 spare[1].cancel()
-            kind = cycle.Cycle if self.infinite and cycle.is_small(plan) else Feed
-            feed = kind(plan, self.records, self._carried(start), self._prefetch)
-        self._pass = Pass(plan, start, feed, self.infinite)
+            kind = cycle.Cycle if self.infinite and cycle.is_small(plan) else ReadAhead
+            read_ahead = kind(plan, self.items, self._carried(start), self.reads_ahead)
+        self._pass = Pass(plan, start, read_ahead, self.infinite)
         return self._pass
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
@@ -189,7 +191,7 @@ class Schedule:
         if latest := self._pass:
             latest.close()
             if latest.exhausted:
-                self._spare = latest.start.epoch + 1, latest.feed
+                self._spare = latest.start.epoch + 1, latest.read_ahead
         self._pass, self._repeat_at = None, None
         self._start, self._start_finished = start, finished
 
@@ -208,7 +210,7 @@ class Schedule:
             return
         self._plan = replace(old, rank=rank, world_size=world_size, seed=seed)
         self._check_endless()
-        # Whatever a lone process drew before the others joined was a peek.
+        # What this process drew before the other ranks joined does not count as used.
         start = self._pass.start if self._pass else self._start
         self._move_to(state.hand_over(start, old, self._plan), self._start_finished)
         self._spare = None
@@ -216,7 +218,7 @@ class Schedule:
     def _find_job(self) -> tuple[int, int] | None:
         rank, world_size = self._ranks
         given = rank is not None and world_size not in (None, 1)
-        return None if given else arguments.job_ranks()
+        return None if given else resources.job_ranks()
 
     def _choose_seed(self, world_size: int) -> int:
         if self._seed is not None:
@@ -225,7 +227,7 @@ class Schedule:
         alone = world_size == 1 and not (self._job and self._job[1] > 1)
         entropy = torch.initial_seed() if torch and alone else 0
         # 53 bits survive any JSON reader.
-        return int.from_bytes(fingerprint(self.records.digest, entropy)[:8], "little") >> 11
+        return int.from_bytes(hash_of(self.items.digest, entropy)[:8], "little") >> 11
 
     def _check_endless(self) -> None:
         plan = self._plan

@@ -4,8 +4,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from dlstore.sampling.arguments import one_of, whole_number
 from dlstore.sampling.plan import ORDER_VERSION, Place, Plan
+from dlstore.support.arguments import one_of, whole_number
 
 
 def encode(plan: Plan, digest: bytes, place: Place, finished: bool) -> dict[str, Any]:

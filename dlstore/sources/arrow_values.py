@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 
 from dlstore.errors import SourceError
-from dlstore.images import ImageFile
 from dlstore.sources import require
 from dlstore.sources.base import Unread
 from dlstore.sources.named_files import locate
 from dlstore.support.text import listed
+from dlstore.values.images import ImageFile
 
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
 

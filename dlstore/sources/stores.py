@@ -8,11 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, is_plain, reader_of
 from dlstore.errors import CorruptError, Error
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.walking import list_folder
 from dlstore.support.text import counted, describe_error
+from dlstore.views.windows import Windows
 
 _READ_AHEAD = 16 << 20
 
@@ -33,22 +34,21 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
 
 def _files_of(path: Path) -> list[str]:
     with ArenaDataset(path) as ds:
-        return [shard.path for shard in ds._shards]
+        return [shard.path for shard in reader_of(ds).view.shards]
 
 
 def serves_stored_records(records: object) -> bool:
     """Whether it is a dataset, or a part of one, whose images can be copied without decoding."""
-    return (
-        isinstance(records, ArenaDataset)
-        and records._is_plain
-        and not records._storage.is_derived
-        and (records._chosen_fields, records._decode_option) == (None, True)
-    )
+    if not isinstance(records, ArenaDataset) or not is_plain(records):
+        return False
+    reader = reader_of(records)
+    is_windows = isinstance(reader.view.selected()[0], Windows)
+    return not is_windows and (reader.names.chosen, reader.decode) == (None, True)
 
 
 def open_store(ds: ArenaDataset, label: str) -> Source:
     damage: dict[str, BadEntry] = {}
-    step = max(1, int(_READ_AHEAD / max(ds._mean_record_size, 512)))
+    step = max(1, int(_READ_AHEAD / max(reader_of(ds).view.mean_record_size, 512)))
     fetched_to = 0
 
     def unless_damaged(what: str, read: Callable[[], Any]) -> Any:
@@ -65,19 +65,23 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
             with suppress(CorruptError):
                 ds.prefetch(range(start, min(fetched_to, len(ds))))
         try:
-            record = ds._stored(index)
+            record = reader_of(ds).stored(index)
         except (Error, OSError) as error:
             return BadEntry(f"record {index}", describe_error(error))
-        name = unless_damaged("the file names of some records", lambda: ds._name(index))
+        name = unless_damaged(
+            "the file names of some records", lambda: reader_of(ds).view.core.name(index)
+        )
         return Entry(record, f"{label}, record {index}", name)
 
-    manifest = unless_damaged("the names of classes and fields", lambda: ds._manifest) or {}
+    manifest = (
+        unless_damaged("the names of classes and fields", lambda: reader_of(ds).view.manifest) or {}
+    )
     return Source(
         summary=f"a store of {counted(len(ds), 'record')}",
         entries=lambda: map(entry_at, range(len(ds))),
         count=len(ds),
         entry_at=entry_at,
-        names=manifest.get("names"),
+        names=[str(name) for name in manifest.get("names") or ()] or None,
         classes=manifest.get("classes"),
         metadata=dict(unless_damaged("the metadata", lambda: ds.metadata) or {}),
         history=manifest.get("build", {}),

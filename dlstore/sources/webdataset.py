@@ -12,7 +12,6 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
-from dlstore.images import ImageFile
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import Damaged, open_bytes
 from dlstore.sources.imagefolder import is_image
@@ -21,6 +20,7 @@ from dlstore.sources.npy import parse_array
 from dlstore.sources.parts import SPLIT, find_parts, holds_parts
 from dlstore.sources.scratch import Scratch
 from dlstore.support.text import counted, listed
+from dlstore.values.images import ImageFile
 
 _SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
 _METADATA = re.compile(r"__[^/]*__($|/)")

@@ -1,1 +1,1 @@
-"""Open store files: which they are, what they say of themselves, and whether that is true."""
+"""Store files: opening, checking and writing them."""

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from dlstore import _core, dtypes
+from dlstore import _core
+from dlstore.values import dtypes
 
 Path = tuple[Hashable, ...]
 

@@ -24,12 +24,10 @@ _ACCESS = {"auto": 0, "mmap": 1, "read": 2}
 LARGEST_MAPPED = 128 << 30
 
 # Unnamed stores whose handles were pickled for a process that may open them at any time.
-_promised: dict[int, Storage] = {}
+_kept_for_pickles: dict[int, Storage] = {}
 
 
 class Storage:
-    #: Whether the records are made from those in the files, as windows are.
-    is_derived = False
     #: Whether it comes from `from_records` or `cached`, whose samples are copies by default.
     stands_for_a_list = False
 
@@ -39,8 +37,8 @@ class Storage:
         if io == "auto" and descriptor < 0 and sum(map(os.path.getsize, paths)) > LARGEST_MAPPED:
             io = "read"
         files = tuple((os.fsencode(path), descriptor) for path in paths)
-        self.arena = _core.Arena(files, _ACCESS[io], verify)
-        self.shards = [Shard(path, *self.arena.shard(i)) for i, path in enumerate(paths)]
+        self.core = _core.open_shards(files, _ACCESS[io], verify)
+        self.shards = [Shard(path, *self.core.header(i)) for i, path in enumerate(paths)]
         self.io, self.verify, self.is_unnamed = io, verify, descriptor >= 0
 
     @classmethod
@@ -61,7 +59,7 @@ class Storage:
     @cached_property
     def mean_record_size(self) -> float:
         size = sum(s.raw_size if s.linked else s.stored_size for s in self.shards)
-        return size / max(len(self.arena), 1)
+        return size / max(len(self.core), 1)
 
     @cached_property
     def shard_schemas(self) -> list[Schema]:
@@ -80,7 +78,7 @@ class Storage:
         return self._merged("metadata")
 
     def document(self, shard: int, section: str) -> dict[Any, Any]:
-        document = self.arena.document(shard, section)
+        document = self.core.document(shard, section)
         if type(document) is not dict or (
             section == "manifest" and not soundness.is_manifest(document)
         ):
@@ -88,7 +86,7 @@ class Storage:
         return document
 
     def _schema_of(self, number: int) -> Schema:
-        shard, rows = self.shards[number], self.arena.document(number, "schema")
+        shard, rows = self.shards[number], self.core.document(number, "schema")
         try:
             soundness.check_schema_rows(rows)
             schema = parse_schema(rows)
@@ -97,15 +95,15 @@ class Storage:
             raise CorruptError(f"{shard.path}: malformed data: the schema: {error}") from None
         return schema
 
-    def _speakers(self) -> list[int]:
-        """The last shard of each set, which is the one that knows all about its source."""
+    def _last_of_sets(self) -> list[int]:
+        """Only the last shard of a set has the final metadata of its source."""
         ids = [shard.set_id for shard in self.shards]
         return [
             i for i, set_id in enumerate(ids) if set_id == NO_SET or ids[i + 1 : i + 2] != [set_id]
         ]
 
     def _merged(self, section: str) -> dict[Any, Any]:
-        documents = (self.document(number, section) for number in self._speakers())
+        documents = (self.document(number, section) for number in self._last_of_sets())
         return {key: value for document in documents for key, value in document.items()}
 
     def _labelling(self, shard: int) -> dict[str, Any]:
@@ -116,7 +114,7 @@ class Storage:
         return {"class lists": class_list(classes), "field names": manifest.get("names")}
 
     def _check_agreement(self) -> None:
-        first, *others = self._speakers()
+        first, *others = self._last_of_sets()
         expected = self._labelling(first) if others else {}
         for number in others:
             for what, found in self._labelling(number).items():
@@ -127,8 +125,7 @@ class Storage:
                     )
 
     def release(self) -> None:
-        """Lets an unnamed store go with its last user, even if a pickle of it is about."""
-        _promised.pop(id(self), None)
+        _kept_for_pickles.pop(id(self), None)
 
     def __deepcopy__(self, memo: object) -> Storage:
         return self
@@ -143,7 +140,7 @@ class Storage:
         if context.get_spawning_popen() is not None:
             handle: Any = reduction.DupFd(descriptor)
         else:
-            _promised[id(self)] = self
+            _kept_for_pickles[id(self)] = self
             handle = f"/proc/{os.getpid()}/fd/{descriptor}"
         return _reopen_unnamed, (handle, paths, self.io, self.verify, self.digest)
 

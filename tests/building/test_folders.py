@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from dlstore import ArenaDataset, SourceError
+from dlstore.dataset import reader_of
 from tests.building.helpers import (
     build,
     encoded,
@@ -18,7 +19,7 @@ JPEG = encoded(picture())
 
 
 def names(ds):
-    return [ds._name(index) for index in range(len(ds))]
+    return [reader_of(ds).view.core.name(index) for index in range(len(ds))]
 
 
 def test_classes_labels_and_order_are_those_of_torchvision(tmp_path):
@@ -143,8 +144,8 @@ def test_a_linked_store_reads_the_original_files(tmp_path, monkeypatch, options)
     build("in", "a.dls", link=True, **options)
     monkeypatch.chdir("/")
     ds = ArenaDataset(tmp_path / "a.dls", decode=False)
-    assert {ds._name(i): ds[i][0] for i in range(len(ds))} == read_files(root)
-    assert sum(shard.stored_size for shard in ds._shards) < 1000
+    assert {reader_of(ds).view.core.name(i): ds[i][0] for i in range(len(ds))} == read_files(root)
+    assert sum(shard.stored_size for shard in reader_of(ds).view.shards) < 1000
 
 
 def test_a_linked_store_can_be_made_whole(tmp_path):

@@ -7,7 +7,8 @@ from PIL import Image
 
 from dlstore import ArenaDataset, ImageFile, SourceError
 from dlstore.building.image_check import check_image
-from dlstore.images import MAX_PIXELS
+from dlstore.dataset import reader_of
+from dlstore.values.images import MAX_PIXELS
 from tests.building.helpers import (
     build,
     encoded,
@@ -109,7 +110,7 @@ def test_short_side_shrinks_large_images_only(tmp_path, capsys):
     ds = build(root, tmp_path / "a.dls", short_side=50, quality=95)
     assert [image.size for image, _ in ds] == [(100, 50), (50, 75), (90, 40)]
     assert np.abs(np.asarray(ds[0][0], int) - picture(1, (100, 50))).mean() < 6
-    assert ds._stored(2)[0].data == files["a/3.jpg"]
+    assert reader_of(ds).stored(2)[0].data == files["a/3.jpg"]
     assert "quality 95, short side 50" in run(capsys, "info", tmp_path / "a.dls").out
 
     build(root, tmp_path / "serial.dls", short_side=50, quality=95, workers=0)
@@ -122,7 +123,7 @@ def test_quality_alone_keeps_the_size(tmp_path):
     root = image_folder(tmp_path / "in", size=(200, 100))
     ds = build(root, tmp_path / "a.dls", quality=20)
     assert ds[0][0].size == (200, 100)
-    assert len(ds._stored(0)[0].data) < len(read_files(root)["cat/0.jpg"])
+    assert len(reader_of(ds).stored(0)[0].data) < len(read_files(root)["cat/0.jpg"])
 
 
 @pytest.mark.parametrize(

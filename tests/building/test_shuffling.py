@@ -7,6 +7,7 @@ import pytest
 
 from dlstore.building import shuffling
 from dlstore.building.shuffling import Keys
+from dlstore.dataset import reader_of
 from tests.building.helpers import build, image_folder
 
 
@@ -51,6 +52,9 @@ def test_images_keep_their_names_and_labels(tmp_path):
     root = image_folder(tmp_path / "in", each=10)
     ds = build(root, tmp_path / "a.dls", shuffle=True)
     for index in range(len(ds)):
-        image, label = ds._stored(index)
-        assert (image.data, image._mode) == ((root / ds._name(index)).read_bytes(), "RGB")
-        assert ds._name(index).startswith(ds.classes[label])
+        image, label = reader_of(ds).stored(index)
+        assert (image.data, image._mode) == (
+            (root / reader_of(ds).view.core.name(index)).read_bytes(),
+            "RGB",
+        )
+        assert reader_of(ds).view.core.name(index).startswith(ds.classes[label])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from dlstore import ArenaDataset, SourceError, Writer
+from dlstore.dataset import reader_of
 from tests.building.helpers import build, damage, image_folder, read_files
 
 
@@ -32,7 +33,7 @@ def test_damage_outside_the_records_loses_none_of_them(tmp_path, capsys, part):
         writer._manifest["classes"] = ["c" * 20_000]
         for number, record in enumerate(records):
             writer._add(record, number, f"{number:0>100}")
-    start, size = ArenaDataset(tmp_path / "a.dls")._shards[0].sections[part]
+    start, size = reader_of(ArenaDataset(tmp_path / "a.dls")).view.shards[0].sections[part]
     data = bytearray((tmp_path / "a.dls").read_bytes())
     data[start + size // 2] ^= 1
     (tmp_path / "b.dls").write_bytes(data)

@@ -8,7 +8,7 @@
 
 #include "check.h"
 #include "store/payload.h"
-#include "view/arena.h"
+#include "view/kinds.h"
 #include "write/writer.h"
 
 #define TEXT(literal) ((dls_bytes){(const uint8_t *)(literal), sizeof(literal) - 1})
@@ -77,9 +77,9 @@ static inline bool write_samples(const char *path, uint64_t count, bool compress
     return works;
 }
 
-static inline dls_arena *open_samples(const char *path, dls_access access, bool verifies)
+static inline dls_view *open_samples(const char *path, dls_access access, bool verifies)
 {
-    return dls_arena_open(&path, (int[]){-1}, 1, (dls_open_options){access, verifies});
+    return dls_shards_open(&path, (int[]){-1}, 1, (dls_open_options){access, verifies});
 }
 
 static inline const void *view_field(dls_record *record, uint32_t field, dls_scratch *scratch,
@@ -91,13 +91,13 @@ static inline const void *view_field(dls_record *record, uint32_t field, dls_scr
 }
 
 /* False where the core reports an error. Wrong data ends the test. */
-static inline bool read_sample(const dls_arena *arena, uint64_t index)
+static inline bool read_sample(const dls_view *view, uint64_t index)
 {
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     dls_record record;
     dls_payload payload;
     const void *data;
-    if (!dls_arena_open_record(arena, index, &scratch, &record))
+    if (!dls_view_open(view, index, &scratch, &record))
         return false;
     CHECK(record.layout->tag == DLS_TUPLE && record.layout->count == FIELDS);
 
@@ -121,12 +121,12 @@ static inline bool read_sample(const dls_arena *arena, uint64_t index)
 /* Opens a store, reads all of it and closes it. */
 static inline bool read_samples(const char *path, uint64_t count, dls_access access)
 {
-    dls_arena *arena = open_samples(path, access, true);
-    bool works = arena != NULL;
-    CHECK(!arena || arena->count == count);
+    dls_view *view = open_samples(path, access, true);
+    bool works = view != NULL;
+    CHECK(!view || view->count == count);
     for (uint64_t index = 0; works && index < count; index++)
-        works = read_sample(arena, index);
-    dls_arena_release(arena);
+        works = read_sample(view, index);
+    dls_view_release(view);
     return works;
 }
 

@@ -52,10 +52,10 @@ static uint64_t store_at_path(void)
 {
     if (access(PATH, F_OK) != 0)
         return ABSENT;
-    dls_arena *arena = open_samples(PATH, DLS_ACCESS_MMAP, true);
-    CHECK(arena);
-    uint64_t count = arena->count;
-    dls_arena_release(arena);
+    dls_view *view = open_samples(PATH, DLS_ACCESS_MMAP, true);
+    CHECK(view);
+    uint64_t count = view->count;
+    dls_view_release(view);
     CHECK(read_samples(PATH, count, DLS_ACCESS_MMAP));
     return count;
 }

@@ -73,10 +73,10 @@ static bool replace_compressed(void)
 static void expect_old_or_new_store(bool worked)
 {
     bool is_new = worked || strcmp(dls_error_last()->text, ".") == 0;
-    dls_arena *arena = open_samples(PATH, DLS_ACCESS_MMAP, true);
-    CHECK(arena);
-    uint64_t count = arena->count;
-    dls_arena_release(arena);
+    dls_view *view = open_samples(PATH, DLS_ACCESS_MMAP, true);
+    CHECK(view);
+    uint64_t count = view->count;
+    dls_view_release(view);
     CHECK(worked ? count == NEW_COUNT : count == OLD_COUNT || is_new);
     CHECK(read_samples(PATH, count, DLS_ACCESS_MMAP));
     CHECK_EQUAL(count_entries("."), 1);
@@ -123,14 +123,14 @@ static void a_store_reads_on_after_a_failure(void)
     fault.persists = false;
     int64_t nth = 0;
     do {
-        dls_arena *arena = open_samples(PATH, DLS_ACCESS_READ, true);
-        CHECK(arena);
+        dls_view *view = open_samples(PATH, DLS_ACCESS_READ, true);
+        CHECK(view);
         fault.countdown = nth++;
         dls_sys_fault = inject;
-        dls_prefetch_now(arena, (int64_t[]){3, 0}, 2, UINT64_MAX);
-        CHECK(read_sample(arena, 3) || read_sample(arena, 3));
+        dls_prefetch_now(view, (int64_t[]){3, 0}, 2, UINT64_MAX);
+        CHECK(read_sample(view, 3) || read_sample(view, 3));
         dls_sys_fault = NULL;
-        dls_arena_release(arena);
+        dls_view_release(view);
     } while (fault.countdown < 0);
     CHECK(nth > 5);
 }

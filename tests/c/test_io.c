@@ -84,25 +84,25 @@ static void only_missing_records_are_fetched(void)
     for (int64_t i = 0; i < RECORDS; i++)
         indices[i] = i * 7 % RECORDS;
     evict();
-    dls_arena *arena = open_samples(PATH, DLS_ACCESS_MMAP, true);
-    CHECK(arena && dls_prefetch_now(arena, indices, RECORDS, UINT64_MAX) > size / 2);
-    CHECK_EQUAL(dls_prefetch_now(arena, indices, RECORDS, UINT64_MAX), 0);
+    dls_view *view = open_samples(PATH, DLS_ACCESS_MMAP, true);
+    CHECK(view && dls_prefetch_now(view, indices, RECORDS, UINT64_MAX) > size / 2);
+    CHECK_EQUAL(dls_prefetch_now(view, indices, RECORDS, UINT64_MAX), 0);
     for (uint64_t i = 0; i < RECORDS; i++)
-        CHECK(read_sample(arena, i));
-    dls_arena_release(arena);
+        CHECK(read_sample(view, i));
+    dls_view_release(view);
 }
 
-static void a_ticket_outlives_its_arena_and_its_indices(void)
+static void a_ticket_outlives_its_view_and_its_indices(void)
 {
     evict();
     /* Unmapped, a probe starts a read, which a fast disk may finish before the probe answers. */
-    dls_arena *arena = open_samples(PATH, DLS_ACCESS_MMAP, true);
+    dls_view *view = open_samples(PATH, DLS_ACCESS_MMAP, true);
     int64_t *indices = dls_alloc_zeroed(2, sizeof *indices);
-    CHECK(arena && indices);
+    CHECK(view && indices);
     indices[1] = 203;
-    dls_ticket *ticket = dls_prefetch_start(arena, indices, 2);
+    dls_ticket *ticket = dls_prefetch_start(view, indices, 2);
     dls_free(indices);
-    dls_arena_release(arena);
+    dls_view_release(view);
     CHECK(ticket);
     dls_work_wait(&ticket->work, DLS_FOREVER);
     CHECK(ticket->bytes_read >= sizeof(uint32_t) * MOST_ROWS * COLUMNS);
@@ -128,7 +128,7 @@ static void run_tests(void)
         RUN(cancelled_reads_never_begin);
         RUN(bad_reads_do_not_stop_the_others);
         RUN(only_missing_records_are_fetched);
-        RUN(a_ticket_outlives_its_arena_and_its_indices);
+        RUN(a_ticket_outlives_its_view_and_its_indices);
     }
     dls_close(&fd);
     CHECK(unlink(PATH) == 0);

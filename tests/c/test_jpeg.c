@@ -1,5 +1,5 @@
 /* Our entropy decoder against libjpeg's, and partial decodes against whole ones. */
-#include "media/jpeg.h"
+#include "media/decoder.h"
 
 #include <string.h>
 
@@ -78,14 +78,11 @@ static dls_box part_of(dls_box box)
 static bool decode(const file *file, bool own_scan, int reduction, const dls_box *box,
                    dls_scratch *scratch, dls_picture *picture)
 {
-    dls_jpeg *jpeg;
-    CHECK(dls_jpeg_open(file->data, file->size, file->channels, scratch, &jpeg));
-    int64_t size[DLS_AXES] = {0};
-    if (jpeg)
-        dls_jpeg_size(jpeg, size);
-    bool ok = size[DLS_Y] == file->height && size[DLS_X] == file->width &&
-              dls_jpeg_decode(jpeg, own_scan, reduction, box, scratch, picture);
-    dls_jpeg_close(jpeg);
+    dls_image image;
+    CHECK(dls_image_open((dls_bytes){file->data, file->size}, file->channels, scratch, &image));
+    bool ok = image.size[DLS_Y] == file->height && image.size[DLS_X] == file->width &&
+              image.decoder->decode(image.state, !own_scan, reduction, box, scratch, picture);
+    dls_image_close(&image);
     return ok;
 }
 

@@ -79,20 +79,19 @@ static bool read_cold_patch(void)
     CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0 && close(fd) == 0);
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     DLS_CLEANUP(dls_finder_free) dls_finder finder = {0};
-    dls_arena *arena = open_samples("a.dls", DLS_ACCESS_READ, true);
+    dls_view *view = open_samples("a.dls", DLS_ACCESS_READ, true);
     dls_record record;
-    dls_place places[2];
+    dls_value places[2];
     dls_payload payload;
     uint32_t field, cells[70 * 3];
     bool is_read =
-        arena && dls_finder_add(&finder, DLS_ROOT, TEXT("key"), 2, &field) &&
-        dls_arena_open_record(arena, 3, &scratch, &record) &&
-        dls_finder_run(&finder, &record, places) &&
-        dls_payload_parse(&record, places[field].node, &places[field].values, &payload) &&
+        view && dls_finder_add(&finder, DLS_ROOT, TEXT("key"), 2, &field) &&
+        dls_view_open(view, 3, &scratch, &record) && dls_finder_run(&finder, &record, places) &&
+        dls_payload_parse(&record, places[field].node, &places[field].cursor, &payload) &&
         dls_payload_read_box(&payload, START, COUNT, cells);
     for (uint64_t i = 0; is_read && i < COUNT[0] * COUNT[1]; i++)
         CHECK_EQUAL(cells[i], cell_of(3, START[0] + i / COUNT[1], START[1] + i % COUNT[1]));
-    dls_arena_release(arena);
+    dls_view_release(view);
     return is_read;
 }
 
@@ -129,11 +128,11 @@ static void the_first_of_two_equal_keys_is_found(void)
     dls_record record = {.layout = &(dls_node){DLS_DICT, 3, .children = items},
                          .values = dls_cursor_over((const uint8_t *)"123", 3)};
     uint32_t a, b;
-    dls_place places[3];
+    dls_value places[3];
     CHECK(dls_finder_add(&finder, DLS_ROOT, TEXT("a"), DLS_ABSENT, &a) &&
           dls_finder_add(&finder, DLS_ROOT, TEXT("b"), DLS_ABSENT, &b) &&
           dls_finder_run(&finder, &record, places));
-    CHECK(*places[a].values.at == '1' && *places[b].values.at == '3');
+    CHECK(*places[a].cursor.at == '1' && *places[b].cursor.at == '3');
 }
 
 static void run_all(void)

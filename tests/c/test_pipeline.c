@@ -1,9 +1,9 @@
-#include "ops/steps.h"
-
-#include <string.h>
+#include "steps.h"
 
 #include "base/random.h"
 #include "check.h"
+
+static dls_scratch memory; /* for parameters, and outputs without a row */
 
 static int64_t below(int64_t bound)
 {
@@ -53,11 +53,11 @@ static dls_op_input input_of(array *array, bool in_part)
 }
 
 static dls_ops_result run(const dls_kernels *kernels, const dls_chain *chains, size_t views,
-                          dls_op_input input, uint64_t key, dls_op_output *outputs)
+                          dls_op_input input, uint64_t key, dls_array *outputs)
 {
-    dls_op_field field = {.item_size = 1, .spatial = true};
+    dls_op_field field = {.item_size = 1};
     dls_pipeline pipeline = {kernels, 1, views, &field, chains};
-    dls_op_workspace workspace = {0};
+    dls_op_workspace workspace = {.results = &memory};
     dls_ops_result result = dls_pipeline_run(&pipeline, &input, key, &workspace, outputs);
     dls_scratch_free(&workspace.scratch);
     return result;
@@ -65,20 +65,12 @@ static dls_ops_result run(const dls_kernels *kernels, const dls_chain *chains, s
 
 static dls_step any_geometry(uint64_t draw)
 {
-    return (dls_step){
-        .kind = (dls_step_kind)below(DLS_STEP_CONVERT),
-        .draw = draw,
-        .size = {1 + below(70), 1 + below(70)},
-        .padding = {{below(9), below(9)}, {below(9), below(9)}},
-        .pad_if_needed = true,
-        .border = {(dls_border_mode)below(4), (const uint8_t *)"x", 1},
-        .area = {0.08, 1},
-        .ratio = {0.5, 2},
-        .filter = (dls_filter)below(3),
-        .axis = (int)below(2),
-        .chance = 0.7,
-        .conversion = {.from = DLS_ITEM_UINT8},
-    };
+    return STEP(&memory, GEOMETRIC[below(GEOMETRIC_COUNT)], draw,
+                INTEGERS("size", 1 + below(70), 1 + below(70)),
+                INTEGERS("padding", below(9), below(9), below(9), below(9)),
+                INTEGERS("pad_if_needed", 1), CHOICE("border", below(4)), DATA("fill", "x", 1),
+                REALS("area", 0.08, 1), REALS("ratio", 0.5, 2), CHOICE("filter", below(3)),
+                CHOICE("type", DLS_ITEM_UINT8), INTEGERS("axis", below(2)), REALS("chance", 0.7));
 }
 
 static void all_ways_to_run_agree(void)
@@ -87,24 +79,26 @@ static void all_ways_to_run_agree(void)
     for (int round = 0; round < 4000; round++) {
         array array = make_array(1 + below(70), 1 + below(70), below(2) ? 3 : 1 + below(5));
         dls_step steps[5];
-        dls_chain chain = {steps, below(5), below(2), 1, 0};
+        dls_chain chain = {steps, below(5), below(2), 1, .row_size = 0};
         for (size_t i = 0; i < chain.step_count; i++)
             steps[i] = any_geometry(i);
         if (below(2)) {
             dls_item_type type = (dls_item_type)below(DLS_ITEM_TYPES);
             int64_t period = type < DLS_ITEM_FLOAT16 ? 0 : below(2) ? 1 : (int64_t)array.shape[2];
-            steps[chain.step_count++] = (dls_step){
-                DLS_STEP_CONVERT, .conversion = {DLS_ITEM_UINT8, type, period, 3, OFFSETS, SCALES}};
+            steps[chain.step_count++] = STEP(
+                &memory, "convert", 0, CHOICE("source", DLS_ITEM_UINT8), CHOICE("target", type),
+                REALS("gain", 3), DATA("offsets", OFFSETS, period * sizeof(double)),
+                DATA("scales", SCALES, period * sizeof(double)));
             chain.item_size = dls_item_size(type);
         }
-        dls_op_output expected = {0};
+        dls_array expected = {0};
         CHECK(!run(&dls_kernels_portable, &chain, 1, input_of(&array, true), round, &expected));
         chain.row_size = size_of(expected.shape) * chain.item_size;
-        dls_op_output row = {.data = malloc(chain.row_size)};
+        dls_array row = {.data = malloc(chain.row_size)};
         CHECK(!run(dls_kernels_best(), &chain, 1, input_of(&array, false), round, &row));
         CHECK(!memcmp(row.data, expected.data, chain.row_size));
         free(row.data);
-        dls_free(expected.data);
+        dls_scratch_reset(&memory);
         free(array.data);
     }
 }
@@ -112,13 +106,12 @@ static void all_ways_to_run_agree(void)
 static void a_crop_reads_only_its_patch(void)
 {
     array array = make_array(300, 400, 3);
-    dls_step steps[] = {{DLS_STEP_FLIP, .axis = DLS_X, .chance = 1},
-                        {DLS_STEP_RANDOM_CROP, .size = {16, 24}}};
-    dls_chain chain = {steps, 2, false, 1, 0};
-    dls_op_output output = {0};
+    dls_step steps[] = {STEP(&memory, "flip", 0, INTEGERS("axis", DLS_X), REALS("chance", 1)),
+                        STEP(&memory, "random_crop", 0, INTEGERS("size", 16, 24))};
+    dls_chain chain = {steps, 2, false, 1, .row_size = 0};
+    dls_array output = {0};
     CHECK(!run(dls_kernels_best(), &chain, 1, input_of(&array, true), 7, &output));
     CHECK_EQUAL(array.bytes_read, 16 * 24 * 3);
-    dls_free(output.data);
     free(array.data);
 }
 
@@ -126,10 +119,10 @@ static void a_row_of_another_size_is_not_written(void)
 {
     array array = make_array(4, 4, 1);
     uint8_t row[15];
-    dls_chain chain = {NULL, 0, false, 1, sizeof row};
-    CHECK_EQUAL(run(dls_kernels_best(), &chain, 1, input_of(&array, false), 0,
-                    &(dls_op_output){.data = row}),
-                DLS_OPS_FAILED);
+    dls_chain chain = {NULL, 0, false, 1, .row_size = sizeof row};
+    CHECK_EQUAL(
+        run(dls_kernels_best(), &chain, 1, input_of(&array, false), 0, &(dls_array){.data = row}),
+        DLS_OPS_FAILED);
     free(array.data);
 }
 
@@ -144,24 +137,72 @@ static int fail_one(const char *operation)
 static void any_allocation_may_fail(void)
 {
     array array = make_array(200, 200, 3);
-    dls_step steps[] = {{DLS_STEP_RESIZE, .size = {300, 300}, .filter = DLS_FILTER_BICUBIC,
-                         .conversion = {.from = DLS_ITEM_UINT8}}};
-    dls_chain chains[] = {{steps, 1, true, 1, 0}, {steps, 1, false, 1, 0}};
-    dls_op_output outputs[2] = {0};
+    dls_step steps[] = {STEP(&memory, "resize", 0, INTEGERS("size", 300, 300),
+                             CHOICE("filter", DLS_FILTER_BICUBIC), CHOICE("type", DLS_ITEM_UINT8))};
+    dls_chain chains[] = {{steps, 1, true, .item_size = 1}, {steps, 1, false, .item_size = 1}};
     int failures = 0;
     dls_sys_fault = fail_one;
     for (;; failures++) {
         calls_left = failures;
-        if (!run(dls_kernels_best(), chains, 2, input_of(&array, true), 0, outputs))
+        if (!run(dls_kernels_best(), chains, 2, input_of(&array, true), 0, (dls_array[2]){0}))
             break;
         CHECK_EQUAL(dls_error_last()->kind, DLS_NO_MEMORY);
-        CHECK(!outputs[0].data && !outputs[1].data);
     }
     dls_sys_fault = NULL;
     CHECK(failures >= 4);
-    dls_free(outputs[0].data);
-    dls_free(outputs[1].data);
     free(array.data);
+}
+
+/* A transposition, whose rows come from columns as those of an affine warp do. */
+static bool draw_transposed(const void *parameters, uint64_t key, dls_geometry *geometry)
+{
+    (void)parameters, (void)key;
+    for (int axis = 0; axis < DLS_AXES; axis++)
+        geometry->output.along[axis].size = geometry->input_size[!axis];
+    return true;
+}
+
+static void need_transposed(const void *parameters, const dls_geometry *geometry, dls_box *box)
+{
+    (void)parameters;
+    for (int axis = 0; axis < DLS_AXES; axis++)
+        box->along[axis] = geometry->wanted.along[!axis];
+}
+
+static bool transpose(const void *parameters, const dls_geometry *geometry, dls_op_context context,
+                      dls_picture *picture)
+{
+    (void)parameters, (void)geometry;
+    dls_picture input = *picture;
+    uint8_t *out = dls_picture_renew(picture, input.width, input.height, context.scratch);
+    for (int64_t i = 0; out && i < input.width * input.height; i++)
+        out[i] = input.data[i % input.height * input.stride + i / input.height];
+    return out != NULL;
+}
+
+static void an_op_may_mix_the_axes(void)
+{
+    static const dls_op op = {.draw = draw_transposed, .need = need_transposed, .run = transpose};
+    array array = make_array(30, 50, 1);
+    dls_step steps[] = {{.op = &op}, STEP(&memory, "center_crop", 0, INTEGERS("size", 10, 2))};
+    dls_chain chain = {steps, 2, .item_size = 1};
+    dls_array output = {0};
+    CHECK(!run(dls_kernels_best(), &chain, 1, input_of(&array, true), 0, &output));
+    CHECK_EQUAL(array.bytes_read, 10 * 2);
+    for (int i = 0; i < 10 * 2; i++)
+        CHECK_EQUAL(output.data[i], array.data[(14 + i % 2) * 50 + 20 + i / 2]);
+    free(array.data);
+}
+
+static void draws_and_needs_take_a_third_axis(void)
+{
+    dls_step steps[] = {STEP(&memory, "flip", 0, INTEGERS("axis", 2), REALS("chance", 1)),
+                        STEP(&memory, "center_crop", 0, INTEGERS("size", 2, 4, 3))};
+    dls_trace trace;
+    CHECK(dls_trace_draw(&(dls_chain){.steps = steps, 2}, 3, (int64_t[]){10, 20, 32}, 0, &memory,
+                         &trace));
+    dls_trace_need(&trace, 1);
+    CHECK(!memcmp(&trace.needed, &(dls_box){{{4, 2}, {8, 4}, {15, 3}}}, sizeof trace.needed));
 }
 
 int main(void)
@@ -170,5 +211,8 @@ int main(void)
     RUN(a_crop_reads_only_its_patch);
     RUN(a_row_of_another_size_is_not_written);
     RUN(any_allocation_may_fail);
+    RUN(an_op_may_mix_the_axes);
+    RUN(draws_and_needs_take_a_third_axis);
+    dls_scratch_free(&memory);
     return 0;
 }

@@ -19,10 +19,10 @@ static void boxes_come_back(void)
     static uint32_t box[MOST_ROWS * COLUMNS];
     CHECK(write_samples(PATH, 4, compresses));
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
-    dls_arena *arena = open_samples(PATH, access_by, true);
+    dls_view *view = open_samples(PATH, access_by, true);
     dls_record record;
     dls_payload array;
-    CHECK(arena && dls_arena_open_record(arena, 3, &scratch, &record));
+    CHECK(view && dls_view_open(view, 3, &scratch, &record));
     for (uint32_t field = 0; field <= 2; field++)
         CHECK(dls_payload_parse(&record, &record.layout->children[field], &record.values, &array));
     CHECK((array.codec != DLS_RAW) == compresses);
@@ -35,7 +35,7 @@ static void boxes_come_back(void)
         for (uint64_t i = 0; i < count[0] * count[1]; i++)
             CHECK_EQUAL(box[i], cell_of(3, start[0] + i / count[1], start[1] + i % count[1]));
     }
-    dls_arena_release(arena);
+    dls_view_release(view);
 }
 
 static void check_blames_the_data(void)
@@ -96,15 +96,15 @@ static bool walk(const dls_record *record, const dls_node *node, dls_cursor *val
 
 static bool walk_store(void)
 {
-    dls_arena *arena = open_samples(PATH, access_by, false);
-    bool works = arena != NULL;
-    for (uint64_t index = 0; works && index < dls_min(arena->count, 8); index++) {
+    dls_view *view = open_samples(PATH, access_by, false);
+    bool works = view != NULL;
+    for (uint64_t index = 0; works && index < dls_min(view->count, 8); index++) {
         DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
         dls_record record;
-        works = dls_arena_open_record(arena, index, &scratch, &record) &&
+        works = dls_view_open(view, index, &scratch, &record) &&
                 walk(&record, record.layout, &record.values, &scratch);
     }
-    dls_arena_release(arena);
+    dls_view_release(view);
     return works;
 }
 

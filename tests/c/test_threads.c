@@ -5,7 +5,7 @@
 #include <sys/wait.h>
 
 #include "base/random.h"
-#include "batch/gather.h"
+#include "batch/task.h"
 #include "io/io.h"
 #include "sample_store.h"
 #include "view/prefetch.h"
@@ -50,16 +50,16 @@ static void mark(dls_work *work, dls_worker *worker)
     self->marks[self->next++]++;
 }
 
-static void count_on(dls_pool *chosen, uint32_t turns)
+static void count_on(dls_pool *chosen, uint32_t runs)
 {
     DLS_SCOPED tally *counted = dls_alloc_zeroed(1, sizeof *counted);
     CHECK(counted);
     counted->work.run = mark;
-    dls_pool_start(chosen, &counted->work, turns);
-    while (!dls_work_wait(&counted->work, turns % 2 ? DLS_FOREVER : 1000))
+    dls_pool_start(chosen, &counted->work, runs);
+    while (!dls_work_wait(&counted->work, runs % 2 ? DLS_FOREVER : 1000))
         ;
     for (uint32_t i = 0; i < 8; i++)
-        CHECK_EQUAL(counted->marks[i], i < turns);
+        CHECK_EQUAL(counted->marks[i], i < runs);
 }
 
 static void *use_pools(void *unused)
@@ -74,7 +74,7 @@ static void *use_pools(void *unused)
     return unused;
 }
 
-static void every_turn_runs_once(void)
+static void every_run_happens_once(void)
 {
     on_threads(use_pools, NULL);
     dls_pool_close(&pool);
@@ -88,35 +88,75 @@ static uint64_t draw_below(uint64_t limit)
         dls_random_mix(1, atomic_fetch_add_explicit(&draws, 1, memory_order_relaxed)), limit);
 }
 
-/* Gathers field 0, the record's number. Returns false where the job reports a failure. */
-static bool gather(dls_arena *arena, const int64_t *indices, bool is_cancelled)
+/* Gathers field 0, the record's number. Returns false where the task reports a failure. */
+static bool gather(dls_view *view, const int64_t *indices, bool is_cancelled)
 {
     DLS_CLEANUP(dls_finder_free) dls_finder finder = {0};
     uint32_t field;
     if (!dls_finder_add(&finder, DLS_ROOT, TEXT("key"), 0, &field))
         return false;
-    dls_plan plan = {arena,           &finder,
-                     &field,          .row_sizes = (uint64_t[]){sizeof *indices},
-                     .copy_count = 1, .output_count = 1};
+    dls_gather plan = {view,
+                       &finder,
+                       &field,
+                       (uint64_t[]){sizeof *indices},
+                       .copy_count = 1,
+                       .field_count = 1,
+                       .output_count = 1};
     int64_t numbers[BATCH];
-    dls_job job = {.plan = &plan,
-                   .count = BATCH,
-                   .piece = 5,
-                   .indices = indices,
-                   .outputs = (void *[]){numbers}};
-    dls_job_start(&job, &pool);
+    DLS_CLEANUP(dls_task_free) dls_task task = {.gather = &plan, BATCH, 5, indices};
+    if (!dls_task_prepare(&task))
+        return false;
+    task.outputs->rows = (uint8_t *)numbers;
+    dls_task_start(&task, &pool);
     if (is_cancelled)
-        job.is_stopped = true;
-    dls_work_wait(&job.work, DLS_FOREVER);
-    CHECK(job.is_stopped || memcmp(numbers, indices, sizeof numbers) == 0);
-    CHECK(!job.has_failed || job.failure.kind == DLS_NO_MEMORY || job.failure.kind == DLS_SYSTEM);
-    return !job.has_failed;
+        task.is_stopped = true;
+    dls_work_wait(&task.work, DLS_FOREVER);
+    CHECK(task.is_stopped || memcmp(numbers, indices, sizeof numbers) == 0);
+    CHECK(!task.has_failed || task.failure.kind == DLS_NO_MEMORY ||
+          task.failure.kind == DLS_SYSTEM);
+    return !task.has_failed;
+}
+
+/* Concatenates field 2, in two batches, of the records joined with themselves. */
+static bool gather_ragged(dls_view *view, const int64_t *indices)
+{
+    dls_view *join = dls_join_new((dls_view *[]){view, view}, 2, DLS_TUPLE, 1);
+    DLS_CLEANUP(dls_finder_free) dls_finder finder = {0};
+    dls_origin origin = {1, 0};
+    uint32_t field;
+    dls_op_field input = {.item_size = 4, .ndim = 2, .shape = {-1, COLUMNS}};
+    dls_chain chain = {.item_size = 4, .batch_step.op = dls_op_find("concatenate")};
+    dls_pipeline pipeline = {&dls_kernels_portable, 1, 1, &input, &chain};
+    dls_gather plan = {join, &finder, &field, NULL, &pipeline, 0, 1, 1, 1};
+    const int64_t sizes[] = {7, BATCH - 7};
+    dls_task task = {.gather = &plan, BATCH, 5, indices, false, 2, sizes, 0, indices, indices};
+    bool is_done =
+        join && dls_finder_add(dls_join_finder(join, 1), DLS_ROOT, TEXT("key"), 2, &origin.field) &&
+        dls_join_add(join, TEXT("key"), origin) &&
+        dls_finder_add(&finder, DLS_ROOT, TEXT("key"), 0, &field) && dls_task_prepare(&task);
+    if (is_done) {
+        dls_task_start(&task, &pool);
+        dls_work_wait(&task.work, DLS_FOREVER);
+        is_done = !task.has_failed;
+    }
+    for (int i = 0; is_done && i < BATCH; i++) {
+        const dls_column *column = &task.outputs->columns[i >= sizes[0]];
+        const int64_t *offset =
+            (int64_t *)column->numbers.data + (i >= sizes[0] ? i - sizes[0] : i);
+        uint64_t rows = rows_of((uint64_t)indices[i]);
+        CHECK_EQUAL(offset[1] - offset[0], rows);
+        CHECK(!rows || ((uint32_t *)column->values.data)[offset[1] * COLUMNS - 1] ==
+                           cell_of((uint64_t)indices[i], rows - 1, COLUMNS - 1));
+    }
+    dls_task_free(&task);
+    dls_view_release(join);
+    return is_done;
 }
 
 static _Atomic uint64_t bytes_fetched, failures;
 
-/* Takes over a reference to the arena, so the last to finish closes it, perhaps the prefetcher. */
-static void *read_in_every_way(void *arena)
+/* Takes over a reference to the view, so the last to finish closes it, perhaps the prefetcher. */
+static void *read_in_every_way(void *view)
 {
     DLS_CLEANUP(dls_close) int fd = open(PATH, O_RDONLY);
     for (int round = 0; round < 4; round++) {
@@ -124,18 +164,19 @@ static void *read_in_every_way(void *arena)
         for (int i = 0; i < BATCH; i++)
             indices[i] = (int64_t)draw_below(RECORDS);
         CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
-        dls_ticket *ticket = dls_prefetch_start(arena, indices, BATCH);
-        bytes_fetched += dls_prefetch_now(arena, indices, BATCH / 2, UINT64_MAX);
-        failures += !gather(arena, indices, round == 2);
-        failures += !read_sample(arena, (uint64_t)indices[0] | 3);
+        dls_ticket *ticket = dls_prefetch_start(view, indices, BATCH);
+        bytes_fetched += dls_prefetch_now(view, indices, BATCH / 2, UINT64_MAX);
+        failures += !gather(view, indices, round == 2);
+        failures += round == 3 && !gather_ragged(view, indices);
+        failures += !read_sample(view, (uint64_t)indices[0] | 3);
         if (ticket && round == 0)
             dls_work_wait(&ticket->work, DLS_FOREVER);
         if (ticket && round == 1)
             ticket->is_cancelled = true;
         dls_ticket_release(ticket);
-        dls_ticket_release(dls_prefetch_start(arena, indices, BATCH));
+        dls_ticket_release(dls_prefetch_start(view, indices, BATCH));
     }
-    dls_arena_release(arena);
+    dls_view_release(view);
     return NULL;
 }
 
@@ -164,11 +205,11 @@ static void share_a_store(uint64_t odds)
     for (int round = 0; round < 8; round++) {
         CHECK(setenv("DLSTORE_IO", round & 1 ? "threads" : "", true) == 0);
         CHECK(write_samples(PATH, RECORDS, round & 2));
-        dls_arena *arena = open_samples(PATH, round & 4 ? DLS_ACCESS_READ : DLS_ACCESS_MMAP, true);
-        CHECK(arena);
-        arena->references = CALLERS;
+        dls_view *view = open_samples(PATH, round & 4 ? DLS_ACCESS_READ : DLS_ACCESS_MMAP, true);
+        CHECK(view);
+        view->references = CALLERS;
         one_failure_in = odds;
-        on_threads(read_in_every_way, arena);
+        on_threads(read_in_every_way, view);
         one_failure_in = 0;
         while (threads_after_a_fork() > OWN_THREADS) /* the prefetcher is still at work */
             ;
@@ -211,7 +252,7 @@ static void a_fork_finds_no_thread_that_has_nothing_to_do(void)
 static void run_tests(void)
 {
     dls_sys_fault = fail_at_random;
-    RUN(every_turn_runs_once);
+    RUN(every_run_happens_once);
     RUN(without_threads_the_caller_does_the_work);
     RUN(readers_share_a_store);
     RUN(failures_on_any_thread_give_no_wrong_data);

@@ -138,7 +138,7 @@ def test_it_says_what_it_was_not_allowed_to_see():
             args = dlstore.cli.make_parser().parse_args(["doctor", "{job.pid}", "--seconds=0.2"])
             if os.geteuid() == 0:
                 os.setuid(65534)
-            args._run(args)
+            args.run_command(args)
         """
         with python(unprivileged) as (watcher, title):
             rest = " ".join(watcher.stdout.read().split())

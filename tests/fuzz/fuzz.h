@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#include "view/arena.h"
+#include "view/kinds.h"
 
 /* libFuzzer saves the input when the program aborts. */
 #define REQUIRE(condition)                                                                         \
@@ -18,6 +18,6 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 /* Each reads in every way that the core has, and requires the ways to agree. `key` picks the
  * patches and windows. */
 void read_record(const dls_record *record, uint64_t key, dls_scratch *scratch);
-void read_arena(dls_arena *arena, uint64_t key);
+void read_view(dls_view *view, uint64_t key);
 
 #endif

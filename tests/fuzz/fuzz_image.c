@@ -4,8 +4,8 @@
  *     | the choices below | a JPEG file; anything else is the items of an array | */
 #include "fuzz.h"
 
-#include "media/jpeg.h"
-#include "ops/steps.h"
+#include "../c/steps.h"
+#include "media/decoder.h"
 
 enum {
     MOST_STEPS = 4,
@@ -24,45 +24,40 @@ typedef struct {
 
 _Static_assert(sizeof(choices) == 32, "seeds.py writes this many bytes");
 
-static dls_step geometry(step_choices chosen, uint64_t draw, dls_item_type type)
+static dls_step geometry(step_choices chosen, uint64_t draw, dls_item_type type,
+                         dls_scratch *memory)
 {
-    dls_step step = {
-        .kind = (dls_step_kind)(chosen.kind % DLS_STEP_CONVERT),
-        .pad_if_needed = chosen.flags & 1,
-        .draw = draw,
-        .size = {1 + chosen.height % 80, 1 + chosen.width % 80},
-        .padding = {{chosen.padding & 15, chosen.padding >> 5},
-                    {chosen.padding & 3, chosen.padding}},
-        .border = {(dls_border_mode)(chosen.mode & 3), (const uint8_t *)"\1\1\1\1\1\1\1\1",
-                   dls_item_size(type)},
-        .area = {chosen.flags & 2 ? 0.001 : 0.6, 1},
-        .ratio = {chosen.flags & 4 ? 0.01 : 0.75, 1.33},
-        .filter = (dls_filter)(chosen.mode % 3),
-        .axis = chosen.mode & 1,
-        .chance = 0.8,
-        .conversion = {.from = type},
-    };
-    if (step.kind == DLS_STEP_RESIZE && chosen.flags & 8) {
-        step.size[DLS_X] = 0;
-        step.longest = 100 + chosen.width;
-    }
-    return step;
+    int64_t height = 1 + chosen.height % 80;
+    return STEP(memory, GEOMETRIC[chosen.kind % GEOMETRIC_COUNT], draw,
+                INTEGERS("size", height, 1 + chosen.width % 80),
+                INTEGERS("shorter", chosen.flags & 8 ? height : 0),
+                INTEGERS("longest", chosen.flags & 8 ? 100 + chosen.width : 0),
+                INTEGERS("padding", chosen.padding & 15, chosen.padding >> 5, chosen.padding & 3,
+                         chosen.padding),
+                INTEGERS("pad_if_needed", chosen.flags & 1), CHOICE("border", chosen.mode & 3),
+                DATA("fill", "\1\1\1\1\1\1\1\1", dls_item_size(type)),
+                REALS("area", chosen.flags & 2 ? 0.001 : 0.6, 1),
+                REALS("ratio", chosen.flags & 4 ? 0.01 : 0.75, 1.33),
+                CHOICE("filter", chosen.mode % 3), CHOICE("type", type),
+                INTEGERS("axis", chosen.mode & 1), REALS("chance", 0.8));
 }
 
 static dls_chain make_chain(const choices *chosen, dls_item_type type, int64_t channels,
-                            dls_step *steps)
+                            dls_step *steps, dls_scratch *memory)
 {
     static const double OFFSETS[MOST_CHANNELS] = {1, 2, 3, 4, 5, 6};
     static const double SCALES[MOST_CHANNELS] = {0.1, 0.2, 0.3, 0.4, 0.5, 0.6};
     dls_chain chain = {steps, chosen->step_count % (MOST_STEPS + 1), chosen->flags & 1,
-                       dls_item_size(type), 0};
+                       .item_size = dls_item_size(type)};
     for (size_t i = 0; i < chain.step_count; i++)
-        steps[i] = geometry(chosen->steps[i], i, type);
+        steps[i] = geometry(chosen->steps[i], i, type, memory);
     if (chosen->flags & 2) {
         dls_item_type to = (dls_item_type)(chosen->to % DLS_ITEM_TYPES);
         int64_t period = to < DLS_ITEM_FLOAT16 ? 0 : chosen->flags & 4 ? channels : 1;
         steps[chain.step_count++] =
-            (dls_step){DLS_STEP_CONVERT, .conversion = {type, to, period, 3, OFFSETS, SCALES}};
+            STEP(memory, "convert", 0, CHOICE("source", type), CHOICE("target", to),
+                 REALS("gain", 3), DATA("offsets", OFFSETS, period * sizeof(double)),
+                 DATA("scales", SCALES, period * sizeof(double)));
         chain.item_size = dls_item_size(to);
     }
     return chain;
@@ -71,20 +66,18 @@ static dls_chain make_chain(const choices *chosen, dls_item_type type, int64_t c
 static bool is_too_slow(const dls_op_input *input)
 {
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
-    dls_jpeg *jpeg;
-    int64_t size[DLS_AXES] = {0, 0};
-    if (dls_jpeg_open(input->data, input->size, 1, &scratch, &jpeg) && jpeg) {
-        dls_jpeg_size(jpeg, size);
-        dls_jpeg_close(jpeg);
-    }
-    return size[DLS_Y] * size[DLS_X] > MOST_PIXELS;
+    dls_image image;
+    if (!dls_image_open((dls_bytes){input->data, input->size}, 1, &scratch, &image))
+        return false;
+    dls_image_close(&image);
+    return image.size[DLS_Y] * image.size[DLS_X] > MOST_PIXELS;
 }
 
 static dls_ops_result run(const dls_kernels *kernels, const dls_op_field *field,
                           const dls_chain *chain, const dls_op_input *input, uint64_t key,
-                          dls_op_output *output)
+                          dls_scratch *memory, dls_array *output)
 {
-    dls_op_workspace workspace = {0};
+    dls_op_workspace workspace = {.results = memory};
     dls_ops_result result = dls_pipeline_run(&(dls_pipeline){kernels, 1, 1, field, chain}, input,
                                              key, &workspace, output);
     dls_scratch_free(&workspace.scratch);
@@ -114,12 +107,14 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         return 0;
     }
 
+    DLS_CLEANUP(dls_scratch_free) dls_scratch memory = {0};
     dls_step steps[MOST_STEPS + 1];
-    dls_chain chain = make_chain(&chosen, type, channels, steps);
-    dls_op_field field = {dls_item_size(type), .jpeg_channels = channels, .spatial = true};
-    dls_op_output theirs = {0}, ours = {0};
-    dls_ops_result result = run(&dls_kernels_portable, &field, &chain, &input, chosen.key, &theirs);
-    REQUIRE(run(dls_kernels_best(), &field, &chain, &input, chosen.key, &ours) == result);
+    dls_chain chain = make_chain(&chosen, type, channels, steps, &memory);
+    dls_op_field field = {.item_size = dls_item_size(type), .image_channels = channels};
+    dls_array theirs = {0}, ours = {0};
+    dls_ops_result result =
+        run(&dls_kernels_portable, &field, &chain, &input, chosen.key, &memory, &theirs);
+    REQUIRE(run(dls_kernels_best(), &field, &chain, &input, chosen.key, &memory, &ours) == result);
     if (result == DLS_OPS_DONE) {
         uint64_t output_size = chain.item_size;
         for (uint32_t axis = 0; axis < theirs.ndim; axis++)
@@ -127,7 +122,5 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         REQUIRE(!memcmp(ours.shape, theirs.shape, sizeof ours.shape));
         REQUIRE(!memcmp(ours.data, theirs.data, output_size));
     }
-    dls_free(ours.data);
-    dls_free(theirs.data);
     return 0;
 }

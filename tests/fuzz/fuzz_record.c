@@ -40,7 +40,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         .layout_count = prefix.layout_size > 0,
         .link_root = "",
     };
-    dls_arena arena = {1, &store, (uint64_t[]){0, 1}, 1, .is_in_memory = true, .references = 1};
-    read_arena(&arena, dls_random_mix(0, prefix.key));
+    dls_shards shards = {
+        {&dls_shards_kind, 1, .is_in_memory = true, .references = 1}, &store, &(uint64_t){0}, 1};
+    shards.view.fetching = &shards.view.own_fetching;
+    layout.hash = 1;
+    read_view(&shards.view, dls_random_mix(0, prefix.key));
     return 0;
 }

@@ -85,15 +85,15 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     dls_open_options options = {choices[0] & READS ? DLS_ACCESS_READ : DLS_ACCESS_MMAP,
                                 !(choices[0] & SKIPS_CHECKSUMS)};
-    dls_arena *arena = dls_arena_open((const char *[]){"store", "store"}, (int[]){fd, fd},
-                                      choices[0] & OPENS_TWICE ? 2 : 1, options);
-    if (!arena) {
+    dls_view *view = dls_shards_open((const char *[]){"store", "store"}, (int[]){fd, fd},
+                                     choices[0] & OPENS_TWICE ? 2 : 1, options);
+    if (!view) {
         REQUIRE(dls_error_last()->kind == DLS_CORRUPT || dls_error_last()->kind == DLS_FORMAT);
         return 0;
     }
-    arena->is_in_memory = true; /* or links would be read ahead, from paths that the input chose */
-    read_sections(arena->stores, dls_random_mix(0, choices[1]));
-    read_arena(arena, dls_random_mix(0, choices[1]));
-    dls_arena_release(arena);
+    view->is_in_memory = true; /* or links would be read ahead, from paths that the input chose */
+    read_sections(((dls_shards *)view)->stores, dls_random_mix(0, choices[1]));
+    read_view(view, dls_random_mix(0, choices[1]));
+    dls_view_release(view);
     return 0;
 }

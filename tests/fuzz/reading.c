@@ -1,9 +1,9 @@
 #include "fuzz.h"
 
 #include "base/random.h"
-#include "batch/gather.h"
+#include "batch/lists.h"
+#include "batch/task.h"
 #include "store/payload.h"
-#include "view/windows.h"
 
 enum {
     MOST_RECORDS = 6,
@@ -125,40 +125,52 @@ static dls_finder finder_for(const path *path)
     return finder;
 }
 
-static bool gather(dls_arena *arena, const dls_finder *finder, uint64_t size, uint64_t count,
+static bool gather(dls_view *view, const dls_finder *finder, uint64_t size, uint64_t count,
                    uint8_t *rows)
 {
     static const int64_t INDICES[] = {0, 0, 1, 0, 2, 3, 4, 5, 1, 0};
     int64_t indices[sizeof INDICES / sizeof *INDICES];
     for (uint64_t i = 0; i < count; i++)
-        indices[i] = (int64_t)dls_min((uint64_t)INDICES[i], arena->count - 1);
-    dls_plan plan = {arena, finder, &finder->last, .row_sizes = &size, 1, .output_count = 1};
-    dls_job job = {.plan = &plan, count, count, indices, (void *[]){rows}};
-    dls_job_run(&job);
-    REQUIRE(!job.has_failed || job.failure.kind == DLS_CORRUPT);
-    return !job.has_failed;
+        indices[i] = (int64_t)dls_min((uint64_t)INDICES[i], view->count - 1);
+    dls_gather plan = {view, finder, &finder->last, &size, NULL, 1, 0, 1, 1};
+    DLS_CLEANUP(dls_task_free) dls_task task = {.gather = &plan, count, count, indices};
+    REQUIRE(dls_task_prepare(&task));
+    task.outputs->rows = rows;
+    dls_task_run(&task);
+    REQUIRE(!task.has_failed || task.failure.kind == DLS_CORRUPT);
+    return !task.has_failed;
+}
+
+static void ignore_record(dls_planner *planner, const dls_store *store, uint64_t index)
+{
+    (void)planner;
+    REQUIRE(index < store->record_count);
 }
 
 /* Over record 0, nothing, record 0 again and the last record. */
-static void read_windows(dls_arena *arena, const path *path, const dls_payload *payload,
+static void read_windows(dls_view *view, const path *path, const dls_payload *payload,
                          const uint8_t *whole, uint64_t key)
 {
     int64_t rows = (int64_t)payload->shape[0];
     uint64_t shape[DLS_MAX_DIMS], row_size = payload->size / payload->shape[0];
     memcpy(shape, payload->shape, payload->ndim * sizeof *shape);
     shape[0] = 1 + dls_random_below(key, key & 1 ? payload->shape[0] : 2 * payload->shape[0]);
-    dls_arena *windows = dls_windows_open((dls_windows_spec){
-        arena, finder_for(path), 4, (int64_t[]){0, 0, 0, (int64_t)arena->count - 1},
-        (int64_t[]){rows, rows, 2 * rows, 3 * rows}, 1 + (key >> 8) % payload->shape[0],
-        .dtype = {(const uint8_t *)"", 0}, payload->item_size, payload->ndim, shape});
+    uint64_t stride = 1 + (key >> 8) % payload->shape[0];
+    dls_view *chosen =
+        dls_selection_new(view, 4, (int64_t[]){0, 0, 0, (int64_t)view->count - 1}, 0, 0);
+    REQUIRE(chosen);
+    dls_view *windows = dls_windows_new(
+        chosen, finder_for(path), (int64_t[]){rows, 0, rows, rows}, stride,
+        (dls_array_type){{(const uint8_t *)"", 0}, payload->item_size, payload->ndim, shape});
+    dls_view_release(chosen);
     REQUIRE(windows && windows->count > 0);
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     DLS_CLEANUP(dls_ranges_free) dls_ranges ranges = {0};
     uint64_t index = dls_random_below(dls_random_mix(key, 0), windows->count);
-    uint64_t first = index * windows->windows->spec.stride;
+    uint64_t first = index * stride;
     dls_record window;
-    passes(dls_windows_plan(windows->windows, index, &scratch, &ranges));
-    bool is_read = passes(dls_arena_open_record(windows, index, &scratch, &window));
+    dls_view_plan(windows, index, &(dls_planner){ignore_record, &ranges});
+    bool is_read = passes(dls_view_open(windows, index, &scratch, &window));
     for (uint64_t row = 0; row < shape[0] && first + row < 2 * payload->shape[0];
          row += 1 + shape[0] / 8) {
         REQUIRE(is_read || first + shape[0] > 2 * payload->shape[0]);
@@ -168,62 +180,102 @@ static void read_windows(dls_arena *arena, const path *path, const dls_payload *
     }
     DLS_SCOPED uint8_t *batch = dls_alloc(3 * shape[0] * row_size);
     gather(windows, &(dls_finder){0}, shape[0] * row_size, 3, batch);
-    dls_arena_release(windows);
+    dls_view_release(windows);
+}
+
+/* The field alone, of the view joined with a concatenation of itself. */
+static bool gather_joined(dls_view *view, const path *path, uint64_t size, uint64_t count,
+                          uint8_t *rows)
+{
+    dls_view *again = dls_concatenation_new(&view, 1);
+    dls_view *join = again ? dls_join_new((dls_view *[]){view, again}, 2, DLS_TUPLE, 1) : NULL;
+    DLS_CLEANUP(dls_finder_free) dls_finder finder = {0};
+    dls_bytes key = {(const uint8_t *)"key", 3};
+    REQUIRE(join && dls_finder_add(&finder, DLS_ROOT, key, 0, &(uint32_t){0}));
+    *dls_join_finder(join, 1) = finder_for(path);
+    REQUIRE(dls_join_add(join, key, (dls_origin){1, dls_join_finder(join, 1)->last}));
+    bool is_gathered = gather(join, &finder, size, count, rows);
+    dls_view_release(join);
+    dls_view_release(again);
+    return is_gathered;
+}
+
+/* As numbers of one and of two axes, and by the first key of its first kind of item. */
+static void read_list(dls_value list, uint64_t key)
+{
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    const dls_node *item = list.node->count ? list.node->children : NULL;
+    if (item && item->tag == DLS_DICT && item->count)
+        list.item_key = item->children->key;
+    for (uint32_t ndim = 1; ndim <= 2; ndim++) {
+        dls_op_field field = {DLS_LIST_FIELD, key & 1, key & 3 ? 8 : 1, ndim,
+                              .shape = {-1, (key >> 2) % 5}};
+        dls_op_input input;
+        bool is_read = dls_list_read(&field, list, &scratch, &input);
+        REQUIRE(is_read || dls_error_last()->kind == DLS_CORRUPT ||
+                dls_error_last()->kind == DLS_VALUE);
+        REQUIRE(!is_read || dls_op_field_fits(&field, field.item_size, input.ndim, input.shape));
+    }
 }
 
 /* Takes a field of record 0 for the schema's word, and asks the other records for the same. */
-__attribute__((noinline)) static void read_field(dls_arena *arena, const dls_record *first,
+__attribute__((noinline)) static void read_field(dls_view *view, const dls_record *first,
                                                  const path *path, uint64_t key)
 {
     DLS_CLEANUP(dls_finder_free) dls_finder finder = finder_for(path);
-    dls_place places[DLS_MAX_DEPTH + 1], *place = &places[finder.last];
+    dls_value places[DLS_MAX_DEPTH + 1], *place = &places[finder.last];
     dls_payload payload;
     /* Where keys repeat, the finder may come upon another node than the path did, or none. */
-    if (!passes(dls_finder_run(&finder, first, places)) || !place->node ||
-        place->node->tag == DLS_VARINT || place->node->tag >= DLS_LIST ||
-        !passes(dls_payload_parse(first, place->node, &place->values, &payload)) ||
+    if (!passes(dls_finder_run(&finder, first, places)) || !place->node)
+        return;
+    if (place->node->tag == DLS_LIST)
+        read_list(*place, key);
+    if (place->node->tag == DLS_VARINT || place->node->tag >= DLS_LIST ||
+        !passes(dls_payload_parse(first, place->node, &place->cursor, &payload)) ||
         payload.size > LARGEST_PAYLOAD)
         return;
     uint64_t count = payload.size > DLS_PAGE ? 3 : 10;
     DLS_SCOPED uint8_t *whole = dls_alloc(payload.size);
     DLS_SCOPED uint8_t *rows = dls_alloc(count * payload.size);
     bool is_read = passes(dls_payload_read(&payload, whole));
-    REQUIRE(!gather(arena, &finder, payload.size, count, rows) || is_read);
+    bool is_gathered = key & 16 ? gather_joined(view, path, payload.size, count, rows)
+                                : gather(view, &finder, payload.size, count, rows);
+    REQUIRE(!is_gathered || is_read);
     REQUIRE(!is_read || (!memcmp(rows, whole, payload.size) &&
                          !memcmp(rows + payload.size, whole, payload.size)));
     if (is_read && dls_node_is_array(place->node) && payload.ndim > 0 && payload.size > 0)
-        read_windows(arena, path, &payload, whole, key);
+        read_windows(view, path, &payload, whole, key);
 }
 
-static void read_fields(dls_arena *arena, const dls_record *first, const dls_node *node, path *path,
+static void read_fields(dls_view *view, const dls_record *first, const dls_node *node, path *path,
                         uint64_t key, int *fields_left)
 {
     if (!dls_node_has_fields(node)) {
-        read_field(arena, first, path, dls_random_mix(key, (uint64_t)-- * fields_left));
+        read_field(view, first, path, dls_random_mix(key, (uint64_t)-- * fields_left));
         return;
     }
     path->nodes[path->length++] = node;
     for (uint32_t i = 0; i<node->count && * fields_left> 0; i++) {
         path->positions[path->length - 1] = i;
-        read_fields(arena, first, &node->children[i], path, key, fields_left);
+        read_fields(view, first, &node->children[i], path, key, fields_left);
     }
     path->length--;
 }
 
-void read_arena(dls_arena *arena, uint64_t key)
+void read_view(dls_view *view, uint64_t key)
 {
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
-    uint64_t count = dls_min(arena->count, MOST_RECORDS);
+    uint64_t count = dls_min(view->count, MOST_RECORDS);
     for (uint64_t i = 0; i < count; i++) {
-        uint64_t index = i && i + 1 == count ? arena->count - 1 : i;
+        uint64_t index = i && i + 1 == count ? view->count - 1 : i;
         dls_record record;
         dls_scratch_reset(&scratch);
-        if (!passes(dls_arena_open_record(arena, index, &scratch, &record))) {
-            dls_arena_blame(arena, index);
+        if (!passes(dls_view_open(view, index, &scratch, &record))) {
+            dls_view_blame(view, index);
             continue;
         }
         read_record(&record, key + i, &scratch);
         if (index == 0)
-            read_fields(arena, &record, record.layout, &(path){0}, key, &(int){MOST_FIELDS});
+            read_fields(view, &record, record.layout, &(path){0}, key, &(int){MOST_FIELDS});
     }
 }

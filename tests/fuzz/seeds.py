@@ -8,6 +8,7 @@ import tempfile
 from pathlib import Path
 
 import dlstore
+from dlstore.dataset import reader_of
 from tests.fuzz import stores
 
 
@@ -22,7 +23,7 @@ def record_seeds(files, folder):
     records = [
         value
         for file in files
-        for record in [dlstore.ArenaDataset(file)._stored(-1, keep_links=True)]
+        for record in [reader_of(dlstore.ArenaDataset(file)).stored(-1, keep_links=True)]
         for value in (record, *(record.values() if isinstance(record, dict) else ()))
     ]
     records.append([(None,) * n if n < 8 else {n: None} for n in range(258)])

@@ -9,6 +9,7 @@ import xxhash
 from PIL import Image
 
 import dlstore
+from dlstore.store.writer import StoreWriter
 
 PAGE = 4096
 KINDS = ("fixed", "ragged", "values", "heads", "chunks", "images", "links", "empty")
@@ -78,11 +79,11 @@ def sections(file):
 
 def document(value):
     """The bytes of a section that holds this value."""
-    writer = dlstore.Writer._temporary(None)
+    writer = StoreWriter.temporary(None)
     writer.metadata = value
-    storage = writer._storage()
+    storage = writer.finish()
     section = bytearray(storage.shards[0].sections["metadata"][1])
-    storage.arena.read_section(0, "metadata", 0, section)
+    storage.core.read_section(0, "metadata", 0, section)
     return section
 
 

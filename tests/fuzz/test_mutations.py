@@ -15,6 +15,7 @@ import pytest
 import dlstore
 from dlstore import ArenaDataset, Loader, ops
 from dlstore.cli import make_parser
+from dlstore.dataset import reader_of
 from tests.fuzz import stores
 
 PARSER = make_parser()
@@ -47,7 +48,7 @@ def mutated(path, choose):
     if choose.random() < 0.8:
         return with_other_bytes(path.read_bytes(), choose)
     section = choose.choice(("schema", "schema", "manifest"))
-    value = with_other_value(ArenaDataset(path)._arena.document(0, section), choose)
+    value = with_other_value(reader_of(ArenaDataset(path)).view.core.document(0, section), choose)
     return stores.rebuilt(path.read_bytes(), **{section: stores.document(value)})
 
 
@@ -95,8 +96,8 @@ def attempt(read, *arguments):
 def read_field(ds, field):
     """Asks only what suits the field as the store now describes it."""
     attempt(ds.column, field)
-    schema = ds._schema.at(ds._field_names.path(field))
-    alone = ds if field is None else ArenaDataset(ds._storage, fields=[field], decode=False)
+    schema = reader_of(ds).view.schema.at(reader_of(ds).names.path(field))
+    alone = ds if field is None else ArenaDataset(ds, fields=[field], decode=False)
     for index in range(len(ds))[:3]:
         value = attempt(alone.__getitem__, index)
         value = value if field is None or value is None else value[0]
@@ -137,7 +138,9 @@ def read_all(path, choose):
         attempt(lambda: hasattr(ds, "samples") and [ds.samples[index] for index in some])
         attempt(ds.batch, some)
         attempt(load, ds)
-        for field in attempt(lambda: ds.fields if ds._schema.has_fields else [None]) or ():
+        for field in (
+            attempt(lambda: ds.fields if reader_of(ds).view.schema.has_fields else [None]) or ()
+        ):
             attempt(read_field, ds, field)
         return None not in [attempt(lambda i: [ds[i]], index) for index in some]
 
@@ -145,7 +148,7 @@ def read_all(path, choose):
 def run_command(command, path):
     arguments = PARSER.parse_args([command, str(path)])
     with contextlib.redirect_stdout(io.StringIO()):
-        attempt(arguments._run, arguments)
+        attempt(arguments.run_command, arguments)
 
 
 @pytest.mark.parametrize("kind", stores.KINDS)

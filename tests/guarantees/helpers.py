@@ -13,7 +13,7 @@ from PIL.Image import Image
 
 from dlstore import Error, _core
 from dlstore.cli import verify
-from dlstore.tensors import map_leaves
+from dlstore.values.tensors import map_leaves
 from tests.store.helpers import assert_same, run_python
 
 SHORT_TRANSFER, KILL = -1, -2

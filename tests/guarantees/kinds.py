@@ -14,7 +14,8 @@ import numpy as np
 from PIL import Image
 
 import dlstore
-from dlstore import ImageFile, Writer
+from dlstore import Writer
+from dlstore.values.images import linked_image
 from tests.guarantees.helpers import labelled, noise
 
 GOLDEN = Path(__file__).with_name("golden")
@@ -73,7 +74,7 @@ def make_linked(path):
     with Writer(path, names=["image", "label"], metadata=METADATA) as writer:
         writer._manifest["link_root"] = "/proc/self/cwd"
         for number, file in enumerate(write_pictures(Path("pictures"))):
-            link = ImageFile._linked(str(file), file.stat().st_size, 10**18, "RGB")
+            link = linked_image(str(file), file.stat().st_size, 10**18, "RGB")
             writer.add((link, number // 3))
 
 

@@ -8,6 +8,7 @@ import pytest
 
 import dlstore
 from dlstore import ArenaDataset
+from dlstore.dataset import reader_of
 from tests.guarantees.helpers import assert_same_values, comparable, is_intact, noise
 from tests.guarantees.kinds import KINDS, write_pictures
 from tests.guarantees.ways import ways_to_read
@@ -94,7 +95,7 @@ def test_a_store_of_any_other_length_is_refused(store):
 
 def pages_of_records(file):
     """For each record, the pages that hold it and its index entry."""
-    (shard,), content = ArenaDataset([file])._shards, file.read_bytes()
+    (shard,), content = reader_of(ArenaDataset([file])).view.shards, file.read_bytes()
     for number in range(shard.count):
         if "index" in shard.sections:
             entry = shard.sections["index"][0] + 16 * number
@@ -110,7 +111,9 @@ def check_salvage(store, out):
     records, first = list(ArenaDataset(store, io="read")), 0
     for file in files_of(store):
         needs = list(pages_of_records(file))
-        for page in range(1, ArenaDataset([file])._shards[0].sections["layouts"][0] // PAGE):
+        for page in range(
+            1, reader_of(ArenaDataset([file])).view.shards[0].sections["layouts"][0] // PAGE
+        ):
             lost = {first + i for i, pages in enumerate(needs) if page in pages}
             spared = [i for i in range(len(records)) if i not in lost]
             flip(file, page * PAGE)

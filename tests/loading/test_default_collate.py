@@ -37,7 +37,7 @@ def test_batches_are_those_of_a_list(kind):
 
 
 def test_no_sample_is_made(ds, monkeypatch):
-    monkeypatch.delattr(ArenaDataset, "_read_samples")
+    monkeypatch.delattr("dlstore.dataset.read_samples")
     assert next(iter(DataLoader(ds, 3)))[1].tolist() == [0, 1, 2]
 
 

@@ -42,8 +42,8 @@ def test_ops_need_the_stored_fields(store_path, ds):
     steps = {"image": [ops.ToTensor()]}
     with pytest.raises(ValueError, match="no transform"):
         Loader(ArenaDataset(store_path, transform=abs), 2, ops=steps)
-    with pytest.raises(TypeError, match="ConcatDataset"):
-        Loader(ConcatDataset([ds, ds]), 2, ops=steps)
+    with pytest.raises(TypeError, match=r"ConcatDataset.*not list"):
+        Loader(ConcatDataset([ds, [ds[0]]]), 2, ops=steps)
     with pytest.raises(TypeError, match="ArenaDataset"):
         Loader(str(store_path), 2)
 

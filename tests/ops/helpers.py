@@ -5,7 +5,7 @@ import io
 import numpy as np
 from PIL import Image
 
-from dlstore.ops.plan import compile_ops
+from dlstore.ops.pipeline import compile_ops
 from dlstore.store.schema import Schema
 
 
@@ -23,7 +23,7 @@ def compiled(ops, mode="", **values):
 def run_all(ops, key=0, mode="", **values):
     """Every output for one sample, checked against what compiling promised."""
     plan = compiled(ops, mode, **values)
-    outputs = plan.redo(list(values.values()), key)
+    outputs = plan.run(list(values.values()), key)
     for output, promised in zip(outputs, plan.outputs, strict=True):
         assert output.dtype == promised.dtype
         assert promised.shape in (None, output.shape)

@@ -31,7 +31,7 @@ def test_random_crop_reaches_every_window_of_the_padded_array(mode, shape):
     padded = np.pad(array, [(5, 2), (1, 6), (0, 0)], mode, **extra)
     windows = np.lib.stride_tricks.sliding_window_view(padded, (4, 3, 2)).reshape(-1, 24)
     plan = compiled([ops.RandomCrop((4, 3), (1, 5, 6, 2), fill=7, padding_mode=mode)], x=array)
-    seen = {plan.redo([array], key)[0].tobytes() for key in range(2500)}
+    seen = {plan.run([array], key)[0].tobytes() for key in range(2500)}
     assert seen == {window.tobytes() for window in windows}
 
 
@@ -40,7 +40,7 @@ def test_random_crop_is_uniform_and_independent_of_the_flip():
     plan = compiled([ops.RandomCrop(4), ops.RandomHorizontalFlip(0.25)], x=array)
     counts = np.zeros((3, 4, 2))
     for key in range(12000):
-        row = plan.redo([array], key)[0][0]
+        row = plan.run([array], key)[0][0]
         counts[row[0, 0], row[:, 1].min(), int(row[0, 1] > row[1, 1])] += 1
     expected = np.broadcast_to([750, 250], counts.shape)
     assert (np.abs(counts - expected) < 4.5 * np.sqrt(expected)).all()

@@ -57,7 +57,7 @@ def palette_mask(values):
 def test_what_image_folder_accepts_gives_the_same_picture(name):
     file = (JPEGS | OTHERS)[name]
     assert_array_equal(run([], file, mode="RGB"), pillow(file))
-    in_c = compiled([], "RGB", x=file).pipeline.run((file,), 0) is not None
+    in_c = compiled([], "RGB", x=file).core.run((file,), 0) != 0
     assert in_c == (name in JPEGS)
 
 
@@ -68,7 +68,7 @@ def test_a_decoded_crop_is_a_crop_of_the_decoded_image(name):
     for size in [(1, 1), (2, 3), (8, 8), (17, 31), (70, 100)]:
         plan = compiled([ops.RandomCrop(size, padding=2, pad_if_needed=True)], "RGB", x=file)
         for key in range(100):
-            assert_array_equal(plan.redo([file], key), plan.redo([pixels], key))
+            assert_array_equal(plan.run([file], key), plan.run([pixels], key))
 
 
 def sampled(file, factors):
@@ -82,7 +82,7 @@ def test_rare_subsampling(factors):
     file = sampled(encode(photo(64, 96), subsampling=2), factors)
     plan = compiled([ops.RandomCrop(20)], "RGB", x=file)
     for key in range(30):
-        assert_array_equal(plan.redo([file], key), plan.redo([np.asarray(pillow(file))], key))
+        assert_array_equal(plan.run([file], key), plan.run([np.asarray(pillow(file))], key))
 
 
 @pytest.mark.usefixtures("kernels")
@@ -112,7 +112,7 @@ def test_views_of_one_jpeg_are_what_each_would_be_alone():
     views = [ops.Views([ops.RandomCrop(20)], [ops.RandomResizedCrop(40)], [ops.CenterCrop(9)])]
     plan = compiled(views, x=file)
     for key in range(20):
-        pairs = zip(plan.redo([file], key), plan.redo([np.asarray(pillow(file))], key), strict=True)
+        pairs = zip(plan.run([file], key), plan.run([np.asarray(pillow(file))], key), strict=True)
         for from_file, from_pixels in pairs:
             assert_array_equal(from_file, from_pixels)
 
@@ -122,7 +122,7 @@ def test_unmarked_photographs_all_become_rgb(first):
     plan = compiled([ops.CenterCrop(8)], x=first)
     assert plan.outputs == [(np.uint8, (8, 8, 3))]
     for file in (JPEGS | OTHERS).values():
-        assert plan.redo([file], 0)[0].shape == (8, 8, 3)
+        assert plan.run([file], 0)[0].shape == (8, 8, 3)
 
 
 def test_unmarked_masks_keep_their_values():
@@ -142,10 +142,10 @@ def test_palette_indices_are_never_blended():
 def test_a_mask_field_takes_grey_images_but_not_colour():
     labels = noise(9, 11)
     plan = compiled([], x=palette_mask(labels))
-    assert_array_equal(plan.redo([encode(Image.fromarray(labels), "PNG")], 0)[0], labels)
+    assert_array_equal(plan.run([encode(Image.fromarray(labels), "PNG")], 0)[0], labels)
     for file in (JPEGS["4:2:0"], OTHERS["16-bit"]):
         with pytest.raises(ValueError, match=r"first is in mode P.*decode="):
-            plan.redo([file], 0)
+            plan.run([file], 0)
 
 
 @pytest.mark.parametrize("mode", ["L", "RGBA", "F", "HSV"])
@@ -181,7 +181,7 @@ def test_a_truncated_image_is_an_error_wherever_the_crop_lies(name):
     plan = compiled([ops.RandomCrop(4)], "RGB", x=file)
     for key, length in enumerate(range(0, len(file) - 40, len(file) // 50)):
         with pytest.raises(dlstore.CorruptError, match=r"truncated|cannot be decoded"):
-            plan.redo([file[:length]], key)
+            plan.run([file[:length]], key)
 
 
 def test_a_progressive_jpeg_cut_between_scans_is_truncated():
@@ -213,11 +213,11 @@ def test_damaged_jpegs_give_a_picture_or_an_error():
         places = random.integers(0, 700 if key % 3 else len(file), 3) % len(file)
         file[places] = random.integers(0, 256, 3)
         try:
-            outputs = plan.pipeline.run((file.tobytes(),), key)
+            outputs = plan.core.run((file.tobytes(),), key)
         except dlstore.CorruptError:
             refused += 1
         else:
-            assert outputs is None or outputs[0].shape == (16, 16, 3)
+            assert outputs == 0 or outputs[0].shape == (16, 16, 3)
     assert 0 < refused < 1500
 
 
@@ -252,5 +252,5 @@ def test_a_thin_strip_is_resized_only_as_far_as_it_is_needed():
 
 def test_a_jpeg_with_an_odd_scan_header_is_left_to_pillow():
     file = JPEGS["4:2:0"].replace(b"\x03\x11\x00\x3f\x00", b"\x03\x11\x00\x00\x00", 1)
-    assert compiled([], x=file).pipeline.run((file,), 0) is None
+    assert compiled([], x=file).core.run((file,), 0) == 0
     assert_array_equal(run([], file), pillow(file))

@@ -108,4 +108,4 @@ def test_an_array_of_another_type_is_refused():
     plan = compiled([ops.ToTensor()], x=noise(4, 4, 3, dtype=np.float32))
     for other in (noise(4, 4, 3), noise(4, 4, 2, dtype=np.float32), noise(9, dtype=np.float32)):
         with pytest.raises(ValueError, match="ops"):
-            plan.redo([other], 0)
+            plan.run([other], 0)

@@ -15,7 +15,7 @@ def test_it_changes_no_index_epoch_or_position(monkeypatch, shuffle, count, rank
         schedule.load_state_dict(schedule.state_dict(consumed=3))
         run = schedule.begin()
         sizes = (1, 2, 100, 3, 0, 41)
-        return type(run.feed), np.hstack([np.array(run.take(size)) for size in sizes])
+        return type(run.read_ahead), np.hstack([np.array(run.take(size)) for size in sizes])
 
     short_kind, short = draws()
     monkeypatch.setattr(cycle, "is_small", lambda plan: False)

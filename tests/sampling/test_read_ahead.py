@@ -6,8 +6,9 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 from dlstore import ArenaDataset, Sampler, TokenBatchSampler
-from dlstore.sampling import feed, memory
-from dlstore.sampling.memory import cache_room
+from dlstore.sampling import read_ahead
+from dlstore.sampling.items import Items
+from dlstore.support.resources import cache_room
 from tests.sampling.helpers import flat, write_store
 
 COUNT, SIZE = 1000, 16 << 10
@@ -16,23 +17,35 @@ SHUFFLES = [False, True, "block"]
 
 
 class Watched(ArenaDataset):
-    """A real store that notes what it is asked to read ahead."""
+    """A real store that notes which of its records a sampler reads ahead."""
 
     def __init__(self, path):
         super().__init__(path)
         self.requests, self.tickets = [], {}
 
-    def _prefetch(self, indices):
-        ticket = super()._prefetch(indices)
+    def note(self, indices, ticket):
         self.requests.append((indices.tolist(), ticket))
         self.tickets.update(
             (index, ticket) for index in indices.tolist() if index not in self.tickets
         )
-        return ticket
 
     @property
     def requested(self):
         return flat(indices for indices, _ in self.requests)
+
+
+@pytest.fixture(autouse=True)
+def watching(monkeypatch):
+    prefetch = Items.prefetch
+
+    def watched_prefetch(items, indices, key):
+        ticket = prefetch(items, indices, key)
+        for piece in items.view.pieces(None, indices):
+            if isinstance(piece.view.dataset, Watched):
+                piece.view.dataset.note(piece.indices, ticket)
+        return ticket
+
+    monkeypatch.setattr(Items, "prefetch", watched_prefetch)
 
 
 @pytest.fixture(scope="module")
@@ -87,14 +100,14 @@ def test_short_memory_limits_the_read_ahead_but_not_the_order(path, shuffle, mon
         return list(itertools.islice(sampler_of(ds, shuffle), 300)), len(ds.requested)
 
     order, requested = start()
-    monkeypatch.setattr(feed, "cache_room", lambda: 16 * SIZE)
+    monkeypatch.setattr(read_ahead, "cache_room", lambda: 16 * SIZE)
     short_order, short_requested = start()
     assert short_order == order
     assert short_requested <= requested - WINDOW / 16
 
 
 def test_a_window_beyond_the_memory_warns(path, monkeypatch):
-    monkeypatch.setattr(memory, "cache_room", lambda: 4 << 20)
+    monkeypatch.setattr(read_ahead, "cache_room", lambda: 4 << 20)
     with pytest.warns(UserWarning, match="keeps 8 MiB cached.*such as '1MiB'"):
         Sampler(ArenaDataset(path), "block", window="8MiB")
 

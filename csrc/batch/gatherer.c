@@ -1,0 +1,353 @@
+/* In a fixed layout every field lies at the same offset in all records. So the gatherer searches
+ * the first record of each such layout, remembers the offsets, and copies the others in bursts,
+ * whose cache misses overlap. */
+#include "batch/gatherer.h"
+
+#include "base/random.h"
+#include "batch/lists.h"
+#include "batch/rows.h"
+#include "store/payload.h"
+#include "view/preload.h"
+
+enum {
+    MOST_PARTS = 8,
+    MOST_LAYOUTS = 8,
+    BURST = DLS_PRELOAD_BURST
+};
+
+/* A record's values: one run of bytes, or for a joined record several. */
+typedef struct {
+    uint32_t count;
+    bool is_mapped;
+    uint64_t size;
+    uint64_t signature; /* of the layouts and sizes; 0 unless all the layouts are fixed */
+    const dls_record *records[MOST_PARTS];
+} parts;
+
+typedef struct {
+    uint32_t part;
+    uint64_t offset;
+    const dls_node *node;
+} fixed_field;
+
+typedef struct {
+    dls_gatherer *gatherer;
+    const dls_op_field *field; /* NULL for a copy */
+    dls_payload payload;
+} found_field;
+
+struct dls_gatherer {
+    dls_task *task;
+    const dls_gather *gather;
+    dls_op_workspace *workspace;
+    bool is_on_pool, times_decoding;
+    uint64_t bytes_read;
+    /* For the sample in hand. */
+    dls_value *values;
+    found_field *found;
+    dls_op_input *inputs;
+    dls_array *outputs;
+    /* The fixed layouts that were met last, and where each has each field. */
+    uint64_t signatures[MOST_LAYOUTS], layouts_met;
+    uint64_t part_counts[MOST_LAYOUTS], part_sizes[MOST_LAYOUTS][MOST_PARTS];
+    fixed_field *fixed;
+    /* For each copied field, its bytes in the records of the burst. */
+    const uint8_t *(*burst)[BURST];
+    uint64_t burst_count;
+};
+
+/* Reading the clock costs as much as gathering a small sample, so it is only done around lz4. */
+static uint64_t start_decoding(const dls_gatherer *self)
+{
+    return self->times_decoding ? dls_now() : 0;
+}
+
+static void stop_decoding(const dls_gatherer *self, uint64_t started)
+{
+    if (started)
+        self->workspace->decode_ns += dls_now() - started;
+}
+
+static void add_joined_parts(parts *parts, const dls_record *record);
+
+static inline void add_parts(parts *parts, const dls_record *record)
+{
+    uint64_t size = dls_cursor_left(&record->values);
+    bool is_fixed = record->layout->is_fixed && record->layout->hash && parts->count < MOST_PARTS;
+    parts->signature = is_fixed && parts->signature
+                           ? dls_random_mix(parts->signature ^ record->layout->hash, size) | 1
+                           : 0;
+    parts->size += size;
+    if (record->parts) {
+        add_joined_parts(parts, record);
+    } else if (is_fixed) {
+        parts->is_mapped &= record->is_mapped;
+        parts->records[parts->count++] = record;
+    }
+}
+
+static void add_joined_parts(parts *parts, const dls_record *record)
+{
+    for (uint32_t i = 0; i < record->parts->count; i++)
+        add_parts(parts, &record->parts->records[i]);
+}
+
+/* NULL unless the record's layout has been remembered. Without branches, as layouts alternate. */
+static inline const fixed_field *recall(const dls_gatherer *self, const parts *parts)
+{
+    uint64_t after = 0;
+    for (uint64_t i = 0; i < dls_min(self->layouts_met, MOST_LAYOUTS); i++)
+        after = self->signatures[i] == parts->signature ? i + 1 : after;
+    /* A file could forge a signature, so the offsets must be known to fit. */
+    for (uint32_t i = 0; after && i < parts->count; i++)
+        after = self->part_sizes[after - 1][i] == dls_cursor_left(&parts->records[i]->values)
+                    ? after
+                    : 0;
+    return after && self->part_counts[after - 1] == parts->count
+               ? self->fixed + (after - 1) * self->gather->field_count
+               : NULL;
+}
+
+static void remember(dls_gatherer *self, const parts *parts)
+{
+    uint64_t slot = self->layouts_met++ % MOST_LAYOUTS;
+    self->signatures[slot] = parts->signature;
+    self->part_counts[slot] = parts->count;
+    for (uint32_t i = 0; i < parts->count; i++)
+        self->part_sizes[slot][i] = dls_cursor_left(&parts->records[i]->values);
+    for (uint32_t i = 0; i < self->gather->field_count; i++) {
+        const dls_value *value = &self->values[self->gather->fields[i]];
+        uint32_t part = 0;
+        while (parts->records[part] != value->record)
+            part++;
+        uint64_t offset = (uint64_t)(self->found[i].payload.data - value->record->values.start);
+        self->fixed[slot * self->gather->field_count + i] =
+            (fixed_field){part, offset, value->node};
+    }
+}
+
+static inline const uint8_t *bytes_of(const parts *parts, fixed_field field)
+{
+    return parts->records[field.part]->values.start + field.offset;
+}
+
+static inline uint8_t *row_of(const dls_gatherer *self, uint32_t copy, uint64_t sample)
+{
+    return self->task->outputs[copy].rows + sample * self->gather->copy_sizes[copy];
+}
+
+static uint64_t size_outside_head(const dls_payload *payload)
+{
+    if (payload->storage == DLS_APART)
+        return payload->blob.size;
+    return payload->storage == DLS_LINKED ? payload->size : 0;
+}
+
+static bool read_box(const dls_op_input *input, const uint64_t *start, const uint64_t *count,
+                     void *out)
+{
+    const found_field *found = input->context;
+    uint64_t started = start_decoding(found->gatherer);
+    bool is_read = dls_payload_read_box(&found->payload, start, count, out);
+    stop_decoding(found->gatherer, started);
+    uint64_t size = found->payload.item_size;
+    for (uint32_t axis = 0; axis < input->ndim; axis++)
+        size *= count[axis];
+    found->gatherer->bytes_read += size;
+    return is_read;
+}
+
+static bool matches(const dls_gatherer *self, uint32_t i, const dls_node *node)
+{
+    const dls_op_field *field = self->found[i].field;
+    const dls_payload *payload = &self->found[i].payload;
+    if (!field)
+        return payload->size == self->gather->copy_sizes[i];
+    if (field->kind == DLS_IMAGE_FIELD)
+        return node->tag == DLS_IMAGE;
+    return dls_node_is_array(node) &&
+           dls_op_field_fits(field, payload->item_size, payload->ndim, payload->shape);
+}
+
+/* Copies field i into its row, or makes it an input. */
+static bool take_field(dls_gatherer *self, uint32_t i, uint64_t sample)
+{
+    dls_value value = self->values[self->gather->fields[i]];
+    const dls_op_field *field = self->found[i].field;
+    dls_payload *payload = &self->found[i].payload;
+    dls_op_input *input = &self->inputs[i];
+    if (field && field->kind == DLS_LIST_FIELD)
+        return dls_list_read(field, value, &self->workspace->scratch, input);
+    bool has_payload = value.node && value.node->tag != DLS_VARINT && value.node->tag < DLS_LIST;
+    if (has_payload && !dls_payload_parse(value.record, value.node, &value.cursor, payload))
+        return false;
+    if (!has_payload || !matches(self, i, value.node))
+        return dls_fail_malformed("a field does not match the schema");
+    *input = (dls_op_input){value.node->tag == DLS_IMAGE,
+                            payload->ndim,
+                            payload->shape,
+                            NULL,
+                            payload->size,
+                            read_box,
+                            &self->found[i]};
+    bool is_small = payload->size <= DLS_LARGEST_READ_WHOLE && dls_payload_is_mapped(payload);
+    if (field && !input->is_image && payload->storage != DLS_INLINE && !is_small)
+        return true;
+    self->bytes_read += size_outside_head(payload);
+    return field ? (input->data = dls_payload_view(payload, &self->workspace->scratch)) != NULL
+                 : dls_payload_read(payload, row_of(self, i, sample));
+}
+
+static bool take_fields(dls_gatherer *self, const dls_record *record, const parts *parts,
+                        uint64_t sample)
+{
+    if (!dls_finder_run(self->gather->finder, record, self->values))
+        return false;
+    for (uint32_t i = 0; i < self->gather->field_count; i++)
+        if (!take_field(self, i, sample))
+            return false;
+    if (parts->signature)
+        remember(self, parts);
+    return true;
+}
+
+static void take_fixed_fields(dls_gatherer *self, const fixed_field *fixed, const parts *parts,
+                              uint64_t sample)
+{
+    const dls_gather *gather = self->gather;
+    for (uint32_t i = 0; i < gather->copy_count; i++) {
+        const uint8_t *bytes = bytes_of(parts, fixed[i]);
+        dls_rows_copy((dls_rows){&bytes, 1, gather->copy_sizes[i]}, row_of(self, i, sample));
+    }
+    for (uint32_t i = gather->copy_count; i < gather->field_count; i++) {
+        const dls_node *node = fixed[i].node;
+        self->inputs[i] = (dls_op_input){false, node->count, node->shape, bytes_of(parts, fixed[i]),
+                                         .size = node->size};
+    }
+}
+
+static bool run_pipelines(dls_gatherer *self, uint64_t sample)
+{
+    const dls_gather *gather = self->gather;
+    dls_task *task = self->task;
+    const dls_op_input *inputs = self->inputs + gather->copy_count;
+    const dls_task_output *outputs = task->outputs + gather->copy_count;
+    for (uint32_t number = 0; number < gather->pipeline_count; number++) {
+        const dls_pipeline *pipeline = &gather->pipelines[number];
+        size_t count = dls_pipeline_outputs(pipeline);
+        for (size_t i = 0; i < count; i++)
+            self->outputs[i].data =
+                outputs[i].samples ? NULL : outputs[i].rows + sample * pipeline->chains[i].row_size;
+        dls_ops_result result = dls_pipeline_run(
+            pipeline, inputs, dls_task_key(task, sample, number), self->workspace, self->outputs);
+        if (result == DLS_OPS_FAILED)
+            return false;
+        if (result == DLS_OPS_NEEDS_PILLOW)
+            task->needs_pillow[sample * gather->pipeline_count + number] = true;
+        for (size_t i = 0; i < count; i++)
+            if (outputs[i].samples)
+                outputs[i].samples[sample] = self->outputs[i];
+        inputs += pipeline->field_count;
+        outputs += count;
+    }
+    return true;
+}
+
+/* Copies the burst, whose samples are those just before `end`. */
+static void copy_burst(dls_gatherer *self, uint64_t end)
+{
+    uint64_t count = self->burst_count;
+    for (uint32_t i = 0; count && i < self->gather->copy_count; i++)
+        for (uint64_t row = 0; row < count; row++)
+            dls_preload(self->burst[i][row], self->gather->copy_sizes[i]);
+    for (uint32_t i = 0; count && i < self->gather->copy_count; i++) {
+        dls_rows rows = {self->burst[i], count, self->gather->copy_sizes[i]};
+        (self->is_on_pool ? dls_rows_stream : dls_rows_copy)(rows, row_of(self, i, end - count));
+    }
+    self->burst_count = 0;
+}
+
+/* Sets *joins_burst where the sample can be copied later, from the mapping. */
+static inline bool gather_sample(dls_gatherer *self, uint64_t sample, bool *joins_burst)
+{
+    const dls_gather *gather = self->gather;
+    dls_scratch *scratch = &self->workspace->scratch;
+    if (scratch->used)
+        dls_scratch_reset(scratch);
+    uint64_t started = start_decoding(self);
+    dls_record record;
+    if (!dls_view_open(gather->view, (uint64_t)self->task->indices[sample], scratch, &record))
+        return false;
+    parts parts;
+    parts.count = parts.size = 0;
+    parts.signature = parts.is_mapped = true;
+    add_parts(&parts, &record);
+    self->bytes_read += parts.size;
+    const fixed_field *fixed = recall(self, &parts);
+    if ((*joins_burst = fixed && parts.is_mapped && gather->pipeline_count == 0)) {
+        for (uint32_t i = 0; i < gather->copy_count; i++)
+            self->burst[i][self->burst_count] = bytes_of(&parts, fixed[i]);
+        if (++self->burst_count == BURST)
+            copy_burst(self, sample + 1);
+        return true;
+    }
+    copy_burst(self, sample);
+    if (fixed)
+        take_fixed_fields(self, fixed, &parts, sample);
+    else if (!take_fields(self, &record, &parts, sample))
+        return false;
+    stop_decoding(self, started);
+    return run_pipelines(self, sample);
+}
+
+bool dls_gatherer_run(dls_gatherer *self, uint64_t first, uint64_t end)
+{
+    const int64_t *indices = self->task->indices;
+    bool joins_burst = false;
+    for (uint64_t sample = first, preloaded = first; sample < end; sample++) {
+        if (!joins_burst && sample >= preloaded) {
+            dls_preload_records(self->gather->view, indices + sample, end - sample);
+            preloaded = sample + BURST;
+        }
+        if (!gather_sample(self, sample, &joins_burst))
+            return dls_view_blame(self->gather->view, (uint64_t)indices[sample]);
+    }
+    copy_burst(self, end);
+    self->task->bytes_read += self->bytes_read;
+    self->bytes_read = 0;
+    return true;
+}
+
+dls_gatherer *dls_gatherer_new(dls_task *task, bool is_on_pool, dls_op_workspace *workspace,
+                               dls_scratch *memory)
+{
+    const dls_gather *gather = task->gather;
+    uint64_t fields = gather->field_count;
+    dls_gatherer *self = dls_scratch_take(memory, sizeof *self);
+    if (!self)
+        return NULL;
+    *self = (dls_gatherer){
+        task,
+        gather,
+        workspace,
+        is_on_pool,
+        .times_decoding = is_on_pool && gather->view->features & DLS_FEATURE_LZ4,
+        .values = dls_scratch_take(memory, (gather->finder->last + 1UL) * sizeof *self->values),
+        .found = dls_scratch_take(memory, fields * sizeof *self->found),
+        .inputs = dls_scratch_take(memory, fields * sizeof *self->inputs),
+        .outputs = dls_scratch_take(memory, gather->output_count * sizeof *self->outputs),
+        .fixed = dls_scratch_take(memory, MOST_LAYOUTS * fields * sizeof *self->fixed),
+        .burst = dls_scratch_take(memory, gather->copy_count * sizeof *self->burst),
+    };
+    if (!self->values || !self->found || !self->inputs || !self->outputs || !self->fixed ||
+        !self->burst)
+        return NULL;
+    for (uint32_t i = 0; i < gather->copy_count; i++)
+        self->found[i].field = NULL;
+    for (uint32_t number = 0, i = gather->copy_count; number < gather->pipeline_count; number++)
+        for (size_t f = 0; f < gather->pipelines[number].field_count; f++, i++) {
+            self->found[i].gatherer = self;
+            self->found[i].field = &gather->pipelines[number].fields[f];
+        }
+    return self;
+}

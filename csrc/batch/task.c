@@ -1,0 +1,222 @@
+#include "batch/task.h"
+
+#include <sys/resource.h>
+#include <sys/time.h>
+
+#include "base/random.h"
+#include "batch/gatherer.h"
+#include "batch/rows.h"
+#include "view/prefetch.h"
+
+/* One thread's memory, kept from task to task. */
+typedef struct {
+    dls_op_workspace workspace;
+    dls_scratch memory;
+} thread_state;
+
+uint64_t dls_task_key(const dls_task *task, uint64_t sample, uint32_t pipeline)
+{
+    uint64_t of_epoch = dls_random_mix(task->seed, (uint64_t)task->epochs[sample]);
+    return dls_random_mix(dls_random_mix(of_epoch, (uint64_t)task->positions[sample]), pipeline);
+}
+
+const dls_chain *dls_gather_chain(const dls_gather *gather, uint32_t output)
+{
+    if (output < gather->copy_count)
+        return NULL;
+    const dls_pipeline *pipeline = gather->pipelines;
+    for (output -= gather->copy_count; output >= dls_pipeline_outputs(pipeline); pipeline++)
+        output -= dls_pipeline_outputs(pipeline);
+    return &pipeline->chains[output];
+}
+
+static uint64_t piece_count(const dls_task *task)
+{
+    return (task->count + task->piece - 1) / task->piece;
+}
+
+static void *take_zeroed(dls_task *task, size_t size)
+{
+    void *memory = dls_scratch_take(&task->memory, size);
+    return memory ? memset(memory, 0, size) : NULL;
+}
+
+bool dls_task_prepare(dls_task *task)
+{
+    const dls_gather *gather = task->gather;
+    task->unfinished = task->count;
+    if (!(task->outputs = take_zeroed(task, gather->output_count * sizeof *task->outputs)) ||
+        !(task->needs_pillow = take_zeroed(task, task->count * gather->pipeline_count)) ||
+        !(task->results = take_zeroed(task, (piece_count(task) + 1) * sizeof *task->results)))
+        return false;
+    for (uint32_t i = gather->copy_count; i < gather->output_count; i++) {
+        dls_task_output *output = &task->outputs[i];
+        if (dls_gather_chain(gather, i)->batch_step.op &&
+            !((output->samples =
+                   dls_scratch_take(&task->memory, task->count * sizeof(dls_array))) &&
+              (output->columns = take_zeroed(task, task->batch_count * sizeof(dls_column)))))
+            return false;
+    }
+    return true;
+}
+
+static void free_results(dls_task *task)
+{
+    for (uint64_t i = 0; task->results && i <= piece_count(task); i++)
+        dls_scratch_free(&task->results[i]);
+}
+
+void dls_task_free(dls_task *task)
+{
+    free_results(task);
+    for (uint32_t i = 0; task->outputs && i < task->gather->output_count; i++)
+        for (uint64_t batch = 0; task->outputs[i].columns && batch < task->batch_count; batch++)
+            dls_column_free(&task->outputs[i].columns[batch]);
+    dls_scratch_free(&task->memory);
+}
+
+bool dls_task_put(dls_task *task, uint64_t sample, uint32_t number, const dls_array *array)
+{
+    const dls_chain *chain = dls_gather_chain(task->gather, number);
+    const dls_task_output *output = &task->outputs[number];
+    uint64_t size = dls_array_size(array, chain->item_size);
+    if (!output->samples && size != chain->row_size)
+        return dls_fail(DLS_VALUE, "the array is not of the shape that the ops were made for");
+    uint8_t *out = output->samples ? dls_scratch_take(&task->results[piece_count(task)], size)
+                                   : output->rows + sample * size;
+    if (out && output->samples) {
+        output->samples[sample] = *array;
+        output->samples[sample].data = out;
+    }
+    return out && memcpy(out, array->data, size);
+}
+
+bool dls_task_finish(dls_task *task)
+{
+    for (uint32_t i = 0; !task->is_finished && i < task->gather->output_count; i++) {
+        const dls_array *samples = task->outputs[i].samples;
+        for (uint64_t batch = 0; samples && batch < task->batch_count; batch++) {
+            const dls_chain *chain = dls_gather_chain(task->gather, i);
+            dls_column *column = &task->outputs[i].columns[batch];
+            dls_column_free(column);
+            *column =
+                (dls_column){(uint64_t)task->sizes[batch], chain->item_size, .samples = samples};
+            if (!chain->batch_step.op->run_batch(chain->batch_step.parameters, column))
+                return false;
+            samples += column->count;
+        }
+    }
+    free_results(task);
+    return task->is_finished = true;
+}
+
+static void fetch_records(dls_task *task)
+{
+    /* Ops may want just a patch of a large array, and then fetch that themselves. */
+    const dls_gather *gather = task->gather;
+    uint64_t largest = UINT64_MAX, started = dls_now();
+    for (uint32_t number = 0; number < gather->pipeline_count; number++)
+        for (size_t i = 0; i < gather->pipelines[number].field_count; i++)
+            if (gather->pipelines[number].fields[i].kind == DLS_ARRAY_FIELD)
+                largest = DLS_LARGEST_READ_WHOLE;
+    if (dls_prefetch_now(gather->view, task->indices, task->count, largest))
+        task->missed_the_cache = true;
+    task->io_ns += dls_now() - started;
+}
+
+/* The thread that gathers the last sample also runs the batch steps. */
+static bool run_piece(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end)
+{
+    if (first == 0 && !task->is_read_ahead)
+        fetch_records(task);
+    if (!dls_gatherer_run(gatherer, first, end))
+        return false;
+    bool is_last = atomic_fetch_sub(&task->unfinished, end - first) == end - first;
+    return !is_last ||
+           memchr(task->needs_pillow, true, task->count * task->gather->pipeline_count) ||
+           dls_task_finish(task);
+}
+
+static void run_pieces(dls_task *task, thread_state *state, bool is_on_pool)
+{
+    if (state)
+        dls_scratch_reset(&state->memory);
+    dls_gatherer *gatherer =
+        state ? dls_gatherer_new(task, is_on_pool, &state->workspace, &state->memory) : NULL;
+    bool succeeded = gatherer != NULL;
+    while (succeeded && !task->is_stopped) {
+        uint64_t first = atomic_fetch_add(&task->next, task->piece);
+        if (first >= task->count)
+            break;
+        state->workspace.results = &task->results[first / task->piece];
+        succeeded = run_piece(task, gatherer, first, dls_min(first + task->piece, task->count));
+    }
+    dls_rows_flush();
+    if (!succeeded && !atomic_exchange(&task->has_failed, true)) {
+        task->failure = *dls_error_last();
+        task->is_stopped = true;
+    }
+}
+
+static void empty_state(thread_state *state)
+{
+    dls_scratch_free(&state->workspace.scratch);
+    dls_scratch_free(&state->memory);
+}
+
+static void free_state(void *state)
+{
+    empty_state(state);
+    dls_free(state);
+}
+
+void dls_task_run(dls_task *task)
+{
+    DLS_CLEANUP(empty_state) thread_state state = {0};
+    run_pieces(task, &state, false);
+}
+
+typedef struct {
+    uint64_t now, cpu_ns, disk_faults;
+} usage;
+
+static usage thread_usage(void)
+{
+    struct rusage own = {0};
+    (void)getrusage(RUSAGE_THREAD, &own);
+    struct timeval cpu;
+    timeradd(&own.ru_utime, &own.ru_stime, &cpu);
+    return (usage){dls_now(), (uint64_t)(cpu.tv_sec * 1000000 + cpu.tv_usec) * 1000,
+                   (uint64_t)(own.ru_majflt + own.ru_inblock)};
+}
+
+static void run_on_pool(dls_work *work, dls_worker *worker)
+{
+    dls_task *task = (dls_task *)work;
+    if (task->next >= task->count)
+        return;
+    if (!worker->state)
+        *worker = (dls_worker){dls_alloc_zeroed(1, sizeof(thread_state)), free_state};
+    thread_state *state = worker->state;
+    usage before = thread_usage();
+    run_pieces(task, state, true);
+    usage after = thread_usage();
+    uint64_t busy = after.now - before.now;
+    task->busy_ns += busy;
+    /* A page fault gives no sign that it waited for the disk, except in these counts. */
+    if (after.disk_faults > before.disk_faults) {
+        task->io_ns += busy - dls_min(busy, after.cpu_ns - before.cpu_ns);
+        task->missed_the_cache = true;
+    }
+    if (state) {
+        task->decode_ns += state->workspace.decode_ns;
+        state->workspace.decode_ns = 0;
+    }
+}
+
+void dls_task_start(dls_task *task, dls_pool *pool)
+{
+    task->work.run = run_on_pool;
+    dls_pool_start(pool, &task->work,
+                   (uint32_t)dls_max(1, dls_min(piece_count(task), pool->max_threads)));
+}

@@ -1,0 +1,29 @@
+#include "media/decoder.h"
+
+extern const dls_decoder dls_jpeg_decoder;
+
+static const dls_decoder *const DECODERS[] = {&dls_jpeg_decoder, NULL};
+
+bool dls_image_open(dls_bytes file, int channels, dls_scratch *scratch, dls_image *image)
+{
+    *image = (dls_image){0};
+    for (const dls_decoder *const *each = DECODERS; *each && !image->state; each++) {
+        size_t size = strlen((*each)->signature);
+        if (file.size >= size && memcmp(file.data, (*each)->signature, size) == 0 &&
+            !(*each)->open(file, channels, scratch, image))
+            return false;
+        image->decoder = image->state ? *each : NULL;
+    }
+    if (image->size[DLS_Y] * image->size[DLS_X] <= DLS_PIXEL_LIMIT)
+        return true;
+    dls_image_close(image);
+    return dls_fail(DLS_CORRUPT, "the image has %ld x %ld pixels, over the limit of %d",
+                    image->size[DLS_X], image->size[DLS_Y], DLS_PIXEL_LIMIT);
+}
+
+void dls_image_close(dls_image *image)
+{
+    if (image->decoder)
+        image->decoder->close(image->state);
+    image->decoder = NULL;
+}

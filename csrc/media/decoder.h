@@ -1,0 +1,37 @@
+/* The image formats that C decodes. A file that no decoder takes is left to Pillow. */
+#ifndef DLS_DECODER_H
+#define DLS_DECODER_H
+
+#include "base/cursor.h"
+#include "media/picture.h"
+
+enum {
+    DLS_PIXEL_LIMIT = 178956970 /* where Pillow stops too */
+};
+
+/* An image whose header has been read. Close it before its scratch is reset. */
+typedef struct {
+    const struct dls_decoder *decoder; /* NULL if no decoder takes the file */
+    void *state;
+    int64_t size[DLS_AXES];
+} dls_image;
+
+/* To add a format, define one and list it in decoder.c. */
+typedef struct dls_decoder {
+    const char *signature; /* how its files begin */
+    int most_reduction;    /* a power of two */
+    /* Sets `state` and `size`, or leaves `state` NULL to decline the file. */
+    bool (*open)(dls_bytes file, int channels, dls_scratch *scratch, dls_image *image);
+    /* Decodes `box` of the image reduced `reduction` times, its size rounded up. Works once. The
+     * pixels are those of a whole decode, whether or not it is `portable`. */
+    bool (*decode)(void *state, bool portable, int reduction, const dls_box *box,
+                   dls_scratch *scratch, dls_picture *picture);
+    void (*close)(void *state);
+} dls_decoder;
+
+/* Reads the header, to decode to 1 or 3 `channels` later. A failure leaves nothing to close. */
+bool dls_image_open(dls_bytes file, int channels, dls_scratch *scratch,
+                    dls_image *image) DLS_CHECKED;
+void dls_image_close(dls_image *image);
+
+#endif

@@ -1,0 +1,46 @@
+/* Casting and normalizing. dls_conversion says what the parameters mean. */
+#include "media/convert.h"
+#include "ops/op.h"
+
+typedef struct {
+    dls_item_type source, target;
+    double gain;
+    dls_bytes offsets, scales; /* of doubles */
+} convert;
+
+static dls_conversion conversion_of(const convert *self)
+{
+    uint64_t period = dls_min(self->offsets.size, self->scales.size) / sizeof(double);
+    return (dls_conversion){self->source,
+                            self->target,
+                            (int64_t)period,
+                            self->gain,
+                            (const double *)self->offsets.data,
+                            (const double *)self->scales.data};
+}
+
+static bool write_picture(const void *parameters, dls_op_context context,
+                          const dls_picture *picture, bool planar, uint8_t *out)
+{
+    dls_conversion conversion = conversion_of(parameters);
+    return dls_convert_picture(&conversion, context.kernels, picture, planar, context.scratch, out);
+}
+
+static bool run(const void *parameters, const dls_geometry *geometry, dls_op_context context,
+                dls_picture *picture)
+{
+    (void)geometry;
+    dls_conversion conversion = conversion_of(parameters);
+    return dls_convert_into_scratch(picture, &conversion, context.kernels, context.scratch);
+}
+
+const dls_op dls_op_convert = {
+    "convert",
+    DLS_PARAMETERS(convert, DLS_PARAMETER(convert, source, DLS_CHOICE, .choices = dls_item_names),
+                   DLS_PARAMETER(convert, target, DLS_CHOICE, .choices = dls_item_names),
+                   DLS_PARAMETER(convert, gain, DLS_REALS),
+                   DLS_PARAMETER(convert, offsets, DLS_DATA),
+                   DLS_PARAMETER(convert, scales, DLS_DATA)),
+    .run = run,
+    .write = write_picture,
+};

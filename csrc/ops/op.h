@@ -1,0 +1,121 @@
+/* The contract of an op. To add one, define a dls_op and list it in table.c. Its Python class names
+ * it and gives its parameters by name.
+ *
+ * A sample passes through a chain of ops three times: forwards to `draw`, backwards to find the
+ * input that the output will `need`, and forwards again to `run` on just that. The first two see
+ * only sizes, so they serve any number of axes, and fields without pixels can follow the draws. */
+#ifndef DLS_OP_H
+#define DLS_OP_H
+
+#include "base/cursor.h"
+#include "media/picture.h"
+
+enum {
+    DLS_OPS_MAX_DIMS = 8
+};
+
+/* A member of an op's parameters. One that Python leaves out is zero. */
+typedef struct {
+    const char *name;
+    enum {
+        DLS_INTEGERS, /* an int64_t, or an array of them */
+        DLS_REALS,    /* a double, or an array of them */
+        DLS_DATA,     /* dls_bytes, aligned for any type */
+        DLS_CHOICE,   /* an enum, given by one of the names in `choices` */
+    } type;
+    size_t offset, size;
+    const char *const *choices; /* ends with NULL */
+} dls_parameter;
+
+/* `...` is the type, and for a choice `.choices = names`. */
+#define DLS_PARAMETER(structure, member, ...)                                                      \
+    {                                                                                              \
+        .name = #member, .offset = offsetof(structure, member),                                    \
+        .size = sizeof(((structure *)0)->member), .type = __VA_ARGS__                              \
+    }
+#define DLS_PARAMETERS(structure, ...)                                                             \
+    .parameter_size = sizeof(structure), .parameters = (const dls_parameter[])                     \
+    {                                                                                              \
+        __VA_ARGS__,                                                                               \
+        {                                                                                          \
+            0                                                                                      \
+        }                                                                                          \
+    }
+
+/* What one step does to one sample. */
+typedef struct {
+    uint32_t axes;
+    int64_t input_size[DLS_MAX_AXES];
+    dls_box output; /* the whole input, until `draw` changes it; only a crop moves its start */
+    double drawn[DLS_MAX_AXES * (DLS_MAX_AXES + 1)]; /* the op's own: it fits an affine matrix */
+    dls_box wanted; /* the part of the output that later steps need, counted from its corner */
+    /* For an op with `most_reduction`: it gets the image `reduction` times smaller, and without
+     * the crops before it, so that its input starts at `origin` in the full-size image. */
+    int reduction;
+    int64_t origin[DLS_MAX_AXES];
+} dls_geometry;
+
+typedef struct {
+    const dls_kernels *kernels;
+    dls_scratch *scratch;
+} dls_op_context;
+
+typedef struct {
+    uint8_t *data;
+    uint32_t ndim;
+    uint64_t shape[DLS_OPS_MAX_DIMS + 1]; /* one more for a batch */
+} dls_array;
+
+/* One output of all the samples of a batch. */
+typedef struct {
+    uint64_t count, item_size;
+    const dls_array *samples;
+    /* The results, in dls_alloc'd memory; free them even after a failure. */
+    dls_array values;
+    dls_array numbers; /* of int64, such as offsets or lengths; some ops give none */
+} dls_column;
+
+/* Each function gets the op's parameters first, and may be NULL. */
+typedef struct {
+    const char *name;
+    size_t parameter_size;
+    const dls_parameter *parameters;
+    bool is_crop;       /* where `output` lies inside the input, it only narrows the picture */
+    bool draws_a_place; /* fields that share the draw must then be of one size */
+
+    /* Sets `output` and `drawn` from `key` alone. Saved checkpoints depend on the draws. */
+    bool (*draw)(const void *, uint64_t key, dls_geometry *geometry);
+    /* Turns `box`, which is `wanted`, into the part of the input that it is made from. */
+    void (*need)(const void *, const dls_geometry *geometry, dls_box *box);
+    /* Turns that part into the wanted output. */
+    bool (*run)(const void *, const dls_geometry *geometry, dls_op_context context,
+                dls_picture *picture);
+    /* As `run`, for a last step that can write straight into the batch; see dls_picture_write. */
+    bool (*write)(const void *, dls_op_context context, const dls_picture *picture, bool planar,
+                  uint8_t *out);
+    /* The largest power of two up to `limit` that the input may be decoded smaller by. */
+    int (*most_reduction)(const void *, const dls_geometry *geometry, int limit);
+    /* In place of all the others, for an op on a whole batch. It ends its chain. */
+    bool (*run_batch)(const void *, dls_column *column);
+} dls_op;
+
+/* NULL if there is none of that name. */
+const dls_op *dls_op_find(const char *name);
+
+/* Fails for an input without pixels, which has no part to take. */
+bool dls_geometry_has_pixels(const dls_geometry *geometry) DLS_CHECKED;
+
+static inline uint64_t dls_array_size(const dls_array *array, uint64_t item_size)
+{
+    for (uint32_t axis = 0; axis < array->ndim; axis++)
+        item_size *= array->shape[axis];
+    return item_size;
+}
+
+static inline void dls_column_free(dls_column *column)
+{
+    dls_free(column->values.data);
+    dls_free(column->numbers.data);
+}
+
+#endif

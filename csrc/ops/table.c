@@ -1,0 +1,20 @@
+#include "ops/op.h"
+
+/* In any order. */
+#define EACH_OP(op)                                                                                \
+    op(center_crop) op(random_crop) op(area_crop) op(flip) op(resize) op(convert) op(pack)         \
+        op(concatenate) op(pad_sequence)
+
+#define DECLARE(name) extern const dls_op dls_op_##name;
+#define ADDRESS(name) &dls_op_##name,
+
+EACH_OP(DECLARE)
+
+const dls_op *dls_op_find(const char *name)
+{
+    static const dls_op *const OPS[] = {EACH_OP(ADDRESS) NULL};
+    const dls_op *const *op = OPS;
+    while (*op && strcmp((*op)->name, name) != 0)
+        op++;
+    return *op;
+}

@@ -1,0 +1,108 @@
+/* _core.Indexable, the base of ArenaDataset. It is what lets ds[i] run no Python code. */
+#include "python/binding.h"
+
+typedef struct {
+    PyObject_HEAD
+    PyObject *view; /* NULL once closed */
+    PyObject *fields, *on_image, *finish;
+    bool copies;
+    Py_ssize_t length;
+} py_indexable;
+
+static int traverse(PyObject *object, visitproc visit, void *arg)
+{
+    py_indexable *self = (py_indexable *)object;
+    Py_VISIT(self->on_image);
+    Py_VISIT(self->finish);
+    return 0;
+}
+
+static int clear(PyObject *object)
+{
+    py_indexable *self = (py_indexable *)object;
+    Py_CLEAR(self->view);
+    Py_CLEAR(self->fields);
+    Py_CLEAR(self->on_image);
+    Py_CLEAR(self->finish);
+    return 0;
+}
+
+static void dealloc(PyObject *self)
+{
+    PyObject_GC_UnTrack(self);
+    clear(self);
+    Py_TYPE(self)->tp_free(self);
+}
+
+static PyObject *attach(PyObject *object, PyObject *arguments)
+{
+    py_indexable *self = (py_indexable *)object;
+    PyObject *view, *fields, *on_image, *finish;
+    int copies;
+    if (!PyArg_ParseTuple(arguments, "O!OOpO", &py_view_type, &view, &fields, &on_image, &copies,
+                          &finish) ||
+        (fields != Py_None && !Py_IS_TYPE(fields, &py_fields_type) && !PyErr_BadArgument()))
+        return NULL;
+    self->copies = copies;
+    self->length = (Py_ssize_t)py_view_of(view)->count;
+    Py_XSETREF(self->view, Py_NewRef(view));
+    Py_XSETREF(self->fields, Py_XNewRef(py_unless_none(fields)));
+    Py_XSETREF(self->on_image, Py_XNewRef(py_unless_none(on_image)));
+    Py_XSETREF(self->finish, Py_XNewRef(py_unless_none(finish)));
+    Py_RETURN_NONE;
+}
+
+static PyObject *detach(PyObject *self, PyObject *Py_UNUSED(nothing))
+{
+    clear(self);
+    Py_RETURN_NONE;
+}
+
+static PyObject *index_by_other(PyObject *self, PyObject *key)
+{
+    /* Python's method cache would keep each fresh copy of the name. */
+    static PyObject *name;
+    if (!name && !(name = PyUnicode_InternFromString("_index_by_other")))
+        return NULL;
+    return PyObject_CallMethodOneArg(self, name, key);
+}
+
+static PyObject *item(PyObject *object, PyObject *key)
+{
+    py_indexable *self = (py_indexable *)object;
+    if (!self->view)
+        return PyErr_Format(PyExc_ValueError, "the dataset is closed");
+    if (PyBool_Check(key) || (!PyLong_Check(key) && !PyArray_IsScalar(key, Integer)))
+        return index_by_other(object, key);
+    /* Another thread may close the dataset, or change its options, while this one reads. */
+    PY_SCOPED PyObject *view = Py_NewRef(self->view);
+    PY_SCOPED PyObject *fields = Py_XNewRef(self->fields);
+    PY_SCOPED PyObject *on_image = Py_XNewRef(self->on_image);
+    PY_SCOPED PyObject *finish = Py_XNewRef(self->finish);
+    int64_t index = py_index_from(key, py_view_of(view)->count);
+    if (index < 0)
+        return NULL;
+    py_reading reading = {view, (py_fields *)fields, on_image, .copies = self->copies};
+    PyObject *record = py_read_record(&reading, (uint64_t)index);
+    if (record && finish)
+        Py_SETREF(record, PyObject_CallOneArg(finish, record));
+    return record;
+}
+
+static Py_ssize_t length(PyObject *self)
+{
+    return ((py_indexable *)self)->length;
+}
+
+PyTypeObject py_indexable_type = {
+    PY_TYPE("Indexable", py_indexable),
+    .tp_flags = Py_TPFLAGS_DEFAULT | Py_TPFLAGS_BASETYPE | Py_TPFLAGS_HAVE_GC,
+    .tp_new = PyType_GenericNew,
+    .tp_dealloc = dealloc,
+    .tp_traverse = traverse,
+    .tp_clear = clear,
+    .tp_as_mapping = &(PyMappingMethods){.mp_length = length, .mp_subscript = item},
+    .tp_methods = (PyMethodDef[]){{"_attach", attach, METH_VARARGS, NULL},
+                                  {"_detach", detach, METH_NOARGS, NULL},
+                                  {0}},
+};

@@ -1,0 +1,96 @@
+#include "view/view.h"
+
+void *dls_view_new(const dls_view_kind *kind, size_t size, dls_view *const *sources,
+                   uint32_t source_count)
+{
+    dls_view *view = dls_alloc_zeroed(1, size);
+    if (!view)
+        return NULL;
+    view->kind = kind;
+    view->references = 1;
+    view->is_in_memory = view->mincore_works = true;
+    view->fetching = &view->own_fetching;
+    view->sources = dls_view_keep(view, sources, source_count * sizeof *sources);
+    for (; view->sources && view->source_count < source_count; view->source_count++) {
+        const dls_view *source = dls_view_retain(sources[view->source_count]);
+        view->features |= source->features;
+        view->is_in_memory &= source->is_in_memory;
+        view->mincore_works &= source->mincore_works;
+    }
+    return dls_view_if(view->sources, view);
+}
+
+dls_view *dls_view_retain(dls_view *view)
+{
+    view->references++;
+    return view;
+}
+
+void dls_view_release(dls_view *view)
+{
+    if (!view || --view->references > 0)
+        return;
+    if (view->kind->free)
+        view->kind->free(view);
+    for (uint32_t i = 0; i < view->source_count; i++)
+        dls_view_release(view->sources[i]);
+    dls_scratch_free(&view->memory);
+    dls_free(view);
+}
+
+dls_view *dls_view_if(bool is_complete, dls_view *view)
+{
+    if (!is_complete)
+        dls_view_release(view);
+    return is_complete ? view : NULL;
+}
+
+void *dls_view_keep(dls_view *view, const void *data, uint64_t size)
+{
+    void *copy = dls_scratch_take(&view->memory, size);
+    return copy && size ? memcpy(copy, data, size) : copy;
+}
+
+bool dls_view_set_array_layout(dls_view *view, dls_array_type type)
+{
+    dls_node *layout = &view->layout;
+    *layout = (dls_node){
+        .tag = type.ndim ? DLS_FIXED_ARRAY : DLS_SCALAR,
+        .count = type.ndim,
+        .is_fixed = true,
+        .item_size = type.item_size,
+        .shape = dls_view_keep(view, type.shape, type.ndim * sizeof *type.shape),
+        .detail = {dls_view_keep(view, type.dtype.data, type.dtype.size), type.dtype.size},
+        .hash = (uintptr_t)view,
+    };
+    return layout->shape && layout->detail.data &&
+           dls_shape_size(type.shape, type.ndim, type.item_size, &layout->size);
+}
+
+bool dls_view_blame(const dls_view *view, uint64_t index)
+{
+    view = dls_view_resolve(view, &index);
+    view->kind->blame(view, index);
+    return false;
+}
+
+typedef struct {
+    dls_planner planner;
+    dls_address first;
+} first_finder;
+
+static void note_first(dls_planner *planner, const dls_store *store, uint64_t index)
+{
+    first_finder *self = (first_finder *)planner;
+    if (!self->first.store)
+        self->first = (dls_address){store, index};
+}
+
+bool dls_view_name(const dls_view *view, uint64_t index, dls_scratch *scratch, dls_bytes *name)
+{
+    first_finder finder = {.planner.add_record = note_first};
+    dls_view_plan(view, index, &finder.planner);
+    *name = (dls_bytes){(const uint8_t *)"", 0};
+    return !finder.first.store ||
+           dls_store_name(finder.first.store, finder.first.index, scratch, name);
+}

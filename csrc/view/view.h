@@ -1,0 +1,105 @@
+/* A view is a numbered sequence of records that can be opened, planned for reading and described.
+ * Views nest, never change, and may be read by any number of threads at once.
+ *
+ * To add a kind, write a structure that begins with a dls_view, and its dls_view_kind. */
+#ifndef DLS_VIEW_H
+#define DLS_VIEW_H
+
+#include "io/ranges.h"
+#include "store/finder.h"
+
+typedef struct dls_view dls_view;
+
+/* Is told what must be read for a record. */
+typedef struct dls_planner {
+    void (*add_record)(struct dls_planner *planner, const dls_store *store, uint64_t index);
+    /* For parts of stored records. Finding those may read the disk, so it is left out if NULL. */
+    dls_ranges *ranges;
+} dls_planner;
+
+/* A kind has either `forward`, or the three functions after it. */
+typedef struct {
+    /* For records that are another view's: returns that view, and makes *index the number there. */
+    const dls_view *(*forward)(const dls_view *view, uint64_t *index);
+    bool (*open)(const dls_view *view, uint64_t index, dls_scratch *scratch, dls_record *record);
+    void (*plan)(const dls_view *view, uint64_t index, dls_planner *planner);
+    /* Puts the record's place before the last error. */
+    void (*blame)(const dls_view *view, uint64_t index);
+    void (*free)(dls_view *view); /* what lies outside `memory`; may be NULL */
+} dls_view_kind;
+
+/* What recent fetches have shown about the page cache; see prefetch.c. */
+typedef struct {
+    _Atomic uint32_t clean_fetches;
+    _Atomic uint64_t probed_at;
+} dls_warmth;
+
+typedef struct {
+    dls_warmth foreground, background;
+    atomic_bool is_unwanted; /* nobody will read the view again */
+} dls_fetch_state;
+
+struct dls_view {
+    const dls_view_kind *kind;
+    uint64_t count;
+    dls_view **sources;
+    uint32_t source_count;
+    uint32_t features;                /* of any store below */
+    bool is_in_memory, mincore_works; /* for all stores below */
+    dls_node layout;                  /* for a kind that makes its own records */
+    dls_fetch_state *fetching, own_fetching;
+    dls_scratch memory; /* lives as long as the view */
+    _Atomic uint32_t references;
+};
+
+/* A zeroed structure of `size` bytes that begins with a view, which retains its sources. */
+void *dls_view_new(const dls_view_kind *kind, size_t size, dls_view *const *sources,
+                   uint32_t source_count) DLS_CHECKED;
+dls_view *dls_view_retain(dls_view *view);
+void dls_view_release(dls_view *view);
+/* Ends a constructor: returns the view, or releases it and returns NULL. */
+dls_view *dls_view_if(bool is_complete, dls_view *view);
+
+/* A copy that lives as long as the view. */
+void *dls_view_keep(dls_view *view, const void *data, uint64_t size) DLS_CHECKED;
+/* Sets `layout` for records that are each one array, or without axes one scalar. */
+bool dls_view_set_array_layout(dls_view *view, dls_array_type type) DLS_CHECKED;
+
+static inline const dls_view *dls_view_resolve(const dls_view *view, uint64_t *index)
+{
+    while (view->kind->forward)
+        view = view->kind->forward(view, index);
+    return view;
+}
+
+/* These take an index below `count`. A record is valid until `scratch` is reset. */
+DLS_CHECKED static inline bool dls_view_open(const dls_view *view, uint64_t index,
+                                             dls_scratch *scratch, dls_record *record)
+{
+    view = dls_view_resolve(view, &index);
+    return view->kind->open(view, index, scratch, record);
+}
+
+static inline void dls_view_plan(const dls_view *view, uint64_t index, dls_planner *planner)
+{
+    view = dls_view_resolve(view, &index);
+    view->kind->plan(view, index, planner);
+}
+
+/* Returns false. */
+bool dls_view_blame(const dls_view *view, uint64_t index);
+
+/* The name in its source of the first stored record that this one is made of; or empty. */
+bool dls_view_name(const dls_view *view, uint64_t index, dls_scratch *scratch,
+                   dls_bytes *name) DLS_CHECKED;
+
+/* Of `count` ascending starts, the last that is at most `index`. Without branches. */
+static inline uint64_t dls_find_start(const uint64_t *starts, uint64_t count, uint64_t index)
+{
+    uint64_t low = 0;
+    for (uint64_t span = count; span > 1; span -= span / 2)
+        low += starts[low + span / 2] <= index ? span / 2 : 0;
+    return low;
+}
+
+#endif

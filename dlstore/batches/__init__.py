@@ -1,0 +1,1 @@
+"""Making batches from a view, or from samples."""

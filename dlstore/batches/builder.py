@@ -1,0 +1,206 @@
+"""The one builder of untransformed batches. The schema and the ops alone decide their structure."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from operator import itemgetter
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from dlstore import _core
+from dlstore.batches.stacking import stack_samples
+from dlstore.errors import note_record
+from dlstore.store.schema import Path
+from dlstore.support.lazy import cached_property
+from dlstore.values.indices import Indices
+from dlstore.values.tensors import converter, map_leaves, to_tensor
+from dlstore.views.decoding import convert_at
+from dlstore.views.reader import Reader
+
+if TYPE_CHECKING:
+    from dlstore.ops.binding import BoundOps
+
+Assemble = Callable[[Sequence[Any]], Any]
+
+
+class PerSample(list[Any]):
+    """A list with an item for each sample, as opposed to one of branches or of fields."""
+
+
+class BatchBuilder:
+    """Sorts fields into those that C stacks, those that become lists, and those that have ops.
+
+    With `like_default_collate`, tuples become lists, and their lists of text tuples.
+    `roots` takes the place of the reader's `fields=`.
+    """
+
+    def __init__(
+        self,
+        reader: Reader,
+        as_tensors: bool,
+        ops: Sequence[BoundOps] = (),
+        collate_fn: Callable[[list[Any]], Any] | None = None,
+        like_default_collate: bool = False,
+        roots: Sequence[Path] | None = None,
+    ) -> None:
+        self._reader, self._as_tensors, self.ops = reader, as_tensors, ops
+        self._collate_fn, self._like_default_collate = collate_fn, like_default_collate
+        self._schema = schema = reader.view.schema
+        self._with_ops = with_ops = [path for each in ops for path in each.paths]
+        roots = reader.names.chosen_paths if roots is None else roots
+        leaves = (
+            leaf for root in ([()] if roots is None else roots) for leaf in self._leaves(root)
+        )
+        plain = [path for path in dict.fromkeys(leaves) if path not in with_ops]
+        # A collate_fn gets samples, so the fields without ops are read as a sample has them.
+        stacks = {path: not collate_fn and schema.at(path).stacks(schema.count) for path in plain}
+        self.stacked = [path for path in plain if stacks[path]]
+        self.listed = [path for path in plain if not stacks[path]]
+        self._numbers = {path: i for i, path in enumerate([*self.stacked, *self.listed, *with_ops])}
+        self._assemble = self._assembler(()) if roots is None else self._tuple_of(roots)
+        self._listed_fields = _core.Fields(*self.listed)
+
+        copies = [(field.dtype, field.shape) for field in map(schema.at, self.stacked)]
+        #: The dtype of each of the gather's outputs, and its shape in a sample unless it is ragged.
+        self.outputs: list[Any] = [*copies, *(out for each in ops for out in each.pipeline.outputs)]
+        self.gather = _core.Gather(
+            reader.view.core,
+            _core.Fields(*self.stacked, *with_ops),
+            tuple(np.empty((0, *shape), dtype) for dtype, shape in self.outputs[: len(copies)]),
+            tuple(each.pipeline.core for each in ops),
+        )
+        self._converters = [converter(out[0]) if as_tensors else np.asarray for out in self.outputs]
+        self._is_all_arrays = (
+            not self.listed
+            and all(each.pipeline.is_plain for each in ops)
+            and all(shape is not None for _, shape in self.outputs)
+        )
+
+    @cached_property
+    def equals_default_collate(self) -> bool:
+        """Whether the values are those that `default_collate` would make of the samples."""
+        return (
+            not self._reader.decoding
+            and all(dtype.char in "?bBhHiIlLefdFD" for dtype, _ in self.outputs)
+            and all(
+                field.kind in ("str", "bytes") and field.count == self._schema.count
+                for field in map(self._schema.at, self.listed)
+            )
+        )
+
+    def read(self, indices: Indices) -> Any:
+        """On this thread, without ops."""
+        columns = self.gather.run(indices)
+        if self._as_tensors:
+            columns = [to_tensor(column) for column in columns]
+        return self._assemble(columns + self._read_listed(indices) if self.listed else columns)
+
+    def from_samples(self, samples: Sequence[Any]) -> Any:
+        """What `read` gives, from samples that have been read already."""
+        columns: list[Any] = []
+        for path in (*self.stacked, *self.listed):
+            column = list(samples)
+            for key in self._reader.names.sample_paths(path)[0]:
+                column = [_field_of(value, key) for value in column]
+            columns.append(np.array(column) if len(columns) < len(self.stacked) else column)
+        return self._assemble(map_leaves(columns, np.ndarray, to_tensor))
+
+    def from_task(self, columns: list[list[Any]], indices: Iterable[Indices]) -> Iterable[Any]:
+        """`columns` has, for each output, a value for each batch. Each is built when it is due."""
+        if self._is_all_arrays and columns:  # with iterators, no Python code runs for a batch
+            return map(self._assemble, zip(*map(map, self._converters, columns), strict=True))
+        # Objects that are made far ahead leave the cache, and age into slower collections.
+        return (self.build([column[i] for column in columns], at) for i, at in enumerate(indices))
+
+    def build(self, columns: list[Any], indices: Indices) -> Any:
+        """One batch, from its value for each output of the gather."""
+        at = len(self.stacked)
+        values = [self._converted(column) for column in columns[:at]]
+        values += self._read_listed(indices) if self.listed else ()
+        columns = [PerSample(column) if type(column) is list else column for column in columns]
+        for each in self.ops:
+            outputs = columns[at : (at := at + len(each.pipeline.outputs))]
+            results = each.pipeline.finish(
+                outputs, self._stack, lambda error, row: note_record(error, indices[row])
+            )
+            values += map(self._converted, results)
+        if self._collate_fn is None:
+            return self._assemble(values)
+        rows = ([_row(value, row) for value in values] for row in range(len(indices)))
+        return self._collate_fn([self._assemble(row) for row in rows])
+
+    def _read_listed(self, indices: Indices) -> list[Any]:
+        decoding = self._reader.decoding
+        on_array = to_tensor if self._as_tensors and not self._collate_fn else None
+        columns = self._reader.view.core.columns(
+            indices, self._listed_fields, decoding.on_image, True, on_array
+        )
+        for path, mode in decoding.all_modes.items():
+            for at, leaf in enumerate(self.listed):
+                if path[: len(leaf)] == leaf and self._schema.at(path).kind in ("image", "bytes"):
+                    columns[at] = [convert_at(v, path[len(leaf) :], mode) for v in columns[at]]
+        return list(map(PerSample, columns)) if self._collate_fn else columns
+
+    def _stack(self, samples: list[Any]) -> Any:
+        return PerSample(samples) if self._collate_fn else stack_samples(samples, self._as_tensors)
+
+    def _converted(self, value: Any) -> Any:
+        """With tensors for its arrays, if those are wanted."""
+        if type(value) is np.ndarray:
+            return to_tensor(value) if self._as_tensors else value
+        if type(value) is PerSample:
+            rows = map_leaves(list(value), np.ndarray, to_tensor) if self._as_tensors else value
+            return PerSample(rows) if self._collate_fn else list(rows)
+        return type(value)(map(self._converted, value)) if type(value) in (list, tuple) else value
+
+    def _keys(self, path: Path) -> list[Hashable] | None:
+        """Of a field that a batch has as a tuple or a dict of others."""
+        field = self._schema.at(path)
+        below = [
+            p[len(path)] for p in self._with_ops if len(p) > len(path) and p[: len(path)] == path
+        ]
+        if field.has_fields and (field.count == self._schema.count or below):
+            return list(field.children)
+        return list(dict.fromkeys(below)) or None
+
+    def _leaves(self, path: Path) -> list[Path]:
+        keys = self._keys(path)
+        return [path] if keys is None else [leaf for k in keys for leaf in self._leaves((*path, k))]
+
+    def _assembler(self, path: Path) -> Assemble:
+        if (keys := self._keys(path)) is None:
+            return itemgetter(self._numbers[path])
+        children = [(*path, key) for key in keys]
+        if self._schema.at(path).kind == "tuple":
+            return self._tuple_of(children)
+        values = self._values_of(children)
+        return lambda columns: dict(zip(keys, values(columns), strict=True))
+
+    def _tuple_of(self, paths: Sequence[Path]) -> Assemble:
+        values = self._values_of(paths)
+        if not self._like_default_collate:
+            return values
+        is_text = [path in self.listed for path in paths]
+        return lambda columns: [
+            tuple(value) if text else value
+            for text, value in zip(is_text, values(columns), strict=True)
+        ]
+
+    def _values_of(self, paths: Sequence[Path]) -> Assemble:
+        if len(paths) > 1 and all(self._keys(path) is None for path in paths):
+            return itemgetter(*(self._numbers[path] for path in paths))
+        parts = [self._assembler(path) for path in paths]
+        return lambda columns: tuple([part(columns) for part in parts])
+
+
+def _field_of(value: Any, key: Any) -> Any:
+    if isinstance(value, dict):
+        return value.get(key)
+    return value[key] if key < len(value) else None
+
+
+def _row(value: Any, row: int) -> Any:
+    if type(value) in (list, tuple):
+        return type(value)([_row(item, row) for item in value])
+    return value[row]

@@ -1,0 +1,1 @@
+"""The samplers, which are subclasses of torch's."""

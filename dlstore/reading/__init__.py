@@ -1,1 +1,0 @@
-"""The jobs behind ArenaDataset, a module for each."""

@@ -1,0 +1,37 @@
+"""What a schedule puts in order."""
+
+from collections.abc import Callable
+from typing import Any
+
+from numpy.typing import NDArray
+
+from dlstore._core import Ticket
+from dlstore.values.indices import Indices, as_indices
+from dlstore.views import columns
+from dlstore.wrappers import Member, for_ordering
+
+
+class Items:
+    """The samples of any dataset with a length. A subclass may stand for batches of them."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.view, self.digest, self.size = for_ordering(dataset)
+        self.count = len(self.view)
+        self.on_disk = not self.view.core.in_memory
+        #: The bytes that are read for one. `size`, which orders depend on, may be a guess.
+        self.read_size = self.view.mean_record_size
+
+    def prefetch(self, indices: Indices, key: int) -> Ticket:
+        """Starts to read the records that `indices` stand for in the order with this key."""
+        return self.view.core.prefetch(indices)
+
+    def collect(
+        self, read: Callable[[Any, Indices], NDArray[Any] | None], indices: Indices
+    ) -> NDArray[Any] | None:
+        """Has `read` give a value for each sample of each innermost dataset, or else None."""
+
+        def read_piece(piece: Any) -> NDArray[Any] | None:
+            assert isinstance(piece.view, Member)
+            return read(piece.view.dataset, as_indices(piece.indices))
+
+        return columns.collect(self.view, None, indices, read_piece)

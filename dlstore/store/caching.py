@@ -1,0 +1,133 @@
+"""A store that is built once, by one process, and again when its inputs change."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import fcntl
+import hashlib
+import os
+import re
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+from dlstore.errors import CorruptError, Error
+from dlstore.store.shards import PathLike, absolute
+from dlstore.store.storage import Storage
+from dlstore.store.writer import StoreWriter, check_storable
+
+_LOCK_OR_DRAFT = re.compile(r"\..*\.(dls-lock|\d+\.tmp)", re.DOTALL)
+
+# A POSIX lock keeps out other processes only.
+_thread_locks: dict[str, threading.Lock] = {}
+os.register_at_fork(after_in_child=_thread_locks.clear)
+
+
+def open_cached(
+    path: PathLike,
+    make_records: Callable[[], Iterable[Any]],
+    depends_on: PathLike | Iterable[PathLike] | None,
+    key: Any,
+    writing: Mapping[str, Any],
+    io: str,
+    verify: bool,
+) -> Storage:
+    if not callable(make_records):
+        raise TypeError("make_records must be a function, so that it runs only when needed")
+    path = absolute(path)
+    wanted = _fingerprint(path, depends_on, key, writing)
+    if storage := _open_if_current(path, wanted, io, verify):
+        return storage
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    with _exclusive(path):
+        if storage := _open_if_current(path, wanted, io, verify):
+            return storage
+        with StoreWriter(path, overwrite=True, **writing) as writer:
+            writer.manifest["cache"] = wanted
+            writer.extend(make_records())
+        return Storage([path], io, verify)
+
+
+def _open_if_current(path: str, wanted: bytes, io: str, verify: bool) -> Storage | None:
+    try:
+        storage = Storage([path], io, verify)
+        found = storage.manifest.get("cache")
+    except (FileNotFoundError, CorruptError):
+        return None
+    if found is None:
+        message = "This store is not a cache, so it is not replaced; choose another path"
+        raise FileExistsError(errno.EEXIST, message, path)
+    return storage if found == wanted else None
+
+
+@contextlib.contextmanager
+def _exclusive(path: str) -> Iterator[None]:
+    """The kernel drops this lock when its holder dies, and forked children do not inherit it."""
+    folder, name = os.path.split(os.path.realpath(path))
+    lock_path = os.path.join(folder, f".{name[:60]}.dls-lock")
+    with _thread_locks.setdefault(lock_path, threading.Lock()):
+        while True:
+            with open(lock_path, "ab") as lock:
+                fcntl.lockf(lock, fcntl.LOCK_EX)
+                # The last holder removed its file, and a lock on that one keeps nobody out.
+                if not _is_at(lock.fileno(), lock_path):
+                    continue
+                try:
+                    yield
+                finally:
+                    with contextlib.suppress(OSError):
+                        os.unlink(lock_path)
+                return
+
+
+def _is_at(descriptor: int, path: str) -> bool:
+    try:
+        return os.path.samestat(os.fstat(descriptor), os.stat(path))
+    except OSError as error:
+        if error.errno not in (errno.ENOENT, errno.ESTALE):
+            raise
+        return False
+
+
+def _fingerprint(
+    path: str,
+    depends_on: PathLike | Iterable[PathLike] | None,
+    key: Any,
+    writing: Mapping[str, Any],
+) -> bytes:
+    is_one = isinstance(depends_on, str | bytes | os.PathLike)
+    roots: Any = [depends_on] if is_one else depends_on or ()
+    inputs = hashlib.blake2b()
+    for root in sorted(os.path.realpath(absolute(root)) for root in roots):
+        for file, status in _files_under(root, os.path.realpath(path), set()):
+            inputs.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"))
+    # A store's digest is a stable hash of anything that can be stored.
+    check_storable(key, "the key")
+    with StoreWriter.temporary(None, **{**writing, "names": None}) as writer:
+        writer.add((inputs.digest(), key, list(writing.get("names") or ())))
+        return writer.finish().digest + str(writing.get("compression")).encode()
+
+
+def _files_under(
+    path: str, cache: str, seen: set[tuple[int, int]]
+) -> Iterator[tuple[str, os.stat_result]]:
+    status = os.stat(path)
+    if not os.path.isdir(path):
+        yield path, status
+    elif (status.st_dev, status.st_ino) not in seen:
+        seen.add((status.st_dev, status.st_ino))
+        for name in sorted(os.listdir(path)):
+            entry = os.path.join(path, name)
+            if entry != cache and not _belongs_to_a_cache(entry) and os.path.exists(entry):
+                yield from _files_under(entry, cache, seen)
+
+
+def _belongs_to_a_cache(path: str) -> bool:
+    """Caches kept beside their inputs must not outdate each other."""
+    if _LOCK_OR_DRAFT.fullmatch(os.path.basename(path)):
+        return True
+    try:
+        return path.endswith(".dls") and "cache" in Storage([path], "read", True).manifest
+    except (Error, OSError):
+        return False

@@ -1,0 +1,1 @@
+"""The values that records hold, and all that the C core calls back for."""

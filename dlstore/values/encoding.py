@@ -1,0 +1,71 @@
+"""The rarer types of a record, which the C encoder hands over to Python."""
+
+from __future__ import annotations
+
+import os
+import reprlib
+import sys
+from collections.abc import Hashable, Mapping, Sequence
+from pathlib import PosixPath
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore.values.images import ImageFile, lossless_image, stored_parts
+from dlstore.values.tensors import to_array
+
+_SUGGESTIONS: dict[type | tuple[type, ...], str] = {
+    Mapping: "dict",
+    tuple: "tuple",
+    (list, set, frozenset, range): "list",
+    (bytes, bytearray, memoryview): "bytes",
+    str: "str",
+    int: "int",
+    float: "float",
+    complex: "np.complex128",
+    os.PathLike: "pathlib.Path",
+}
+
+
+def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...]:
+    """A path's text, an array, or an image's parts."""
+    if type(value) is PosixPath:
+        return str(value)
+    if isinstance(value, ImageFile):
+        return stored_parts(value)
+    if isinstance(value, np.ndarray):
+        if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+            raise TypeError("a masked array would lose its mask; store its .data and its .mask")
+        return np.asarray(value)
+    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        return to_array(value)
+    if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
+        return stored_parts(lossless_image(value))
+    kind = type(value)
+    name = kind.__qualname__
+    name = name if kind.__module__ == "builtins" else f"{kind.__module__}.{name}"
+    for base, plain in _SUGGESTIONS.items():
+        if isinstance(value, base):
+            raise TypeError(f"type {name} cannot be stored; convert it with {plain}()")
+    raise TypeError(
+        f"type {name} cannot be stored; a record holds None, bool, int, float, str, bytes, Path, "
+        "arrays, tensors, images, list, tuple and dict"
+    )
+
+
+def int_to_bytes(number: int) -> bytes:
+    return number.to_bytes(number.bit_length() // 8 + 1, "little", signed=True)
+
+
+def int_from_bytes(data: bytes) -> int:
+    return int.from_bytes(data, "little", signed=True)
+
+
+def refusal(error: Exception, subject: str, trail: Sequence[Hashable]) -> Exception:
+    """The encoder's error again, with the place. `trail` leads there, innermost step first."""
+    keys = (reprlib.repr(step) if type(step) is tuple else repr(step) for step in reversed(trail))
+    steps = [f"[{key:.60}]" for key in keys]
+    place = "".join(steps if len(steps) <= 12 else [*steps[:12], "..."])
+    kind = TypeError if isinstance(error, TypeError) else ValueError
+    return kind(f"{subject}, at {place}: {error}" if place else f"{subject}: {error}")

@@ -1,0 +1,1 @@
+"""Views, and reading their records, fields and columns: the internal API under ArenaDataset."""

@@ -1,0 +1,102 @@
+"""One value for every record, read without the records where a store has it ready."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore import _core
+from dlstore.store.schema import Path
+from dlstore.values.indices import Indices, Selection, as_indices, chunks, pick
+from dlstore.views.base import Piece, View
+from dlstore.views.selection import Selected
+
+_RECORDS_AT_ONCE = 4096
+
+
+def collect(
+    view: View, path: Path | None, indices: Selection, read: Callable[[Piece], NDArray[Any] | None]
+) -> NDArray[Any] | None:
+    """Puts what `read` gives for each piece in order. None if it gives that for any."""
+    parts = []
+    for piece in view.pieces(path, indices):
+        if (part := read(piece)) is None or isinstance(piece.at, slice):
+            return part
+        parts.append((piece.at, part))
+    out = np.empty(len(indices), np.result_type(*{part.dtype for _, part in parts}))
+    for at, part in parts:
+        out[at] = part
+    return out
+
+
+def _stored(piece: Piece) -> NDArray[Any] | None:
+    column = piece.view.stored_column(piece.path) if piece.view.schema.count else None
+    return None if column is None else pick(column, piece.indices)
+
+
+def scalars(view: View, path: Path) -> NDArray[Any] | None:
+    field = view.schema.at(path)
+    if field.kind == "array" or not field.stacks(view.schema.count):
+        return None
+    return collect(view, path, range(len(view)), _stored)
+
+
+def values(view: View, path: Path) -> Iterator[Any]:
+    """Images are left as bytes."""
+    fields = _core.Fields(path)
+    for chunk in map(as_indices, chunks(range(len(view)), _RECORDS_AT_ONCE)):
+        view.core.fetch(chunk)
+        yield from view.core.columns(chunk, fields, None, False)[0]
+
+
+def lengths(view: View, path: Path) -> Indices:
+    field = view.schema.at(path)
+    if field.kind in ("array", "list") and field.count == view.schema.count:
+        if field.shape and field.shape[0] is not None:
+            return np.full(len(view), field.shape[0], np.int64)
+        if (
+            field.shape != ()
+            and (stored := collect(view, path, range(len(view)), _stored)) is not None
+        ):
+            return stored
+    found = np.empty(len(view), np.int64)
+    for at, value in enumerate(values(view, path)):
+        try:
+            found[at] = 0 if value is None else len(value)
+        except TypeError:
+            raise TypeError(f"record {at}: {type(value).__name__} has no length") from None
+    return found
+
+
+def source_index(view: View) -> Indices:
+    found = collect(
+        view, None, range(len(view)), lambda piece: piece.view.source_index(piece.indices)
+    )
+    return np.array(found)
+
+
+class NamedTargets(Sequence[tuple[str | None, Any]]):
+    """Like ImageFolder's `samples`, but an item is made only when it is asked for."""
+
+    def __init__(self, view: View, targets: Any) -> None:
+        self._view, self._targets = view, targets
+
+    def __len__(self) -> int:
+        return len(self._view)
+
+    def __getitem__(self, index: Any) -> Any:
+        target = None if self._targets is None else self._targets[index]
+        if isinstance(index, slice):
+            return NamedTargets(Selected(self._view, index), target)
+        return self._view.core.name(index), target.item() if isinstance(
+            target, np.generic
+        ) else target
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
+
+    def __repr__(self) -> str:
+        return f"<{len(self):,} pairs of name and target>"

@@ -1,0 +1,115 @@
+"""Readers made of other readers. Their samples are those of the parts, decoded as there."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping, Sequence
+
+from dlstore.errors import FormatError
+from dlstore.store.schema import Path, Schema
+from dlstore.views.concatenation import Concatenation
+from dlstore.views.decoding import Decode, Modes
+from dlstore.views.fields import moved
+from dlstore.views.join import Join, Origins
+from dlstore.views.reader import Reader
+
+
+def projected(reader: Reader) -> Reader:
+    """The same samples without `fields=`, so that they can be combined with others."""
+    chosen, paths = reader.names.chosen, reader.names.chosen_paths
+    if chosen is None or paths is None:
+        return reader
+    names = [name if type(name) is str else at for at, name in enumerate(chosen)]
+    return _joined([reader], {at: (0, path) for at, path in enumerate(paths)}, names)
+
+
+def concatenated(parts: Sequence[Reader], decode: Decode | None = None) -> Reader:
+    parts = [projected(part) for part in parts]
+    view = Concatenation([part.view for part in parts]) if len(parts) > 1 else parts[0].view
+    if decode is None:
+        modes = parts[0].decoding.modes
+        if any(part.decoding.modes != modes for part in parts):
+            raise ValueError("the datasets differ in decode=, so their images would too")
+        decode = _decode(parts, modes)
+    return Reader(view, None, decode)
+
+
+def check_labels_agree(parts: Sequence[Reader]) -> None:
+    """A part that names no classes or fields takes those of the others."""
+    for what, found in (
+        ("class lists", [part.classes() for part in parts]),
+        ("field names", [projected(part).view.manifest.get("names") for part in parts]),
+    ):
+        known = [(number, repr(each)) for number, each in enumerate(found) if each]
+        for number, each in known:
+            if each != known[0][1]:
+                raise FormatError(
+                    f"datasets {known[0][0]} and {number} of the list have different {what}, "
+                    "so they cannot be one dataset"
+                )
+
+
+def stacked(parts: Sequence[Reader] | Mapping[Hashable, Reader]) -> Reader:
+    """Each sample is a tuple or a dict of the parts' samples."""
+    by_key = parts if isinstance(parts, Mapping) else dict(enumerate(parts))
+    origins = {key: (number, ()) for number, key in enumerate(by_key)}
+    names = None if by_key is parts else list(by_key)
+    return _joined([projected(part) for part in by_key.values()], origins, names)
+
+
+def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> Reader:
+    """Each column has a name, or else gives its own fields. One whose name exists replaces that."""
+    schema = base.view.schema
+    keys = list(schema.children) if schema.has_fields else [0]
+    names: list[Hashable] = list(base.names.stored) if schema.has_fields else [0]
+    origins: list[tuple[int, Path]] = [(0, (key,) if schema.has_fields else ()) for key in keys]
+    parts, added = [base], []
+    for name, column in columns:
+        parts.append(column := projected(column))
+        fields = [(name, ())] if name is not None else _named_fields(column, schema)
+        for field, path in fields:
+            if type(field) is int and schema.kind != "dict":
+                field = len(names)
+            if field not in names:
+                names, origins = [*names, field], [*origins, (0, ())]
+            origins[names.index(field)] = len(parts) - 1, path
+            added.append(field)
+    is_dict = schema.kind == "dict"
+    by_key = dict(zip(names if is_dict else range(len(names)), origins, strict=True))
+    joined = _joined(parts, by_key, None if is_dict else names)
+    if base.names.chosen is None or base.names.chosen_paths is None:
+        return joined
+    pairs = zip(base.names.chosen, base.names.chosen_paths, strict=True)
+    chosen = [path[0] if type(name) is int else name for name, path in pairs]
+    chosen += [name for name in dict.fromkeys(added) if name not in chosen]
+    return Reader(joined.view, chosen, joined.decode)
+
+
+def _named_fields(column: Reader, base: Schema) -> list[tuple[Hashable, Path]]:
+    names, schema = column.names.stored, column.view.schema
+    has_names = schema.kind == "dict" or all(type(name) is str for name in names)
+    if schema.count and (not schema.has_fields or (base.kind == "dict" and not has_names)):
+        raise TypeError(
+            "that dataset's fields have no names, so give it one: with_columns(name=...)"
+        )
+    return [(name, (key,)) for name, key in zip(names, schema.children, strict=False)]
+
+
+def _joined(parts: Sequence[Reader], origins: Origins, names: Sequence[Hashable] | None) -> Reader:
+    modes = Modes()
+    for number, part in enumerate(parts):
+        own = [(key, path) for key, (source, path) in origins.items() if source == number]
+        for path, mode in part.decoding.modes.items():
+            modes.update(dict.fromkeys(moved(path, own), mode))
+    return Reader(Join([part.view for part in parts], origins, names), None, _decode(parts, modes))
+
+
+def _decode(parts: Sequence[Reader], modes: Modes) -> Decode:
+    pictured = [part for part in parts if _has_images(part.view.schema)] or parts[:1]
+    as_bytes = {part.decode is False for part in pictured}
+    if len(as_bytes) > 1 or (modes and True in as_bytes):
+        raise ValueError("the datasets differ in decode=: one gives images, and another bytes")
+    return modes or as_bytes == {False}
+
+
+def _has_images(schema: Schema) -> bool:
+    return schema.kind == "image" or any(map(_has_images, schema.children.values()))

@@ -1,0 +1,47 @@
+"""The records of several views, one after another."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from dlstore import _core
+from dlstore.store.schema import Path, Schema, merge
+from dlstore.support.lazy import cached_property
+from dlstore.values.indices import Selection, as_indices
+from dlstore.views.base import Piece, View
+
+
+class Concatenation(View):
+    def __init__(self, sources: Sequence[View]) -> None:
+        super().__init__(_core.concatenate(*(s.core for s in sources)), tuple(sources), sources)
+
+    @cached_property
+    def schema(self) -> Schema:
+        return functools.reduce(merge, (source.schema for source in self.sources))
+
+    @cached_property
+    def manifest(self) -> dict[str, Any]:
+        return {key: value for source in self.sources for key, value in source.manifest.items()}
+
+    @cached_property
+    def metadata(self) -> dict[Any, Any]:
+        return {key: value for source in self.sources for key, value in source.metadata.items()}
+
+    @cached_property
+    def mean_record_size(self) -> float:
+        return sum(s.mean_record_size * len(s) for s in self.sources) / max(len(self), 1)
+
+    def pieces(self, path: Path | None, indices: Selection) -> Iterator[Piece]:
+        indices = as_indices(indices)
+        order = np.argsort(indices, kind="stable")
+        starts = np.cumsum([0, *map(len, self.sources[:-1])])
+        places = np.split(order, np.searchsorted(indices[order], starts[1:]))
+        for source, start, at in zip(self.sources, starts, places, strict=True):
+            for piece in (
+                source.pieces(path, indices[at] - start) if len(at) or not len(order) else ()
+            ):
+                yield piece._replace(at=at[piece.at])

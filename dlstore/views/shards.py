@@ -1,0 +1,63 @@
+"""The records of open store files."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dlstore.errors import CorruptError
+from dlstore.store.schema import Path
+from dlstore.store.storage import Storage
+from dlstore.values.indices import Indices, Selection, pick
+from dlstore.views.base import View
+
+
+class Shards(View):
+    def __init__(self, storage: Storage) -> None:
+        super().__init__(storage.core, (), storage)
+        self.storage, self.shards = storage, storage.shards
+
+    schema = property(lambda self: self.storage.schema)
+    manifest = property(lambda self: self.storage.manifest)
+    metadata = property(lambda self: self.storage.metadata)
+    digest = property(lambda self: self.storage.digest)
+    mean_record_size = property(lambda self: self.storage.mean_record_size)
+
+    def stored_column(self, path: Path) -> NDArray[Any] | None:
+        field = self.schema.at(path)
+        is_lengths = field.kind in ("array", "list")
+        out = np.empty(len(self), np.int64 if is_lengths else field.dtype)
+        for number, part in self._by_shard(out):
+            field = self.storage.shard_schemas[number].at(path)
+            if field.column is not None:
+                self.core.read_section(number, "columns", field.column, part.view(np.uint8))
+                if is_lengths:  # stored as running totals
+                    part[:] = np.diff(part, prepend=0)
+            elif field.shape and field.shape[0] is not None and field.count == len(part):
+                part[:] = field.shape[0]
+            else:
+                return None
+        if is_lengths and (out < 0).any():
+            raise CorruptError(f"{self.shards[0].path}: malformed data: a negative length")
+        return out
+
+    def source_index(self, indices: Selection) -> Indices:
+        out = np.empty(len(self), np.int64)
+        for number, part in self._by_shard(out):
+            if "origins" in self.shards[number].sections:
+                self.core.read_section(number, "origins", 0, part.view(np.uint8))
+            else:  # the store is in its source's order
+                part[:] = np.arange(len(part))
+        return np.asarray(pick(out, indices))
+
+    def release(self) -> None:
+        self.storage.release()
+
+    def _by_shard(self, out: NDArray[Any]) -> Iterator[tuple[int, NDArray[Any]]]:
+        start = 0
+        for number, shard in enumerate(self.shards):
+            if shard.count:
+                yield number, out[start : (start := start + shard.count)]

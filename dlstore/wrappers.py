@@ -1,0 +1,124 @@
+"""Torch's `Subset`, `ConcatDataset` and `StackDataset` as views, however they are nested."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Iterator, Mapping, Sized
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlstore.dataset import ArenaDataset, is_plain, reader_of
+from dlstore.values.indices import Selection, as_indices
+from dlstore.views import combining
+from dlstore.views.base import View, hash_of
+from dlstore.views.concatenation import Concatenation
+from dlstore.views.join import Join
+from dlstore.views.reader import Reader
+from dlstore.views.rows import Rows
+from dlstore.views.selection import Selected
+
+# For a dataset that does not say: about a photograph.
+_ASSUMED_RECORD_SIZE = 128 * 1024
+
+
+def _opened(dataset: Any, with_subclasses: bool) -> tuple[str, list[Any]]:
+    """Which wrapper it is, if any, and the datasets in it."""
+    data = sys.modules.get("torch.utils.data")
+    for name in ("Subset", "ConcatDataset", "StackDataset"):
+        kind = getattr(data, name, ())
+        if type(dataset) is kind or (with_subclasses and isinstance(dataset, kind)):
+            parts = [dataset.dataset] if name == "Subset" else dataset.datasets
+            return name, list(parts.values() if isinstance(parts, Mapping) else parts)
+    return "", []
+
+
+def innermost(dataset: Any) -> Iterator[Any]:
+    """The datasets that make the samples. A subclass of a wrapper may be one."""
+    name, parts = _opened(dataset, False)
+    yield from (inner for part in parts for inner in innermost(part)) if name else [dataset]
+
+
+def is_gatherable(dataset: Any) -> bool:
+    """Whether it is a store whose samples are its records."""
+    is_stock = getattr(type(dataset), "__getitems__", None) is ArenaDataset.__getitems__
+    return isinstance(dataset, ArenaDataset) and is_stock and is_plain(dataset)
+
+
+def only_selects(dataset: Any) -> bool:
+    """Whether it is a store, or some of the samples of one."""
+    name, parts = _opened(dataset, False)
+    return only_selects(parts[0]) if name == "Subset" else not name
+
+
+def as_reader(dataset: Any) -> Reader:
+    """One with the same samples. All the innermost datasets must be gatherable."""
+    name, parts = _opened(dataset, False)
+    readers = [as_reader(part) for part in parts]
+    if name == "Subset":
+        view = readers[0].view
+        return readers[0].over(Selected(view, view.core.indices(dataset.indices)))
+    if name == "ConcatDataset":
+        return combining.concatenated(readers)
+    if name == "StackDataset" and isinstance(dataset.datasets, Mapping):
+        return combining.stacked(dict(zip(dataset.datasets, readers, strict=True)))
+    return combining.stacked(readers) if name else reader_of(dataset)
+
+
+class Member(View):
+    """A dataset as a whole. Its records are those that the samples are made from, or blank."""
+
+    def __init__(self, dataset: Any, records: View | None) -> None:
+        if records is None or len(records) != len(dataset):
+            records = Rows(np.empty((len(dataset), 0), np.uint8))
+        super().__init__(records.core, (records,), dataset, records)
+        self.dataset = dataset
+
+
+class Ordered(NamedTuple):
+    """A dataset as a sampler sees it. Orders and saved states depend on all but the view."""
+
+    #: Its pieces are `Member`s.
+    view: View
+    digest: bytes
+    record_size: float
+
+
+def for_ordering(dataset: Any) -> Ordered:
+    if not isinstance(dataset, Sized):
+        raise TypeError(f"the dataset must have a length, and {type(dataset).__name__} has none")
+    name, inner = _opened(dataset, True)
+    parts, count = [for_ordering(part) for part in inner if isinstance(part, Sized)], len(dataset)
+    views = [part.view for part in parts]
+    if name == "Subset" and parts:
+        given = dataset.indices  # type: ignore[attr-defined]
+        chosen: Selection = (
+            given if isinstance(given, range) else np.asarray(given, np.int64).ravel()
+        )
+        view = _fitted(dataset, _selected(views[0], chosen))
+        return Ordered(view, hash_of(parts[0].digest, chosen), parts[0].record_size)
+    if name == "ConcatDataset":
+        size = sum(part.record_size * len(part.view) for part in parts) / max(count, 1)
+        return Ordered(
+            _fitted(dataset, Concatenation(views)), hash_of(*(p.digest for p in parts)), size
+        )
+    if isinstance(dataset, ArenaDataset):
+        view = reader_of(dataset).view
+        return Ordered(
+            Member(dataset, view), hash_of(count, view.fingerprint), view.mean_record_size
+        )
+    joined = Join(views, {}, None) if views and all(len(v) == count for v in views) else None
+    return Ordered(Member(dataset, joined), hash_of(count), _ASSUMED_RECORD_SIZE)
+
+
+def _selected(view: View, chosen: Selection) -> View | None:
+    is_plain_range = isinstance(chosen, range) and 0 <= chosen.start <= chosen.stop <= len(view)
+    try:
+        return Selected(view, chosen if is_plain_range else view.core.indices(as_indices(chosen)))
+    except IndexError:  # it is for the dataset to say what that index means
+        return None
+
+
+def _fitted(dataset: Any, view: View | None) -> View:
+    """A subclass may number its samples in its own way."""
+    return view if view is not None and len(view) == len(dataset) else Member(dataset, None)
