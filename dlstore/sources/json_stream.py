@@ -137,8 +137,10 @@ class JsonStream:
             except json.JSONDecodeError as error:
                 cut = error.pos + _MARGIN > len(self._text) or error.msg.startswith("Unterminated")
                 if not (cut and self._read_more()):
-                    self._at = error.pos
-                    raise SourceError(f"{self.place()}: {explain(error)}") from None
+                    # In Shift JIS or GBK, the second byte of a character can be a backslash.
+                    self._at, near = error.pos, self._text[max(error.pos - 1, 0) : error.pos + 2]
+                    cause = self._file.undecodable(near) or explain(error)
+                    raise SourceError(f"{self.place()}: {cause}") from None
             except (ValueError, RecursionError) as error:
                 if decoder is _LENIENT:
                     raise SourceError(f"{self.place()}: {explain(error)}") from None

@@ -79,8 +79,9 @@ def test_an_array_reads_the_same_wherever_the_buffer_ends(tmp_path_factory, item
         ("[1,\n2] [3]", "--format jsonl"),
         ('{"a": 1}', "no array of records"),
         ("", "empty"),
+        ('[1,\n"これは日本語の表です"]'.encode("shift_jis"), "line 2: .*--encoding"),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_a_broken_document_is_refused_with_its_line(tmp_path, text, message):
     with pytest.raises(SourceError, match=message):
