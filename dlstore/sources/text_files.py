@@ -18,20 +18,8 @@ from dlstore.sources.compressed import Damaged, open_bytes
 ENCODING = Option("encoding", "the encoding of text, such as cp1251 (default: detected)")
 
 _BLOCK = 1 << 20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "UTF-32-LE",
-    codecs.BOM_UTF32_BE: "UTF-32-BE",
-    codecs.BOM_UTF16_LE: "UTF-16-LE",
-    codecs.BOM_UTF16_BE: "UTF-16-BE",
-    codecs.BOM_UTF8: "UTF-8",
-}
-_UNDECODED = re.compile("[\udc00-\udcff]")
-# What other code pages look like when read as Windows-1252: whole words of accented letters,
-# capitals or symbols inside a word, and letters that Western languages hardly use.
-_NOT_WESTERN = (
-    "[À-ÿ]{4}|(?<![A-Za-zÀ-ÿ])[À-ÿ]{3}(?![A-Za-z])|[a-z][À-ÖØ-ÞŠŽŸ]|[\udc00-\udcff]"
-    "|[a-zà-ÿ][¡-¬¯-³¶¹»-¿‰][a-zà-ÿ]|[†‡ƒ¤¦¨¬¯\u02c6\xb8]|[¼½¾][À-ÿ]|[À-ÿ][¡-¨±¶¼½¾¿]|ÿþ|þÿ"
-)
+# UTF-32 is first, because its little-endian byte-order mark starts with UTF-16's.
+_WIDE: tuple[str, ...] = ("UTF-32-LE", "UTF-32-BE", "UTF-16-LE", "UTF-16-BE")
 
 
 def _keep_undecoded(error: UnicodeError) -> tuple[str, int]:
@@ -55,8 +43,8 @@ class TextFile:
         """Finds the encoding, looking through at most `blocks` MiB for bytes outside ASCII."""
         with open_bytes(path) as file:
             head = file.read1(4096)  # type: ignore[attr-defined]
-        for mark, encoding in _MARKS.items():
-            if head.startswith(mark):
+        for encoding in (*_WIDE, "UTF-8"):
+            if head.startswith(mark := "\ufeff".encode(encoding)):
                 return cls(path, encoding, len(mark))
         if encoding := options.get("encoding", ""):
             try:
@@ -70,10 +58,7 @@ class TextFile:
             return cls(path, encoding)
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise SourceError(f"{path}: a workbook or a zip file, not text; save it as CSV")
-        even, odd = head[0::2].count(0), head[1::2].count(0)
-        if max(even, odd) > max(len(head) / 10, 8 * min(even, odd)):
-            return cls(path, "UTF-16-LE" if odd > even else "UTF-16-BE")
-        return cls(path, "Windows-1252" if _is_western(_non_ascii(path, blocks)) else "UTF-8")
+        return cls(path, _guess(path, head, blocks))
 
     def open(self, newline: str | None = None) -> TextIO:
         file = open_bytes(self.path)
@@ -147,12 +132,34 @@ def _non_ascii(path: Path, blocks: int) -> bytes:
     return b""
 
 
-def _is_western(sample: bytes) -> bool:
-    """Whether the bytes are not UTF-8, and read well as Windows-1252."""
-    as_utf8 = sample.decode("utf-8", "dlstore")
-    if not _UNDECODED.search(as_utf8):
-        return False
-    invalid = len(_UNDECODED.findall(as_utf8))
-    valid = len(as_utf8) - len(as_utf8.encode("ascii", "ignore")) - invalid
-    odd = len(re.findall(_NOT_WESTERN, sample.decode("cp1252", "dlstore")))
-    return 100 * (valid + odd) < invalid
+def _guess(path: Path, head: bytes, blocks: int) -> str:
+    """Asks charset-normalizer, but only about encodings that the file could be in.
+
+    It rules an encoding out for one bad byte, so given a free choice it reads damaged UTF-8 as
+    UTF-16 or Windows-1252. Such a file must stay UTF-8, so that its bad lines are reported.
+    """
+    nuls = [head[i::4].count(0) for i in range(4)]
+    if sum(nuls) > max(len(head) / 10, 16 * min(nuls)):
+        # Symbols, escape codes or half of a character would count against the right byte order.
+        # Byte 1 stays, since an emoji in UTF-32 is invalid without it.
+        sample = re.sub(rb"[^\0\1\w\s]", b" ", head[: len(head) & ~1])
+        names, threshold = _WIDE, 10.0
+    elif _is_mostly_utf8(sample := _non_ascii(path, blocks)):
+        return "UTF-8"
+    else:
+        # It scores only a few short stretches, so it gets the words outside ASCII. It would reject
+        # long compounds if they were not split, and "£3" without plain words in between.
+        words = dict.fromkeys(re.findall(rb"[A-Za-z\0\x80-\xff]{1,20}", sample))
+        sample = b"".join([word + b" word " for word in words if not word.isascii()][:300])
+        names, threshold = ("Windows-1252",), 0.3
+    from charset_normalizer import from_bytes
+
+    best = from_bytes(sample, threshold=threshold, cp_isolation=list(names)).best()
+    return next((name for name in names if best == name), "UTF-8")
+
+
+def _is_mostly_utf8(sample: bytes) -> bool:
+    """Windows-1252 forms a valid UTF-8 character only by rare chance."""
+    text = sample.decode("utf-8", "ignore")
+    valid = len(text) - len(text.encode("ascii", "ignore"))
+    return 100 * valid >= len(sample) - len(text.encode())
