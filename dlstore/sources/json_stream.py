@@ -1,4 +1,7 @@
-"""Reads JSON a value at a time, so that a document may be larger than memory."""
+"""Reads JSON a value at a time, so that a document may be larger than memory.
+
+ijson is no substitute: it rejects NaN, alters unpaired surrogates and gives no line numbers.
+"""
 
 from __future__ import annotations
 
