@@ -35,7 +35,7 @@ def _recognises(path: Path) -> bool:
     try:
         outer = json.loads(head)
     except (ValueError, RecursionError):
-        return True  # too long to see whole
+        return True  # only the start was read, so the keys cannot be checked
     return "images" in outer and ("annotations" in outer or "categories" in outer)
 
 

@@ -30,7 +30,7 @@ def looks_numeric(cell: str) -> bool:
 
 
 class _Reading(NamedTuple):
-    """One way to read a column. It holds for as long as every cell fits it."""
+    """A candidate type and number format for a column, dropped when a cell does not fit."""
 
     type: type
     #: The decimal mark; empty for numbers that Python reads as they are.
@@ -65,7 +65,7 @@ TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 
 
 class Column:
-    """What the cells seen so far allow a column to be."""
+    """The types that a column can still have, given the cells seen so far."""
 
     def __init__(self, name: str) -> None:
         self.name = name
@@ -104,7 +104,7 @@ class Column:
         if text.count("\0") > len(cells):
             text = "\0".join(cell.replace("\0", "x") for cell in cells) + "\0"
         for reading in self._readings:
-            # What Python reads as it is, the reading with a decimal point reads too.
+            # Cells that fit a plain reading also fit this wider one, so skip the second match.
             plain = {_POINT[0]: _INT, _POINT[1]: _FLOAT, _COMMA[0]: _INT}.get(reading)
             if plain and ends.get(plain) == len(text):
                 ends[reading] = len(text)

@@ -92,7 +92,7 @@ def _fit(separator: str, text: str) -> tuple[float, int]:
 
 
 def _quotes_are_text(text: str) -> bool:
-    """Whether a tab-separated table is whole without quoting, and broken with it."""
+    """Whether a tab-separated table parses only if quotation marks are plain text."""
     if '"' not in text:
         return False
     plain = Dialect("\t", quoted=False).sample(text)

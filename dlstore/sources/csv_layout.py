@@ -17,7 +17,7 @@ from dlstore.sources.text_files import TextFile
 from dlstore.support.text import counted
 
 _SAMPLE = 1 << 18
-# Also how much an unclosed quote can swallow.
+# This also limits how much text an unclosed quote can take into one cell.
 _LONGEST_CELL = 1 << 24
 _QUOTE_HINT = "if quotation marks are plain text in this file, pass --quotes none"
 
@@ -39,7 +39,7 @@ class Layout:
             rows = rows[1:]
         if not rows:
             raise SourceError(f"{file.path}: the file is empty")
-        #: The header's line, or with none the line before the first row.
+        #: The header's line; without a header, the line before the first row.
         self.line, self._header = self._find_header(rows, options.get("header"))
         if cause := file.undecodable("".join(self._header)):
             raise SourceError(f"{self.place(self.line)}: {cause}")
@@ -144,7 +144,7 @@ class Layout:
 
 
 def _is_title(row: Row, below: Row, width: int, used: int) -> bool:
-    """Whether a row is too bare to be the header of a table with `used` columns."""
+    """Whether a row has too few cells to be the header of a table with `used` columns."""
     (line, cells), filled = row, filled_cells(row[1])
     if cells[0].startswith("#") and len(cells) != width:
         return True

@@ -78,7 +78,7 @@ class _Document:
 
 
 def _small_value(stream: JsonStream) -> tuple[Any, int]:
-    """The next value and its size. Of a large array, only the size is right."""
+    """The next value and its size. The items of an array too large for metadata are dropped."""
     if stream.peek() != "[":
         return stream.value(), len(stream.raw)
     items, size = [], 0

@@ -40,7 +40,7 @@ def _is_json(line: str) -> bool:
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     passed_over: Counter[str] = Counter()
-    # Beside .jsonl files, a .json file is a description.
+    # Beside .jsonl files, a .json file describes the data set and holds no records.
     suffixes = SUFFIXES if holds_parts(paths[0], SUFFIXES) else (*SUFFIXES, ".json")
     parts = find_parts(paths, suffixes, options, passed_over)
     files = [TextFile.detect(path, options) for path in parts]

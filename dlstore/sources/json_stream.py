@@ -17,7 +17,7 @@ from dlstore.sources.text_files import TextFile
 
 _CHUNK = 1 << 18
 _SPACE = re.compile(r"[ \t\r\n]*")
-# Longer than any token whose start is an error, or another value, without its end: "-Infinity".
+# This near the buffer's end, a token such as "-Infinity" or a number may be cut short.
 _MARGIN = 16
 
 
@@ -47,7 +47,7 @@ def explain(error: ValueError | RecursionError) -> str:
 
 
 class JsonStream:
-    """A cursor in a JSON document. Bad syntax is a `SourceError`, as nothing after it is sure."""
+    """A cursor in a JSON document. Bad syntax ends the reading with a `SourceError`."""
 
     def __init__(self, file: TextFile) -> None:
         self._file, self._reader = file, file.open()
@@ -115,7 +115,7 @@ class JsonStream:
         while self.peek() != closing:
             if number:
                 self._take(",")
-                if self.peek() == closing:  # a comma after the last item can mean nothing else
+                if self.peek() == closing:  # a trailing comma is harmless
                     break
             number += 1
             yield number
@@ -132,7 +132,7 @@ class JsonStream:
         return SourceError(f"{self.place()}: not valid JSON: expecting {what} at {where}")
 
     def _decode(self) -> tuple[Any, str | None]:
-        """The value that starts here, and what is wrong with it."""
+        """The value that starts here, and why it is a bad row, if it is one."""
         decoder, cause = STRICT, None
         while True:
             try:
@@ -155,7 +155,7 @@ class JsonStream:
         return value, cause or (None if self.raw.isascii() else self._file.undecodable(self.raw))
 
     def _read_more(self) -> bool:
-        # Doubling keeps the retries on a long value linear.
+        # A long value is parsed again after each read, so doubling keeps the total time linear.
         more = self._reader.read(max(_CHUNK, len(self._text) - self._at))
         if more:
             self.place()

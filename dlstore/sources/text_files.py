@@ -66,7 +66,7 @@ class TextFile:
         return io.TextIOWrapper(file, self.encoding, errors="dlstore", newline=newline)
 
     def head(self, characters: int = _BLOCK) -> str:
-        """The start of the text. Damage is left for the reading proper to report."""
+        """The start of the text. Damage is ignored here, and reported when the rows are read."""
         parts = []
         with self.open(newline="") as file, suppress(Damaged):
             while characters > 0 and (part := file.read(4096)):
@@ -77,7 +77,7 @@ class TextFile:
     def lines(self) -> Iterator[tuple[str, str] | BadEntry]:
         """Each line without its end, and its place."""
         head = self.head(1 << 16)
-        # A stray CR is text, or records would fall out of step with a parallel file's lines.
+        # In a file with LFs, a lone CR ends no line, so parallel files stay aligned.
         newline = "\r" if "\r" in head and "\n" not in head else "\n"
         number, prefix = 0, f"{self.path}, line "
         with self.open(newline) as file:
@@ -91,7 +91,7 @@ class TextFile:
                 yield BadEntry(f"{prefix}{number + 1}", error.cause)
 
     def undecodable(self, text: str) -> str | None:
-        """Why the text is not what the file holds, if that is so."""
+        """An error message if the text holds a byte that could not be decoded."""
         try:
             text.encode()
         except UnicodeEncodeError as error:
@@ -103,7 +103,7 @@ class TextFile:
 
 
 def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[str]:
-    """Owns up to guessed code pages, which no test can tell apart for certain."""
+    """A note that Windows-1252 was guessed, since other code pages can look like it."""
     guessed = [file for file in files if file.encoding == "Windows-1252"]
     if not guessed or options.get("encoding"):
         return []
