@@ -108,7 +108,7 @@ def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[st
     if not guessed or options.get("encoding"):
         return []
     others = f" and {len(guessed) - 1:,} more" if len(guessed) > 1 else ""
-    word = re.search(r"\w*[^\0-\x7f]\w*", guessed[0].head())
+    word = re.search(r"(?<!\w)\w*[^\0-\x7f]\w*", guessed[0].head())
     example = f", as in {word[0][:40]!r}" if word else ""
     return [
         f"{guessed[0].path}{others}: not UTF-8, so read as Windows-1252{example}; "
