@@ -29,9 +29,8 @@ class Input:
 
 def open_input(given: Any, settings: Settings) -> Input:
     named = [given] if isinstance(given, str | os.PathLike) else given
-    if not (isinstance(named, list | tuple) and named):
-        return _open_object(given, type(given).__name__, settings)
-    if not all(isinstance(item, str | os.PathLike) for item in named):
+    items = named if isinstance(named, list | tuple) else ()
+    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
         return _open_object(given, type(given).__name__, settings)
     if len(named) == 1 and isinstance(named[0], str) and objects.is_reference(named[0]):
         return _open_object(objects.resolve(named[0]), named[0], settings)

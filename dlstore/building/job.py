@@ -8,7 +8,6 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
-from dlstore.building.identity import identify
 from dlstore.building.inputs import Input, open_input
 from dlstore.building.outputs import Output, Store, check_single_output
 from dlstore.building.reading import Wanted, count_entries, read_items
@@ -17,13 +16,11 @@ from dlstore.building.settings import Settings, SettingsError
 from dlstore.building.sharding import OneShard, ShardSet
 from dlstore.building.shuffling import Keys, Shuffler
 from dlstore.building.sized_shards import SizedShards
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
 from dlstore.sources.objects import generators_preserved
 from dlstore.store.writer import StoreWriter
-
-DEFAULT_SET_NAME = "shard"
 
 
 class UnsupportedRecord(SourceError, TypeError):
@@ -43,7 +40,7 @@ def run_build(
             cleanup.enter_context(generators_preserved())
         report.found(input)
         ds = _Job(input, settings, path, report, cleanup).run()
-    report.finished(ds, input, settings, path)
+    report.finished(reader_of(ds).view, input, settings, path)
     return ds
 
 
@@ -51,12 +48,8 @@ def _check_input(input: Input, settings: Settings, out: Path) -> None:
     if settings.link and not input.source.link_root:
         raise SettingsError(f"--link needs a folder of images, and {input.label} is not one")
     places = {place.resolve() for path in input.paths for place in (path, path.parent)}
-    if (
-        settings.shard
-        and settings.overwrite
-        and input.format == "store"
-        and out.resolve() in places
-    ):
+    replaces_source = settings.overwrite and input.format == "store" and out.resolve() in places
+    if settings.shard and replaces_source:
         raise SettingsError("--shard would replace stores that others still read; use a new folder")
     if input.format == "imagefolder":
         _check_not_a_class(out if settings.is_sharded else out.parent, input.paths)
@@ -107,42 +100,31 @@ class _Job:
             raise
 
     def _make_folder(self) -> None:
-        def remove_if_empty() -> None:
-            with suppress(OSError):
-                self.folder.rmdir()
-
         if not self.folder.is_dir():
             self.folder.mkdir(parents=True, exist_ok=True)
             if not self.settings.shard:  # Other ranks may be about to write there.
-                self.cleanup.callback(remove_if_empty)
+                self.cleanup.callback(self._remove_folder_if_empty)
+
+    def _remove_folder_if_empty(self) -> None:
+        with suppress(OSError):
+            self.folder.rmdir()
 
     def _open_output(self) -> Output | ArenaDataset:
         """Gives a dataset where there is nothing left to do."""
         settings = self.settings
-
-        def new_store(path: Path, overwrite: bool) -> Store:
-            return Store(path, self.input, settings, overwrite)
-
         if not settings.is_sharded:
-            return new_store(self.out, settings.overwrite)
-        identity = identify(self.input, settings, self.out)
-        shards = ShardSet(self.out, settings.set_name or DEFAULT_SET_NAME, identity)
+            return Store(self.out, self.input, settings, settings.overwrite)
+        shards = ShardSet(self.out, self.input, settings)
         if settings.shard:
             number, count = settings.shard
-            if (
-                not settings.overwrite
-                and (done := shards.open_current(shards.path(number))) is not None
-            ):
+            done = None if settings.overwrite else shards.open_current(shards.path(number))
+            if done is not None:
                 self.report.kept_shards = 1
                 return done
             self.wanted = self._share(number, count)
-            notes = self.input.source.notes
-            return OneShard(shards, number, count, settings.overwrite, new_store, notes)
+            return OneShard(shards, number, count)
 
-        rank_of: Callable[[int], int] = self.keys.of if settings.shuffle else int
-        sized = SizedShards(
-            shards, settings.shard_size or 0, settings.overwrite, new_store, rank_of
-        )
+        sized = SizedShards(shards, self.keys.of if settings.shuffle else int)
         self.report.kept_shards = len(sized.kept)
         self.wanted = sized.wants if sized.kept else None
         return sized

@@ -10,7 +10,6 @@ from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import SourceError
-from dlstore.store.shards import ShardPlace
 from dlstore.store.writer import StoreWriter
 
 
@@ -26,7 +25,6 @@ class Store:
     """One file."""
 
     def __init__(self, path: Path, input: Input, settings: Settings, overwrite: bool) -> None:
-        self.place: ShardPlace | None = None
         self._path = path
         self._input = input
         self._settings = settings
@@ -45,8 +43,6 @@ class Store:
         """Describes the store only now, since a source learns its metadata as it is read."""
         self.writer.metadata = {**self._input.source.metadata, **self._settings.metadata}
         self.writer.manifest.update(_manifest(self._input, self._settings))
-        if self.place:
-            self.writer.set_place(self.place)
         try:
             self.writer.close()
         except (TypeError, ValueError) as error:

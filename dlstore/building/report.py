@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import keyword
 import os
 import sys
 import time
@@ -13,10 +12,11 @@ from typing import TextIO, TypeVar
 
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
-from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.sources.base import BadEntry
 from dlstore.support.progress import print_above_progress, with_progress
-from dlstore.support.text import counted, format_size, printable
+from dlstore.support.text import counted, format_size, is_identifier, printable
+from dlstore.views.base import View
+from dlstore.views.fields import names_at
 
 T = TypeVar("T")
 
@@ -43,12 +43,12 @@ class Report:
         self._skipped += 1
         print_above_progress(printable(f"Skipped {bad.place}: {bad.cause}"), sys.stderr)
 
-    def finished(self, ds: ArenaDataset, input: Input, settings: Settings, out: Path) -> None:
+    def finished(self, view: View, input: Input, settings: Settings, out: Path) -> None:
         if self._stream:
             self._say(self._remarks(input, settings))
-            self._say([self._outcome(ds, settings, out)])
+            self._say([self._outcome(view, settings, out)])
             if not settings.shard or settings.shard[0] == 0:
-                opening = _opening_lines(ds, input, out)
+                opening = _opening_lines(view, input, out)
                 self._say(["", *(f"    {line}" for line in opening)])
 
     def _remarks(self, input: Input, settings: Settings) -> Iterator[str]:
@@ -71,19 +71,17 @@ class Report:
         if self.kept_shards:
             yield f"Kept {counted(self.kept_shards, 'shard')} from an earlier run of this build."
 
-    def _outcome(self, ds: ArenaDataset, settings: Settings, out: Path) -> str:
-        size = format_size(sum(shard.file_size for shard in reader_of(ds).view.shards))
-        contents = f"{counted(len(ds), 'record')}, {size}"
+    def _outcome(self, view: View, settings: Settings, out: Path) -> str:
+        size = format_size(sum(shard.file_size for shard in view.shards))
+        contents = f"{counted(len(view), 'record')}, {size}"
         took = f"{time.monotonic() - self._start:.1f} s"
         if settings.shard:
-            path = reader_of(ds).view.shards[0].path
+            path = view.shards[0].path
             which = f"{path} (shard {settings.shard[0]}/{settings.shard[1]})"
             if self.kept_shards:
                 return f"{which} has {contents}; --overwrite builds it again"
             return f"Wrote {contents}, to {which} in {took}"
-        shards = (
-            f"{counted(len(reader_of(ds).view.shards), 'shard')} in " if settings.shard_size else ""
-        )
+        shards = f"{counted(len(view.shards), 'shard')} in " if settings.shard_size else ""
         return f"Wrote {contents}, to {shards}{out} in {took}"
 
     def _say(self, lines: Iterable[str]) -> None:
@@ -92,29 +90,13 @@ class Report:
                 print(printable(line), file=self._stream, flush=True)
 
 
-def _opening_lines(ds: ArenaDataset, input: Input, out: Path) -> list[str]:
-    fields = list(ds.fields)
+def _opening_lines(view: View, input: Input, out: Path) -> list[str]:
+    fields = names_at(view, ())
+    can_be_variables = all(map(is_identifier, fields)) and "ds" not in fields
     if input.format == "raw":
         use = "windows = ds.windows(1024)"
-    elif (
-        reader_of(ds).view.schema.kind == "tuple"
-        and len(fields) > 1
-        and all(map(_is_variable, fields))
-    ):
+    elif view.schema.kind == "tuple" and len(fields) > 1 and can_be_variables:
         use = f"{', '.join(map(str, fields))} = ds[0]"
     else:
         use = "record = ds[0]"
-    return [
-        "from dlstore import ArenaDataset",
-        f"ds = ArenaDataset({os.fspath(out)!r})",
-        use,
-    ]
-
-
-def _is_variable(name: object) -> bool:
-    return (
-        isinstance(name, str)
-        and name.isidentifier()
-        and not keyword.iskeyword(name)
-        and name != "ds"
-    )
+    return ["from dlstore import ArenaDataset", f"ds = ArenaDataset({os.fspath(out)!r})", use]

@@ -5,28 +5,28 @@ from __future__ import annotations
 import errno
 import os
 import re
-from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from dlstore.building.identity import Identity
+from dlstore.building.identity import identify
+from dlstore.building.inputs import Input
 from dlstore.building.outputs import Store
+from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
-from dlstore.store.shards import ShardPlace, shard_path
+from dlstore.store.shards import Shard, ShardPlace, shard_path
 from dlstore.support.text import counted
 
-#: Starts a store at a path, replacing what is there or not.
-NewStore = Callable[[Path, bool], Store]
+DEFAULT_SET_NAME = "shard"
 
 
 class ShardSet:
-    """The files of one set in a folder."""
+    """The files, in a folder, of the set that a build writes."""
 
-    def __init__(self, folder: Path, name: str, identity: Identity) -> None:
-        self.folder = folder
-        self.name = name
-        self.identity = identity
+    def __init__(self, folder: Path, input: Input, settings: Settings) -> None:
+        self.folder, self.input, self.settings = folder, input, settings
+        self.name = settings.set_name or DEFAULT_SET_NAME
+        self.identity = identify(input, settings, folder)
 
     def path(self, number: int) -> Path:
         return shard_path(self.folder, self.name, number)
@@ -42,7 +42,7 @@ class ShardSet:
             ds = ArenaDataset([path])
         except (Error, FileNotFoundError):
             return None
-        if self.is_outdated(path) or reader_of(ds).view.shards[0].set_id != self.identity.set_id:
+        if self.is_outdated(path) or header_of(ds).set_id != self.identity.set_id:
             ds.close()
             return None
         return ds
@@ -56,8 +56,8 @@ class ShardSet:
     def digest_of(self, number: int) -> bytes | None:
         """None unless the shard is there, and has this build's id."""
         with suppress(Error, OSError), ArenaDataset([self.path(number)]) as ds:
-            if reader_of(ds).view.shards[0].set_id == self.identity.set_id:
-                return reader_of(ds).view.shards[0].digest
+            if header_of(ds).set_id == self.identity.set_id:
+                return header_of(ds).digest
         return None
 
     def taken(self, number: int) -> FileExistsError:
@@ -74,26 +74,23 @@ class ShardSet:
                 self.path(number).unlink(missing_ok=True)
 
 
+def header_of(shard: ArenaDataset) -> Shard:
+    return reader_of(shard).view.shards[0]
+
+
 class OneShard:
     """`--shard I/N`."""
 
-    def __init__(
-        self,
-        shards: ShardSet,
-        number: int,
-        count: int,
-        overwrite: bool,
-        new_store: NewStore,
-        notes: list[str],
-    ) -> None:
+    def __init__(self, shards: ShardSet, number: int, count: int) -> None:
+        overwrite = shards.settings.overwrite
         for other in [] if overwrite else shards.numbers():
             if other == number or other >= count:
                 raise shards.taken(other)
-        self._shards, self._number, self._count, self._notes = shards, number, count, notes
+        self._shards, self._number, self._count = shards, number, count
         self._replaced_digest = shards.digest_of(number)
         self._replaces_outdated = shards.is_outdated(shards.path(number))
-        self._store = new_store(shards.path(number), overwrite)
-        self._store.place = ShardPlace(shards.identity.set_id, number, count)
+        self._store = Store(shards.path(number), shards.input, shards.settings, overwrite)
+        self._store.writer.set_place(ShardPlace(shards.identity.set_id, number, count))
         self.add = self._store.add
         self.abort = self._store.abort
 
@@ -101,23 +98,23 @@ class OneShard:
         ds = self._store.commit()
         self._shards.remove_from(self._count)
         # The id is made from a sample of the source, so it can outlast a change to the records.
-        if self._replaced_digest not in (None, reader_of(ds).view.shards[0].digest):
+        if self._replaced_digest not in (None, header_of(ds).digest):
             self._keep_apart_from_old_shards()
         return ds
 
     def _keep_apart_from_old_shards(self) -> None:
-        shards = self._shards
+        shards, notes = self._shards, self._shards.input.source.notes
         others = [shards.path(number) for number in shards.numbers() if number != self._number]
         if outdated := list(filter(shards.is_outdated, others)):
             for path in outdated:
                 path.unlink(missing_ok=True)  # Another rank may be doing the same.
-            self._notes.append(
+            notes.append(
                 f"Removed {counted(len(outdated), 'shard')} from before the source changed, so "
                 "that the set does not open until every shard is new."
             )
         elif others and not self._replaces_outdated:
             # The change lies in Python code, or in files that the source only names.
-            self._notes.append(
+            notes.append(
                 "This shard has changed, and nothing shows whether the others are old: "
                 "do not use the set until every shard is built again."
             )

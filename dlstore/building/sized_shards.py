@@ -12,8 +12,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlstore.building.outputs import Store
-from dlstore.building.sharding import NewStore, ShardSet
-from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.building.sharding import ShardSet, header_of
+from dlstore.dataset import ArenaDataset
 from dlstore.store.shards import ShardPlace
 
 
@@ -28,34 +28,26 @@ class _Kept(NamedTuple):
 
 
 class SizedShards:
-    """Shards wait in a hidden folder until all are written.
+    """Shards are staged in a hidden folder until all are written.
 
     So a failed build leaves the set that it would replace as it was, and running it again finds the
     shards that are done.
     """
 
-    def __init__(
-        self,
-        shards: ShardSet,
-        size: int,
-        overwrite: bool,
-        new_store: NewStore,
-        rank_of: Callable[[int], int],
-    ) -> None:
+    def __init__(self, shards: ShardSet, rank_of: Callable[[int], int]) -> None:
         """`rank_of` gives, for a position in the source, a number that rises along the output."""
         self._shards = shards
-        self._size = size
-        self._new_store = new_store
+        self._size = shards.settings.shard_size or 0
         self._rank_of = rank_of
         self._store: Store | None = None
         self._number = -1
-        #: Once it is, the waiting shards may be the only copy of their records.
+        #: Once all shards are written, the staged ones may be the only copy of their records.
         self._is_complete = False
         self._in_place: set[int] = set()
         self._waiting_room = shards.folder / f".{shards.name}.building"
         self._lock = _lock_folder(self._waiting_room)
         try:
-            self.kept = self._find_kept(overwrite)
+            self.kept = self._find_kept()
         except BaseException:
             self.abort()
             raise
@@ -100,8 +92,8 @@ class SizedShards:
             self._lock = -1
 
     def _move_into_place(self, count: int) -> None:
-        """Only its last shard completes a set. The old one leaves first and the new one arrives
-        last, so that what a crash leaves in between cannot pass for a set, even with equal ids."""
+        """A set opens only if its last shard is there. So the old last shard is removed first and
+        the new one is moved last: a crash in between leaves no mixed set, even with equal ids."""
         shards = self._shards
         if (old_last := max(shards.numbers(), default=0)) and old_last not in self._in_place:
             shards.path(old_last).unlink()
@@ -122,12 +114,13 @@ class SizedShards:
     def _start(self, number: int) -> Store:
         self._finish(count=0)
         self._number = number
-        self._store = self._new_store(self._waiting(number), True)
+        self._store = Store(self._waiting(number), self._shards.input, self._shards.settings, True)
         return self._store
 
     def _finish(self, count: int) -> None:
         if self._store:
-            self._store.place = ShardPlace(self._shards.identity.set_id, self._number, count)
+            place = ShardPlace(self._shards.identity.set_id, self._number, count)
+            self._store.writer.set_place(place)
             self._store.commit().close()
             self._store = None
 
@@ -135,9 +128,9 @@ class SizedShards:
         following = bisect.bisect_right(self.kept, rank, key=lambda kept: kept.first)
         return self.kept[following - 1] if following else None
 
-    def _find_kept(self, overwrite: bool) -> list[_Kept]:
+    def _find_kept(self) -> list[_Kept]:
         kept = {}
-        for number in [] if overwrite else self._shards.numbers():
+        for number in [] if self._shards.settings.overwrite else self._shards.numbers():
             if not (found := self._examine(self._shards.path(number))):
                 raise self._shards.taken(number)
             kept[number] = found
@@ -159,9 +152,7 @@ class SizedShards:
         with ds:
             ends = [self._rank_of(int(ds[[end]].source_index[0])) for end in (0, -1) if len(ds)]
             first, last = ends or (2**64, 2**64)
-            return _Kept(
-                first, last, reader_of(ds).view.shards[0].number, reader_of(ds).view.shards[0].total
-            )
+            return _Kept(first, last, header_of(ds).number, header_of(ds).total)
 
 
 def _lock_folder(folder: Path) -> int:
