@@ -14,8 +14,8 @@ import numpy as np
 from dlstore.building.image_check import undecoded_image
 from dlstore.cli._stores import fields_of, label_field
 from dlstore.cli._values import as_json
-from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.values.images import ImageFile
+from dlstore.views.reader import Reader
 
 #: The endings that mean the same to WebDataset as the one that a value is encoded under.
 _ALIASES = {
@@ -27,20 +27,16 @@ _ALIASES = {
 
 
 class Members:
-    def __init__(self, ds: ArenaDataset, as_folder: bool) -> None:
-        self._ds = ds
-        self._format = reader_of(ds).view.manifest.get("build", {}).get("format")
+    def __init__(self, reader: Reader, as_folder: bool) -> None:
+        self._reader, self._view = reader, reader.view
+        self._format = reader.view.manifest.get("build", {}).get("format")
         self._restores = as_folder and self._format in ("imagefolder", "files")
-        self._label = label_field(ds)
-        self._digits = len(str(len(ds) - 1))
+        self._label = label_field(reader)
+        self._digits = len(str(len(reader.view) - 1))
 
     def class_folders(self) -> list[str]:
         """An empty class needs its folder too, or the labels after it would shift."""
-        return (
-            list(reader_of(self._ds).view.manifest.get("classes", ()))
-            if self._format == "imagefolder"
-            else []
-        )
+        return list(self._view.manifest.get("classes", ())) if self._format == "imagefolder" else []
 
     def of(self, index: int) -> tuple[str, dict[str, bytes]]:
         """A record's stem, which may be unsafe, and the contents of its files by their ending.
@@ -48,10 +44,10 @@ class Members:
         Files that were packed from a folder get their own names back. Other records are laid out as
         WebDataset expects: STEM.FIELD.EXT.
         """
-        record, name = reader_of(self._ds).stored(index), reader_of(self._ds).view.core.name(index)
+        record, name = self._reader.stored(index), self._view.core.name(index)
         if self._restores and name:
             return name, {"": _encode(record[0 if self._format == "imagefolder" else "data"])[1]}
-        fields = fields_of(self._ds, record) or {"": record}
+        fields = fields_of(self._view, record) or {"": record}
         if name and self._format == "webdataset":
             members = {field: value for field, value in fields.items() if field != "__key__"}
             return name, {f".{field}": _as_named(str(field), members[field]) for field in members}

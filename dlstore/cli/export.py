@@ -8,13 +8,12 @@ import gzip
 import io
 import json
 import os
-import shutil
 import sys
 import tarfile
-import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from dlstore.cli import UsageError
@@ -24,6 +23,7 @@ from dlstore.cli._values import as_json
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, printable
+from dlstore.views.reader import Reader
 
 HELP = "write a store's records to a folder, a tar or JSON Lines"
 
@@ -49,20 +49,22 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     format = args.format or _format_of(args.out)
     with ArenaDataset(args.store) as ds:
+        reader = reader_of(ds)
         indices = with_progress(range(len(ds)), "exporting", len(ds))
+        write_file = _write_tar if format == "tar" else _write_lines
         if args.out == "-":
             if format == "folder":
                 raise UsageError("a folder cannot go to stdout")
-            _write_file(ds, indices, format, sys.stdout.buffer)
+            write_file(reader, indices, sys.stdout.buffer)
             return 0
         out = Path(args.out).resolve()
-        _check_free(out, format, args.overwrite, ds)
+        _check_free(out, format, args.overwrite, reader)
         with _staged(out) as staged:
             if format == "folder":
-                _write_folder(ds, indices, staged)
+                _write_folder(reader, indices, staged)
             else:
                 with staged.open("wb") as file, _compressed(file, args.out) as stream:
-                    _write_file(ds, indices, format, stream)
+                    write_file(reader, indices, stream)
         print(printable(f"Exported {counted(len(ds), 'record')} to {args.out}"))
     return 0
 
@@ -78,16 +80,13 @@ def _format_of(out: str) -> str:
     return "folder"
 
 
-def _check_free(out: Path, format: str, overwrite: bool, ds: ArenaDataset) -> None:
+def _check_free(out: Path, format: str, overwrite: bool, reader: Reader) -> None:
     if out.is_dir():
         if format != "folder" or any(out.iterdir()):
             raise FileExistsError(errno.EEXIST, "is a folder in use; name a new one", str(out))
     elif out.exists():
-        if (
-            format == "folder"
-            or not out.is_file()
-            or any(out.samefile(s.path) for s in reader_of(ds).view.shards)
-        ):
+        is_source = any(out.samefile(shard.path) for shard in reader.view.shards)
+        if format == "folder" or not out.is_file() or is_source:
             raise FileExistsError(errno.EEXIST, "exists; choose another name", str(out))
         if not overwrite:
             raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(out))
@@ -98,17 +97,14 @@ def _staged(out: Path) -> Iterator[Path]:
     """A path that becomes `out` if the block succeeds, so that half an export never looks whole."""
     beside = out if out.is_dir() else out.parent  # An empty folder may be a mount point.
     beside.mkdir(parents=True, exist_ok=True)
-    holder = Path(tempfile.mkdtemp(prefix=".export-", dir=beside))
-    try:
-        staged = holder / "out"
+    with TemporaryDirectory(prefix=".export-", dir=beside, ignore_cleanup_errors=True) as holder:
+        staged = Path(holder, "out")
         yield staged
         if beside != out:
             os.replace(staged, out)
         else:
             for path in list(staged.iterdir()):
                 path.rename(out / path.name)
-    finally:
-        shutil.rmtree(holder, ignore_errors=True)
 
 
 def _compressed(file: IO[bytes], name: str) -> Any:
@@ -117,20 +113,17 @@ def _compressed(file: IO[bytes], name: str) -> Any:
     return nullcontext(file)
 
 
-def _write_file(ds: ArenaDataset, indices: Iterable[int], format: str, file: IO[bytes]) -> None:
-    (_write_tar if format == "tar" else _write_lines)(ds, indices, file)
-
-
-def _write_lines(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> None:
-    named = "names" in reader_of(ds).view.manifest
+def _write_lines(reader: Reader, indices: Iterable[int], file: IO[bytes]) -> None:
+    named = "names" in reader.view.manifest
     for index in indices:
-        record = reader_of(ds).stored(index)
-        line = json.dumps(as_json(fields_of(ds, record) if named else record), ensure_ascii=False)
+        record = reader.stored(index)
+        value = fields_of(reader.view, record) if named else record
+        line = json.dumps(as_json(value), ensure_ascii=False)
         file.write(line.encode(errors="backslashreplace") + b"\n")
 
 
-def _write_tar(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> None:
-    members = Members(ds, as_folder=False)
+def _write_tar(reader: Reader, indices: Iterable[int], file: IO[bytes]) -> None:
+    members = Members(reader, as_folder=False)
     previous = None
     with tarfile.open(fileobj=file, mode="w|") as tar:
         for index in indices:
@@ -146,8 +139,8 @@ def _write_tar(ds: ArenaDataset, indices: Iterable[int], file: IO[bytes]) -> Non
             tar.members.clear()  # type: ignore[attr-defined]  # It would list them all.
 
 
-def _write_folder(ds: ArenaDataset, indices: Iterable[int], folder: Path) -> None:
-    members = Members(ds, as_folder=True)
+def _write_folder(reader: Reader, indices: Iterable[int], folder: Path) -> None:
+    members = Members(reader, as_folder=True)
     folder.mkdir()
     for name in members.class_folders():
         (folder / safe_name(name)).mkdir(parents=True, exist_ok=True)

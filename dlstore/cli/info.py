@@ -14,6 +14,8 @@ from dlstore.cli._values import as_json, brief
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.store.schema import Schema
 from dlstore.support.text import counted, format_size, printable
+from dlstore.views.base import View
+from dlstore.views.columns import source_index
 
 HELP = "describe a store: records, fields, sizes and label counts"
 
@@ -38,9 +40,10 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
-    shards = reader_of(ds).view.shards
+    reader = reader_of(ds)
+    view, shards = reader.view, reader.view.shards
     stored, raw = sum(s.stored_size for s in shards), sum(s.raw_size for s in shards)
-    history = reader_of(ds).view.manifest.get("build", {})
+    history = view.manifest.get("build", {})
     reencoded = {key: history.get(key) for key in ("short_side", "quality")}
     return {
         "path": path,
@@ -53,13 +56,13 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
         "compression": next((shard.compression for shard in shards if shard.compression), None),
         "compression_ratio": round(raw / stored, 3) if stored else 1.0,
         "source_format": history.get("format"),
-        "shuffled": _is_shuffled(ds),
-        "linked_to": reader_of(ds).view.manifest.get("link_root"),
+        "shuffled": _is_shuffled(view),
+        "linked_to": view.manifest.get("link_root"),
         "reencoded": reencoded if reencoded["quality"] else None,
-        "record_type": _type_of(reader_of(ds).view.schema),
+        "record_type": _type_of(view.schema),
         "fields": [
             {"name": name, "type": _type_of(schema), "records": schema.count}
-            for name, schema in field_schemas(ds).items()
+            for name, schema in field_schemas(reader).items()
         ],
         "classes": ds.classes,
         "label_counts": _count_labels(ds),
@@ -67,10 +70,10 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
     }
 
 
-def _is_shuffled(ds: ArenaDataset) -> bool:
+def _is_shuffled(view: View) -> bool:
     """A store does not say so, but it keeps each record's position in its source."""
-    ends = np.cumsum([shard.count for shard in reader_of(ds).view.shards])
-    return any((part[1:] < part[:-1]).any() for part in np.split(ds.source_index, ends))
+    ends = np.cumsum([shard.count for shard in view.shards])
+    return any((part[1:] < part[:-1]).any() for part in np.split(source_index(view), ends))
 
 
 def _type_of(schema: Schema) -> str:
@@ -86,7 +89,7 @@ def _type_of(schema: Schema) -> str:
 
 
 def _count_labels(ds: ArenaDataset) -> list[dict[str, Any]] | None:
-    if (field := label_field(ds)) is None:
+    if (field := label_field(reader_of(ds))) is None:
         return None
     labels, sizes = np.unique(ds.column(field), return_counts=True)
     counts = dict.fromkeys(range(len(ds.classes or ())), 0)

@@ -57,13 +57,14 @@ def _parse_indices(text: str, length: int) -> range:
 
 
 def _lines(ds: ArenaDataset, index: int) -> Iterator[str]:
-    record, name = reader_of(ds).stored(index), reader_of(ds).view.core.name(index)
+    reader = reader_of(ds)
+    record, name = reader.stored(index), reader.view.core.name(index)
     yield f"Record {index}" + (f", from {name}" if name else "")
-    fields = fields_of(ds, record)
+    fields = fields_of(reader.view, record)
     if not fields:
         yield f"  {brief(record)}"
         return
-    label = label_field(ds)
+    label = label_field(reader)
     width = max(len(str(field)) for field in fields)
     for field, value in fields.items():
         known = class_name(ds, value) if label is not None and field == label else None
@@ -93,7 +94,8 @@ def _draw(ds: ArenaDataset, indices: list[int], store: str, path: str) -> None:
 
 
 def _caption(ds: ArenaDataset, index: int, record: Any) -> str:
-    if (field := label_field(ds)) is None:
-        return f"#{index} {reader_of(ds).view.core.name(index) or ''}"
-    label = (fields_of(ds, record) or {})[field]
+    reader = reader_of(ds)
+    if (field := label_field(reader)) is None:
+        return f"#{index} {reader.view.core.name(index) or ''}"
+    label = (fields_of(reader.view, record) or {})[field]
     return f"#{index} {class_name(ds, label) or f'label {label}'}"

@@ -7,7 +7,6 @@ import shlex
 import sys
 from collections import Counter
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from dlstore.cli._stores import add_store_argument
 from dlstore.dataset import ArenaDataset, reader_of
@@ -15,18 +14,11 @@ from dlstore.errors import CorruptError
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, format_size, printable
 from dlstore.views import damage
+from dlstore.views.base import View
 
 HELP = "check every byte of a store, and list the damaged records"
 
 _STEP_BYTES = 32 << 20
-
-
-class _Step(NamedTuple):
-    """A like share of a shard's records and of its pages, so that the disk reads them once."""
-
-    shard: int
-    records: range
-    pages: range
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,10 +27,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     with ArenaDataset(args.store) as ds:
-        lost, has_damaged_pages = _check(ds)
+        view = reader_of(ds).view
+        lost, has_damaged_pages = _check(view)
         total = counted(len(ds), "record")
         if not (lost or has_damaged_pages):
-            size = format_size(sum(shard.file_size for shard in reader_of(ds).view.shards))
+            size = format_size(sum(shard.file_size for shard in view.shards))
             _say(f"{args.store} is intact: {total}, {size}")
             return 0
         problem = f"{args.store} is damaged: {lost:,} of {total} cannot be read"
@@ -47,18 +40,18 @@ def run(args: argparse.Namespace) -> int:
         raise CorruptError(printable(problem + remedy))
 
 
-def _check(ds: ArenaDataset) -> tuple[int, bool]:
+def _check(view: View) -> tuple[int, bool]:
     """Prints the damage. Gives the number of lost records, and whether any page is damaged."""
-    lost, steps = 0, list(_steps(ds))
+    lost, steps = 0, list(_steps(view))
     # By file and part of it, since some damage belongs to no one record.
     page_counts: Counter[tuple[str, str]] = Counter()
     first_offsets: dict[tuple[str, str], int] = {}
     for shard, records, pages in with_progress(steps, "checking", len(steps), "parts"):
-        for offset, part in damage.damaged_pages(reader_of(ds).view, shard, pages):
-            place = reader_of(ds).view.shards[shard].path, part
+        for offset, part in damage.damaged_pages(view, shard, pages):
+            place = view.shards[shard].path, part
             page_counts[place] += 1
             first_offsets.setdefault(place, offset)
-        for index, message in damage.damaged_records(reader_of(ds).view, records):
+        for index, message in damage.damaged_records(view, records):
             lost += 1
             _say(f"Record {index}: {message}")
     for (path, part), offset in first_offsets.items():
@@ -67,14 +60,15 @@ def _check(ds: ArenaDataset) -> tuple[int, bool]:
     return lost, bool(page_counts)
 
 
-def _steps(ds: ArenaDataset) -> Iterator[_Step]:
+def _steps(view: View) -> Iterator[tuple[int, range, range]]:
+    """A shard's number, and equal shares of its records and pages, so that each is read once."""
     start = 0
-    for number, shard in enumerate(reader_of(ds).view.shards):
+    for number, shard in enumerate(view.shards):
         records = range(start, start := start + shard.count)
         pages = damage.pages_of(shard)
         count = 1 + min(max(shard.file_size, shard.raw_size) // _STEP_BYTES, len(pages))
         for step in range(count):
-            yield _Step(number, _share(records, step, count), _share(pages, step, count))
+            yield number, _share(records, step, count), _share(pages, step, count)
 
 
 def _share(whole: range, step: int, count: int) -> range:

@@ -47,8 +47,10 @@ def serves_stored_records(records: object) -> bool:
 
 
 def open_store(ds: ArenaDataset, label: str) -> Source:
+    reader = reader_of(ds)
+    view = reader.view
     damage: dict[str, BadEntry] = {}
-    step = max(1, int(_READ_AHEAD / max(reader_of(ds).view.mean_record_size, 512)))
+    step = max(1, int(_READ_AHEAD / max(view.mean_record_size, 512)))
     fetched_to = 0
 
     def unless_damaged(what: str, read: Callable[[], Any]) -> Any:
@@ -65,17 +67,13 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
             with suppress(CorruptError):
                 ds.prefetch(range(start, min(fetched_to, len(ds))))
         try:
-            record = reader_of(ds).stored(index)
+            record = reader.stored(index)
         except (Error, OSError) as error:
             return BadEntry(f"record {index}", describe_error(error))
-        name = unless_damaged(
-            "the file names of some records", lambda: reader_of(ds).view.core.name(index)
-        )
+        name = unless_damaged("the file names of some records", lambda: view.core.name(index))
         return Entry(record, f"{label}, record {index}", name)
 
-    manifest = (
-        unless_damaged("the names of classes and fields", lambda: reader_of(ds).view.manifest) or {}
-    )
+    manifest = unless_damaged("the names of classes and fields", lambda: view.manifest) or {}
     return Source(
         summary=f"a store of {counted(len(ds), 'record')}",
         entries=lambda: map(entry_at, range(len(ds))),
