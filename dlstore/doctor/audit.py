@@ -1,6 +1,5 @@
 """Finds the attributes of a Dataset that forked workers will copy."""
 
-import keyword
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 from dlstore.doctor.census import Census, attributes, contents
 from dlstore.doctor.replacements import replacement
 from dlstore.doctor.words import paragraph
-from dlstore.support.text import counted, format_size, printable
+from dlstore.support.text import counted, format_size, is_identifier, printable
 
 _MANY_OBJECTS, _MANY_IN_ALL = 1_000, 10_000
 _FEW_ITEMS = 16  # a collection this short is a way to name things, not a list of records
@@ -119,6 +118,6 @@ def _is_dataset(value: object) -> bool:
 
 
 def _member(owner: str, name: object) -> str:
-    if isinstance(name, str) and name.isidentifier() and not keyword.iskeyword(name):
+    if is_identifier(name):
         return f"{owner}.{name}"
     return f"vars({owner})[{printable(repr(name))}]"

@@ -75,16 +75,17 @@ def contents(value: Any) -> list[list[Any]] | None:
             return [list(kind.__iter__(value))]  # a subclass's own iterator might load data
     if isinstance(value, np.ndarray):
         return [value.ravel().tolist()] if value.dtype == object else []
-    if is_from_pandas(value, "DataFrame"):
+    if is_a(type(value), "pandas", "DataFrame"):
         return [group for _, column in value.items() for group in contents(column) or []]
-    if is_from_pandas(value, "Series"):
+    if is_a(type(value), "pandas", "Series"):
         boxed = value.dtype == object or getattr(value.dtype, "storage", None) == "python"
         return [value.tolist()] if boxed else []
     return None
 
 
-def is_from_pandas(value: object, name: str) -> bool:
-    return isinstance(value, getattr(sys.modules.get("pandas"), name, ()))
+def is_a(kind: type, module: str, name: str) -> bool:
+    """Without importing the module: if nobody has, nothing is of its type."""
+    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
 
 
 def attributes(value: object) -> dict[str, Any]:

@@ -9,14 +9,13 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from dlstore import _core
-from dlstore.doctor import procfs
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.machine import Machine
 from dlstore.doctor.recording import Level
 from dlstore.doctor.report import findings_as_json, findings_as_text
 from dlstore.doctor.rules.limits import memory_limit, shared_memory_limit
 from dlstore.doctor.words import paragraph
-from dlstore.support import cgroups
+from dlstore.support import cgroups, kernel_files
 from dlstore.support.text import format_size
 
 _SMALL_SHARED_MEMORY = 1 << 30
@@ -88,7 +87,7 @@ def as_json(checkup: Checkup) -> dict[str, Any]:
 def _setting(path: str) -> str | None:
     """A kernel setting: the choice in brackets, or else all that the file says."""
     try:
-        text = procfs.read(path).strip()
+        text = kernel_files.read(path).strip()
     except OSError:
         return None
     chosen = re.search(r"\[(.*)\]", text)

@@ -102,5 +102,4 @@ def _mains(processes: list[Process], workers: list[Process]) -> list[Process]:
 
 
 def _activity(process: Process) -> float:
-    used = change(process.samples, 0, process.samples[-1].time)
-    return used.user + used.kernel + used.blocked
+    return change(process.samples, 0, process.samples[-1].time).working

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from dlstore.doctor import procfs
 from dlstore.doctor.watch import Watch
 from dlstore.errors import Error
+from dlstore.support import kernel_files
 
 _STDERR = 2
 _FROM_TERMINAL = (signal.SIGINT, signal.SIGQUIT)  # the command gets these without our help
@@ -19,7 +20,7 @@ _FROM_SCHEDULERS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 def attach(pid: int) -> Watch:
     try:
         # htop lists threads as if they were processes.
-        pid = procfs.counters(f"/proc/{pid}/status")["Tgid"]
+        pid = kernel_files.counters(f"/proc/{pid}/status")["Tgid"]
         if procfs.thread_states(pid) == "Z":
             raise Error(f"process {pid} has already ended")
         return Watch(pid)

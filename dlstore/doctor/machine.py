@@ -1,24 +1,25 @@
 """The machine as one process meets it: memory, /dev/shm, paging and disks."""
 
-import os
+import shutil
 from contextlib import suppress
 
 import psutil
 
-from dlstore.doctor import cgroup, procfs
+from dlstore.doctor import procfs
 from dlstore.doctor.recording import DiskReads, Level, Paging
+from dlstore.support import cgroups, kernel_files
 
 
 class Machine:
     def __init__(self, pid: int) -> None:
         self._pid = pid
         self.installed_memory: int = psutil.virtual_memory().total
-        group = cgroup.tightest_memory_group(pid)
+        group = min(cgroups.memory_groups(pid), default=None)
         self._group = group if group and group.limit < self.installed_memory else None
 
     def memory(self) -> Level:
         """What the kernel cannot take back, against the group's limit or else all memory."""
-        if self._group and (stats := self._group_stats()):
+        if self._group and (stats := self._group.stats()):
             held = stats.get("anon", stats.get("rss", 0)) + stats.get("shmem", 0)
             return Level(held, self._group.limit)
         now = psutil.virtual_memory()
@@ -28,22 +29,23 @@ class Machine:
         """The process's own /dev/shm, which in a container is not ours."""
         paths = [f"/proc/{self._pid}/root/dev/shm"]
         with suppress(OSError):
-            if procfs.read(f"/proc/{self._pid}/mountinfo") == procfs.read("/proc/self/mountinfo"):
+            if kernel_files.read(f"/proc/{self._pid}/mountinfo") == kernel_files.read(
+                "/proc/self/mountinfo"
+            ):
                 paths.append("/dev/shm")
         for path in paths:
             with suppress(OSError):
-                disk = os.statvfs(path)
-                used = disk.f_blocks - disk.f_bfree
-                return Level(used * disk.f_frsize, disk.f_blocks * disk.f_frsize)
+                disk = shutil.disk_usage(path)
+                return Level(disk.used, disk.total)
         return None
 
     def paging(self, time: float) -> Paging:
         """The whole machine's counts, and the group's where it has a limit."""
         machine = {}
         with suppress(OSError):
-            machine = procfs.counters("/proc/vmstat")
+            machine = kernel_files.counters("/proc/vmstat")
         stalls = sum(count for name, count in machine.items() if name.startswith("allocstall"))
-        stats = machine | self._group_stats()
+        stats = machine | (self._group.stats() if self._group else {})
         refaulted = stats.get("workingset_refault_file", stats.get("workingset_refault", 0))
         return Paging(
             time,
@@ -51,16 +53,6 @@ class Machine:
             refaulted * procfs.PAGE_SIZE,
             machine.get("compact_stall", 0),
         )
-
-    def _group_stats(self) -> dict[str, int]:
-        if not self._group:
-            return {}
-        try:
-            stats = procfs.counters(f"{self._group.folder}/memory.stat")
-        except OSError:  # a scheduler removes the group when the job ends
-            return {}
-        # Version 1 gives the figures that include subgroups a prefix, and lists them last.
-        return {name.removeprefix("total_"): value for name, value in stats.items()}
 
 
 def disks(time: float) -> dict[str, DiskReads]:

@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from dlstore.doctor.recording import Memory
+from dlstore.support.kernel_files import counters, read
 
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
@@ -42,24 +43,6 @@ class Mapping(NamedTuple):
     resident: int
     anonymous: int
     private: int  # anonymous and mapped by no other process
-
-
-def read(path: str) -> str:
-    """Without a file object, which would cost more than the reading does."""
-    file = os.open(path, os.O_RDONLY)
-    try:
-        pieces = []
-        while piece := os.read(file, 1 << 14):
-            pieces.append(piece)
-        return b"".join(pieces).decode(errors="replace")
-    finally:
-        os.close(file)
-
-
-def counters(path: str) -> dict[str, int]:
-    """The numbers in a file of `name value` or `name: value` lines."""
-    pairs = re.findall(r"^(\w+):?[ \t]+(\d+)", read(path), re.MULTILINE)
-    return {name: int(value) for name, value in pairs}
 
 
 def stat(pid: int) -> Stat:

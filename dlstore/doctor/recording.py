@@ -23,6 +23,15 @@ class Usage(NamedTuple):
     disk_bytes: float = 0
     read_calls: float = 0
 
+    @property
+    def cpu(self) -> float:
+        return self.user + self.kernel
+
+    @property
+    def working(self) -> float:
+        """Computing, or waiting for storage."""
+        return self.cpu + self.blocked
+
 
 class Paging(NamedTuple):
     """The running totals of the kernel's search for memory."""

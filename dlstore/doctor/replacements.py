@@ -2,13 +2,12 @@
 
 import dataclasses
 import re
-import sys
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 
-from dlstore.doctor.census import contents, is_from_pandas, sample
+from dlstore.doctor.census import contents, is_a, sample
 from dlstore.doctor.words import listed
 from dlstore.support.text import printable
 
@@ -19,7 +18,7 @@ _PLAIN = (type(None), bool, int, float, str, bytes, list, tuple, dict)
 def replacement(names: list[str], value: Any, types: set[type]) -> str:
     """`names` are expressions for the same `value`, and `types` those found inside it."""
     name, target = names[0], " = ".join(names)
-    if is_from_pandas(value, "DataFrame"):
+    if is_a(type(value), "pandas", "DataFrame"):
         return f'{target} = {_PACK}({name}.to_dict("records"))  # a row is now [i], not .iloc[i]'
     items = sample((contents(value) or [[]])[-1])
     if isinstance(value, set | frozenset):
@@ -48,7 +47,7 @@ def _packed(records: str, items: list[Any], types: set[type]) -> str:
         records = f"{convert} for item in {records}"
         types = types - kinds
         remarks.append("each is now a dict")
-    if any(_is_a(kind, "torch", "Tensor") for kind in types):
+    if any(is_a(kind, "torch", "Tensor") for kind in types):
         remarks.append("tensors come back as arrays")
     if others := sorted(printable(kind.__name__) for kind in types if not _can_be_stored(kind)):
         remarks.append(f"first turn each {listed(others)} into plain values")
@@ -72,11 +71,6 @@ def _can_be_stored(kind: type) -> bool:
     return (
         kind in _PLAIN
         or issubclass(kind, PurePath | np.ndarray | np.generic)
-        or _is_a(kind, "torch", "Tensor")
-        or _is_a(kind, "PIL.Image", "Image")
+        or is_a(kind, "torch", "Tensor")
+        or is_a(kind, "PIL.Image", "Image")
     )
-
-
-def _is_a(kind: type, module: str, name: str) -> bool:
-    """Without importing the module: if nobody has, nothing is of its type."""
-    return issubclass(kind, getattr(sys.modules.get(module), name, ()))

@@ -66,7 +66,7 @@ def notes(job: Job) -> Iterator[str]:
     if job.seconds < SHORTEST_WATCH:
         ended = "The job ended too soon" if root.ended else "That was too short a watch"
         yield f"{ended} to judge how its time is spent."
-    elif _is_asleep(job):
+    elif job.total(job.processes).working < 0.01:
         yield (
             "The job did next to nothing: it is stuck, or waits for a GPU, the network or input. "
             "`py-spy dump --pid PID` shows where a process is."
@@ -86,28 +86,18 @@ def notes(job: Job) -> Iterator[str]:
         yield "No worker's memory was measured in time, so copy-on-write would go unnoticed."
 
 
-def _is_asleep(job: Job) -> bool:
-    used = job.total(job.processes)
-    return used.user + used.kernel + used.blocked < 0.01
-
-
 def _table(job: Job) -> Iterator[str]:
     yield _HEADER
     for role in ("main", "worker", "other"):
         members = [p for p in job.processes if job.role(p) == role and job.mean([p]).time]
         shown, rest = members, []
         if len(members) > _ROWS_PER_ROLE + 1:
-            members.sort(key=lambda process: _interest(job, process), reverse=True)
+            members.sort(key=lambda p: (p.memory is not None, job.total([p]).working), reverse=True)
             shown, rest = members[:_ROWS_PER_ROLE], members[_ROWS_PER_ROLE:]
         for process in sorted(shown, key=lambda process: process.pid):
             yield _ROW.format(process.pid, role, *_cells(job, [process]))
         if rest:
             yield _ROW.format(f"+{len(rest)}", "(mean)", *_cells(job, rest))
-
-
-def _interest(job: Job, process: Process) -> tuple[bool, float]:
-    used = job.total([process])
-    return process.memory is not None, used.user + used.kernel + used.blocked
 
 
 def _cells(job: Job, processes: list[Process]) -> list[str]:

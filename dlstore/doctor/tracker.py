@@ -9,6 +9,7 @@ import psutil
 from dlstore.doctor import procfs
 from dlstore.doctor.pools import pools_in_use
 from dlstore.doctor.recording import Level, Origin, Process, Usage, add_sample
+from dlstore.support import kernel_files
 
 _DETAILS_PERIOD = 1.0
 _SERVICES = (
@@ -47,7 +48,7 @@ class Tracker:
         if not process.ended:
             self._describe(stat, time)
             with self._reading("reads"):
-                reads = procfs.counters(f"/proc/{process.pid}/io")
+                reads = kernel_files.counters(f"/proc/{process.pid}/io")
                 disk_bytes, read_calls = reads.get("read_bytes", 0), reads.get("syscr", 0)
         elapsed = time - last.time
         usage = Usage(
@@ -109,7 +110,7 @@ class Tracker:
     def _is_exiting(self) -> bool:
         """The files of a process that has let go of its memory belong to root."""
         try:
-            return procfs.read(f"/proc/{self.process.pid}/statm").startswith("0 ")
+            return kernel_files.read(f"/proc/{self.process.pid}/statm").startswith("0 ")
         except OSError:
             return True
 

@@ -17,7 +17,7 @@ def listed(items: list[str]) -> str:
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 
 
-def paragraph(text: str, first: str = "", rest: str | None = None) -> str:
+def paragraph(text: str, first: str = "") -> str:
     """Wrapped to the report's width, except inside `code`, which is there to be copied."""
     pieces = text.split("`")
     pieces[1::2] = [code.replace(" ", "\0") for code in pieces[1::2]]
@@ -25,7 +25,7 @@ def paragraph(text: str, first: str = "", rest: str | None = None) -> str:
         "`".join(pieces),
         WIDTH,
         initial_indent=first,
-        subsequent_indent=" " * len(first) if rest is None else rest,
+        subsequent_indent=" " * len(first),
         break_long_words=False,
         break_on_hyphens=False,
     )

@@ -4,6 +4,41 @@ import os
 from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from dlstore.support.kernel_files import counters
+
+
+class MemoryGroup(NamedTuple):
+    """A group that has a memory limit. A scheduler removes its folder when the job ends."""
+
+    limit: int
+    folder: Path
+
+    def stats(self) -> dict[str, int]:
+        """Including subgroups. Version 1 gives those figures a prefix, and lists them last."""
+        with suppress(OSError):
+            stats = counters(self.folder / "memory.stat")
+            return {name.removeprefix("total_"): value for name, value in stats.items()}
+        return {}
+
+    def room(self) -> float:
+        """The bytes below the limit that are free or hold cached files; infinite if unknown."""
+        stats = self.stats()
+        for name in ("memory.current", "memory.usage_in_bytes"):
+            with suppress(OSError, ValueError, KeyError):  # the other version's file
+                used = int((self.folder / name).read_text())
+                return self.limit - used + stats["active_file"] + stats["inactive_file"]
+        return float("inf")
+
+    def hits(self) -> int:
+        """How often an allocation has run into the limit."""
+        with suppress(OSError):
+            events = counters(self.folder / "memory.events")
+            return events.get("max", 0) + events.get("high", 0)
+        with suppress(OSError):
+            return int((self.folder / "memory.failcnt").read_text())
+        return 0
 
 
 def folders(pid: int, controller: str, proc: Path = Path("/proc")) -> Iterator[Path]:
@@ -39,3 +74,11 @@ def cpu_quota(pid: int, proc: Path = Path("/proc")) -> float | None:
                 quota, period = " ".join((folder / name).read_text() for name in names).split()
                 quotas.append(int(quota) / int(period))
     return min((quota for quota in quotas if quota > 0), default=None)
+
+
+def memory_groups(pid: int, proc: Path = Path("/proc")) -> Iterator[MemoryGroup]:
+    """One for each limit on the process's memory. The least is the tightest."""
+    for folder in folders(pid, "memory", proc):
+        for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
+            with suppress(OSError, ValueError):  # the other version's file, or "max"
+                yield MemoryGroup(int((folder / name).read_text()), folder)

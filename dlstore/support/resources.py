@@ -7,11 +7,11 @@ made its loaders.
 import os
 import re
 import sys
-from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
 from dlstore.support import cgroups
+from dlstore.support.kernel_files import counters
 
 _MOST_THREADS = 32
 # Of torchrun and Accelerate, Open MPI, MPICH and Intel MPI, and MVAPICH.
@@ -21,12 +21,6 @@ _LOCAL_RANK_COUNTS = (
     "MPI_LOCALNRANKS",
     "MV2_COMM_WORLD_LOCAL_SIZE",
 )
-# The files of a limit and of its usage, and the prefix of the totals in memory.stat.
-_LIMITS = [
-    ("memory.limit_in_bytes", "memory.usage_in_bytes", "total_"),
-    ("memory.max", "memory.current", ""),
-    ("memory.high", "memory.current", ""),
-]
 
 
 def job_ranks() -> tuple[int, int] | None:
@@ -79,9 +73,9 @@ def cache_room(proc: Path = Path("/proc")) -> float:
     """This rank's share of the bytes that are free or hold cached files."""
     rooms = [float("inf")]
     with suppress(OSError, ValueError, KeyError):
-        rooms.append(_table(proc / "meminfo")["MemAvailable:"] * 1024)
+        rooms.append(counters(proc / "meminfo")["MemAvailable"] * 1024)
     with suppress(OSError, ValueError):
-        rooms.extend(_cgroup_rooms(proc))
+        rooms.extend(group.room() for group in cgroups.memory_groups(os.getpid(), proc))
     return max(min(rooms), 0) / local_ranks()
 
 
@@ -98,17 +92,3 @@ def _slurm_tasks() -> int:
         if (node := node - int(repeats or 1)) < 0:
             return int(tasks)
     return _number("SLURM_NTASKS_PER_NODE")
-
-
-def _cgroup_rooms(proc: Path) -> Iterator[int]:
-    for folder in cgroups.folders(os.getpid(), "memory", proc):
-        for limit_file, usage_file, prefix in _LIMITS:
-            with suppress(OSError, ValueError, KeyError):  # the other version's file, or "max"
-                limit = int((folder / limit_file).read_text())
-                stat = _table(folder / "memory.stat")
-                cached = stat[prefix + "active_file"] + stat[prefix + "inactive_file"]
-                yield limit - int((folder / usage_file).read_text()) + cached
-
-
-def _table(path: Path) -> dict[str, int]:
-    return {row[0]: int(row[1]) for row in map(str.split, path.read_text().splitlines())}

@@ -4,7 +4,7 @@ import errno
 import pytest
 
 import dlstore
-from dlstore.doctor import cgroup, checkup
+from dlstore.doctor import checkup
 from dlstore.doctor.pools import pools_in_use
 from dlstore.doctor.recording import Level
 from dlstore.support import cgroups
@@ -32,7 +32,7 @@ def test_version_2_takes_the_tightest_limit_on_the_way_up(tmp_path):
             "cg/slurm/job/step/cpu.max": "max 100000",
         },
     )
-    group = cgroup.tightest_memory_group(7, proc)
+    group = min(cgroups.memory_groups(7, proc))
     assert group == (4000, tmp_path / "cg/slurm/job")
     assert group.hits() == 7
     assert cgroups.cpu_quota(7, proc) == 2.5
@@ -52,7 +52,7 @@ def test_version_1_in_a_container_whose_group_is_the_mounts_root(tmp_path):
             "cpu/cpu.cfs_period_us": "100000",
         },
     )
-    group = cgroup.tightest_memory_group(7, proc)
+    group = min(cgroups.memory_groups(7, proc))
     assert (group.limit, group.hits()) == (4000, 3)
     assert cgroups.cpu_quota(7, proc) is None
     (tmp_path / "cpu/cpu.cfs_quota_us").write_text("50000\n")
@@ -60,7 +60,7 @@ def test_version_1_in_a_container_whose_group_is_the_mounts_root(tmp_path):
 
 
 def test_no_cgroups_means_no_limits(tmp_path):
-    assert cgroup.tightest_memory_group(7, tmp_path) is None
+    assert list(cgroups.memory_groups(7, tmp_path)) == []
     assert cgroups.cpu_quota(7, tmp_path) is None
 
 

@@ -15,7 +15,6 @@ def cpu_bound(job: Job) -> Iterator[Finding]:
     # Leaves out the persistent workers of a loader that is not in use, such as for validation.
     workers = [worker for worker in job.workers if job.mean([worker]).runnable > 0.1]
     together, each = job.total(workers), job.mean(workers)
-    cpu = together.user + together.kernel
     count = round(together.time)
     cpus = {number for worker in workers for number in worker.cpus}
 
@@ -24,19 +23,19 @@ def cpu_bound(job: Job) -> Iterator[Finding]:
             "cpu-bound",
             "all workers are pinned to one core",
             f"{plural(count, 'worker')} may run only on CPU {min(cpus)}, of this machine's "
-            f"{job.recording.machine_cpus}. Each got {cpu / together.time:.0%} of it.",
+            f"{job.recording.machine_cpus}. Each got {together.cpu / together.time:.0%} of it.",
             "Not a job for dlstore: workers inherit the main process's affinity. Look for "
             "`taskset`, Slurm's `--cpus-per-task`, `OMP_PROC_BIND` and `KMP_AFFINITY`, or call "
             "`os.sched_setaffinity(0, range(os.cpu_count()))` in `worker_init_fn`.",
             weight=1 - 1 / count,
         )
-    elif count and each.runnable >= _SATURATED and together.user >= _USER_SHARE * cpu > 0:
+    elif count and each.runnable >= _SATURATED and together.user >= _USER_SHARE * together.cpu > 0:
         yield Finding(
             "cpu-bound",
             "the workers' own code sets the pace",
             f"{plural(count, 'worker')} ran or queued for a core {min(each.runnable, 1):.0%} of "
-            f"the time and used {cpu:.1f} of {plural(job.cores, 'core')}, "
-            f"{together.user / cpu:.0%} of that in user code.",
+            f"the time and used {together.cpu:.1f} of {plural(job.cores, 'core')}, "
+            f"{together.user / together.cpu:.0%} of that in user code.",
             f"{_on_more_workers(job)} Do less for each sample: do fixed steps once, when you "
             "pack the data, and decode and augment in C with "
             "`dlstore.Loader(dataset, batch_size, ops=...)`.",
@@ -47,7 +46,7 @@ def cpu_bound(job: Job) -> Iterator[Finding]:
 
 def _on_more_workers(job: Job) -> str:
     used = job.total(job.processes)
-    if used.user + used.kernel < _STARVED * min(used.runnable, job.cores):
+    if used.cpu < _STARVED * min(used.runnable, job.cores):
         return "Other programs are taking this job's cores: stop them, or give each its own."
     if (spare := int(job.cores - used.runnable + 0.25)) > 0:
         return f"The job leaves {plural(spare, 'core')} unused, so raise `num_workers`."

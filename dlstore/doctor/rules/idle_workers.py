@@ -12,12 +12,9 @@ _BUSY = 0.75
 def idle_workers(job: Job) -> Iterator[Finding]:
     if not job.workers or job.total(job.workers).time < 0.5:
         return
-    worker, main = job.mean(job.workers), job.mean(job.mains)
-    working = worker.user + worker.kernel + worker.blocked
-    main_cpu = main.user + main.kernel
-    each = [job.total([worker]) for worker in job.workers]
+    working, main_cpu = job.mean(job.workers).working, job.mean(job.mains).cpu
     # One overworked loader may hide among the idle workers of another.
-    busiest = max(used.user + used.kernel + used.blocked for used in each)
+    busiest = max(job.total([worker]).working for worker in job.workers)
     if working > _IDLE or busiest > _BUSY or main_cpu < _BUSY:
         return
     yield Finding(

@@ -27,15 +27,14 @@ def kernel_time(job: Job) -> Iterator[Finding]:
     if not suspects:
         return
     who, used = max(suspects, key=lambda suspect: suspect[1].kernel)
-    share = used.kernel / (used.user + used.kernel)
+    share = used.kernel / used.cpu
     if not (blamed := _source(job, used)):
         return
     source, evidence, remedy = blamed
     yield Finding(
         "kernel-time",
         f"CPU time goes to the kernel, most likely for {source}",
-        f"{who} spent {share:.0%} of {plural(used.user + used.kernel, 'core')} in the kernel. "
-        + evidence,
+        f"{who} spent {share:.0%} of {plural(used.cpu, 'core')} in the kernel. " + evidence,
         remedy,
         weight=share * min(_load(job, used), 1),
     )
@@ -44,7 +43,7 @@ def kernel_time(job: Job) -> Iterator[Finding]:
 def _is_high(job: Job, used: Usage) -> bool:
     return (
         used.kernel * job.seconds >= _LEAST_SECONDS
-        and used.kernel >= _SHARE * (used.user + used.kernel)
+        and used.kernel >= _SHARE * used.cpu
         and _load(job, used) >= _LEAST_LOAD
     )
 
@@ -67,11 +66,8 @@ def _source(job: Job, used: Usage) -> tuple[str, str, str] | None:
         )
     thrashing = paging.refaulted_bytes >= _REFAULTED_BYTES * used.kernel
     if thrashing or paging.reclaim_stalls >= _RECLAIM_STALLS * used.kernel:
-        limit = (
-            f"The limit is {format_size(job.recording.memory.limit)}. "
-            if job.recording.memory
-            else ""
-        )
+        memory = job.recording.memory
+        limit = f"The limit is {format_size(memory.limit)}. " if memory else ""
         return (
             "memory reclaim",
             f"{limit}Allocations found no room {paging.reclaim_stalls:,.0f} times a second, "
