@@ -169,7 +169,7 @@ class _Records:
 
 
 def open_arrays(
-    kind: str, paths: Sequence[Path], options: Mapping[str, Any], load: Loader
+    kind: str, load: Loader, paths: Sequence[Path], options: Mapping[str, Any]
 ) -> Source:
     keys = [key.strip("/") for key in options.get("keys") or ()]
     source = _Records(paths, load, keys).source

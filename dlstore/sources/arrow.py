@@ -9,16 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from dlstore.errors import SourceError
-from dlstore.sources import require
-from dlstore.sources.arrow_tables import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    OPTIONS,
-    MappedFile,
-    Table,
-    open_tables,
-    reading,
-)
+from dlstore.sources import arrow_tables, require
+from dlstore.sources.arrow_tables import MappedFile, Table, batch_length, open_tables, reading
 from dlstore.sources.base import Format, Source
 from dlstore.sources.parts import choose_split, find_parts, holds_parts
 
@@ -38,7 +30,7 @@ def _table(path: Path, notes: list[str]) -> Table:
         indexed = hasattr(reader, "get_batch")
         for whole in map(reader.get_batch, range(reader.num_record_batches)) if indexed else reader:
             whole.validate(full=True)  # or a damaged offset would be followed out of the file
-            step = min(max(BATCH_BYTES * len(whole) // max(whole.nbytes, 1), 1), BATCH_ROWS)
+            step = batch_length(len(whole), whole.nbytes)
             for start in range(0, len(whole), step):
                 file.release()
                 yield whole.slice(start, step)
@@ -85,4 +77,4 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     return source
 
 
-FORMAT = Format("arrow", _recognises, _open, OPTIONS, precedence=1)
+FORMAT = Format("arrow", _recognises, _open, arrow_tables.OPTIONS, precedence=1)

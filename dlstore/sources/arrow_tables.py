@@ -27,7 +27,7 @@ OPTIONS = (
     SPLIT,
 )
 #: Rows are converted in batches of about this many bytes, and at most this many rows.
-BATCH_BYTES, BATCH_ROWS = 2 << 20, 2048
+_BATCH_BYTES, _BATCH_ROWS = 2 << 20, 2048
 
 
 @dataclass
@@ -64,6 +64,11 @@ class MappedFile:
     def release(self) -> None:
         self._mapping.madvise(mmap.MADV_DONTNEED)
         self._arrow.default_memory_pool().release_unused()
+
+
+def batch_length(rows: int, size: int) -> int:
+    """How many rows to convert at a time, where `rows` of them take `size` bytes."""
+    return min(max(_BATCH_BYTES * rows // max(size, 1), 1), _BATCH_ROWS)
 
 
 @contextmanager

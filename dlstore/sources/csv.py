@@ -14,9 +14,9 @@ from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.csv_columns import MARKERS, TYPES, Column, forced, looks_numeric
 from dlstore.sources.csv_dialect import Row
 from dlstore.sources.csv_layout import Layout
-from dlstore.sources.named_files import FILES, ROOT, with_files
-from dlstore.sources.parts import SPLIT, find_parts, has_suffix, in_files
-from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes, encodings
+from dlstore.sources.named_files import FILES, ROOT
+from dlstore.sources.parts import SPLIT, has_suffix, in_files
+from dlstore.sources.text_files import ENCODING, TextFile, TextParts
 from dlstore.support.text import counted
 
 _SUFFIXES = (".csv", ".tsv", ".tab")
@@ -43,9 +43,9 @@ class _Table:
         self.names = _distinct_names(self.layout.labels)
         self._columns = [columns.setdefault(name, Column(name)) for name in self.names]
         self._options = options
-        self.count = 0
+        self.count, self._is_top_checked = 0, False
         batch: list[Row] = []
-        size, checked, last = 0, False, None
+        size, last = 0, None
         for row in self.layout.rows(Counter()):
             self.count += 1
             if isinstance(row, BadEntry):
@@ -53,20 +53,21 @@ class _Table:
             batch.append(last := row)
             size += sum(map(len, row[1])) + 8 * len(row[1])
             if size > _BATCH:
-                checked = checked or self._check_top(batch)
                 self._see(batch)
                 batch, size = [], 0
         self._doubt_total(last)
         if batch:
-            checked = checked or self._check_top(batch)
             self._see(batch)
 
     def _see(self, batch: list[Row]) -> None:
+        if not self._is_top_checked:
+            self._check_top(batch)
+            self._is_top_checked = True
         lines, rows = zip(*batch, strict=True)
         for column, cells in zip(self._columns, zip(*rows, strict=True), strict=True):
             column.see(cells, lambda index: self.layout.place(lines[index]))
 
-    def _check_top(self, batch: list[Row]) -> bool:
+    def _check_top(self, batch: list[Row]) -> None:
         """Refuses to guess where the header may be data, or the first row may be units."""
         layout, (line, first), rest = self.layout, batch[0], [cells for _, cells in batch[1:100]]
         numeric = _numeric_positions([first, *rest])
@@ -87,7 +88,6 @@ class _Table:
                 f"{layout.place(line)}: this looks like units or a second header ({units[0]!r} "
                 f"is above numbers); pass --skip-lines {line}, or --skip-lines none to keep it"
             )
-        return True
 
     def _doubt_total(self, row: Row | None) -> None:
         if row is None or self.count < 3 or "skip_lines" in self._options:
@@ -177,36 +177,29 @@ def _converters(
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
-    passed_over: Counter[str] = Counter()
-    parts = find_parts(paths, _SUFFIXES, options, passed_over)
-    files = [TextFile.detect(path, options, blocks=1 << 30) for path in parts]
+    parts = TextParts(paths, _SUFFIXES, options, blocks=1 << 30)
+    files = parts.files
     columns: dict[str, Column] = {}
     tables = [_Table(file, options, columns) for file in files]
-    notes = encoding_notes(files, options) + [note for t in tables for note in t.layout.notes]
+    notes = [note for table in tables for note in table.layout.notes]
     names = _kept_names(tables[0], columns, notes)
     for table in tables[1:]:
         for name in sorted(set(names) ^ set(_kept_names(table, columns, []))):
             raise SourceError(
-                f"only one of {parts[0]} and {table.layout.file.path} has a column {name!r}; "
+                f"only one of {files[0].path} and {table.layout.file.path} has a column {name!r}; "
                 "build them apart"
             )
     separator = tables[0].layout.separator
     converters = _converters([columns[name] for name in names], separator, options, notes)
-
-    def entries() -> Iterator[Entry | BadEntry]:
-        for table in tables:
-            rows = table.entries(converters, passed_over)
-            yield from with_files(rows, table.layout.file.path, options)
-
-    return Source(
+    by_file = dict(zip(files, tables, strict=True))
+    source = parts.source(
         f"CSV{in_files(files)}, {counted(len(names), 'column')}, "
-        f"separated by {'tabs' if separator == chr(9) else repr(separator)}, {encodings(files)}",
-        entries,
-        count=sum(table.count for table in tables),
-        passed_over=passed_over,
-        notes=list(dict.fromkeys(notes)),
-        may_hold_files="files" in options,
+        f"separated by {'tabs' if separator == chr(9) else repr(separator)}",
+        lambda file: by_file[file].entries(converters, parts.passed_over),
     )
+    source.count = sum(table.count for table in tables)
+    source.notes += dict.fromkeys(notes)
+    return source
 
 
 FORMAT = Format(

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.array_groups import Tree, gather, open_arrays
-from dlstore.sources.base import Format, Source
+from dlstore.sources.base import Format
 from dlstore.sources.npz import KEYS
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
@@ -61,8 +62,4 @@ def _check_filters(h5py: Any, array: Any, path: Path) -> None:
             )
 
 
-def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
-    return open_arrays("HDF5", paths, options, _load)
-
-
-FORMAT = Format("hdf5", _recognises, _open, [KEYS])
+FORMAT = Format("hdf5", _recognises, partial(open_arrays, "HDF5", _load), [KEYS])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,9 +10,9 @@ from dlstore.errors import SourceError
 from dlstore.sources import json_lines
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.json_stream import JsonStream
-from dlstore.sources.named_files import FILES, ROOT, with_files
-from dlstore.sources.parts import SPLIT, find_parts, has_suffix, in_files
-from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes, encodings
+from dlstore.sources.named_files import FILES, ROOT
+from dlstore.sources.parts import SPLIT, has_suffix, in_files
+from dlstore.sources.text_files import ENCODING, TextFile, TextParts
 
 _RECORDS = Option("records", "the key of the array that holds the records in a JSON object")
 # Any other member up to this many characters becomes metadata; larger ones are passed over.
@@ -92,30 +91,20 @@ def _small_value(stream: JsonStream) -> tuple[Any, int]:
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
-    passed_over: Counter[str] = Counter()
-    parts = find_parts(paths, (".json",), options, passed_over)
-    files = [TextFile.detect(path, options) for path in parts]
-    documents = [_Document(file, options.get("records")) for file in files]
-    first, notes = documents[0], encoding_notes(files, options)
+    parts = TextParts(paths, (".json",), options)
+    documents = [_Document(file, options.get("records")) for file in parts.files]
+    first, by_file = documents[0], {document.file: document for document in documents}
+    under = "" if first.key is None else f" under {first.key!r}"
+    source = parts.source(
+        f"a JSON array{under}{in_files(documents)}", lambda file: by_file[file].entries()
+    )
+    source.metadata, notes = first.metadata, source.notes
     for document in documents:
         for key in document.too_large:
             notes.append(f"{document.file.path}: {key!r} is left out, as it is no small value.")
     if any(document.metadata != first.metadata for document in documents):
         notes.append(f"The files differ beside their records; the metadata is {first.file.path}'s.")
-
-    def entries() -> Iterator[Entry | BadEntry]:
-        for document in documents:
-            yield from with_files(document.entries(), document.file.path, options)
-
-    under = "" if first.key is None else f" under {first.key!r}"
-    return Source(
-        f"a JSON array{under}{in_files(files)}, {encodings(files)}",
-        entries,
-        metadata=first.metadata,
-        passed_over=passed_over,
-        notes=notes,
-        may_hold_files="files" in options,
-    )
+    return source
 
 
 FORMAT = Format(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -56,10 +56,8 @@ def _choose(lmdb: Any, env: Any, path: Path, wanted: str | None) -> Any:
         keys = [bytes(key) for key, value in pairs if len(value) == _DATABASE_RECORD_SIZE]
     named = {}
     for key in [wanted.encode(), *keys] if wanted else keys:
-        try:
+        with suppress(lmdb.Error):  # an ordinary value
             named[_name(key)] = env.open_db(key, create=False)
-        except lmdb.Error:
-            continue  # an ordinary value
     if wanted is None and not named:
         return None
     if wanted is None and len(named) == env.stat()["entries"] == 1:

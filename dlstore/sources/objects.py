@@ -9,7 +9,7 @@ import re
 import sys
 import traceback
 from collections.abc import Iterable, Iterator, Mapping, Sized
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from types import ModuleType
@@ -133,16 +133,9 @@ def _seed_generators(seed: int) -> None:
 @contextmanager
 def generators_preserved() -> Iterator[None]:
     """Hides the seeding from the caller."""
-    torch = sys.modules.get("torch")
-    python, numpy, tensor = (
-        random.getstate(),
-        np.random.get_state(),
-        torch and torch.get_rng_state(),
-    )
-    try:
+    with ExitStack() as restore:
+        restore.callback(random.setstate, random.getstate())
+        restore.callback(np.random.set_state, np.random.get_state())
+        if torch := sys.modules.get("torch"):
+            restore.callback(torch.set_rng_state, torch.get_rng_state())
         yield
-    finally:
-        random.setstate(python)
-        np.random.set_state(numpy)
-        if torch:
-            torch.set_rng_state(tensor)

@@ -9,16 +9,8 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
-from dlstore.sources import require
-from dlstore.sources.arrow_tables import (
-    BATCH_BYTES,
-    BATCH_ROWS,
-    OPTIONS,
-    MappedFile,
-    Table,
-    open_tables,
-    reading,
-)
+from dlstore.sources import arrow_tables, require
+from dlstore.sources.arrow_tables import MappedFile, Table, batch_length, open_tables, reading
 from dlstore.sources.base import Format, Source
 from dlstore.sources.parts import find_parts, holds_parts
 
@@ -33,8 +25,7 @@ def _table(path: Path) -> Table:
         file = parquet.ParquetFile(mapped.buffer, pre_buffer=False, page_checksum_verification=True)
         for number in range(file.num_row_groups):
             group = file.metadata.row_group(number)
-            rows = BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
-            size = min(max(rows, 1), BATCH_ROWS)
+            size = batch_length(group.num_rows, group.total_byte_size)
             for batch in file.iter_batches(size, [number], columns, use_threads=False):
                 mapped.release()
                 yield batch
@@ -66,4 +57,4 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     return open_tables("Parquet", tables, options, passed_over)
 
 
-FORMAT = Format("parquet", lambda path: holds_parts(path, _SUFFIXES), _open, OPTIONS)
+FORMAT = Format("parquet", lambda path: holds_parts(path, _SUFFIXES), _open, arrow_tables.OPTIONS)

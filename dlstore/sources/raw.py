@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,12 +18,10 @@ from dlstore.support.text import counted
 
 
 def _parse_dtype(text: Any) -> np.dtype[Any]:
-    try:
+    with suppress(TypeError):
         dtype: np.dtype[Any] = np.dtype(text)
         if dtype.kind in "biufc":
             return dtype
-    except TypeError:
-        pass
     raise ValueError("it is a NumPy type of number, such as uint16")
 
 

@@ -5,15 +5,18 @@ from __future__ import annotations
 import codecs
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
 from dlstore.errors import SourceError
-from dlstore.sources.base import BadEntry, Option
+from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.compressed import Damaged, open_bytes
+from dlstore.sources.named_files import with_files
+from dlstore.sources.parts import find_parts
 
 ENCODING = Option("encoding", "the encoding of text, such as cp1251 (default: detected)")
 
@@ -102,6 +105,38 @@ class TextFile:
         return None
 
 
+class TextParts:
+    """The files of a source in a text format, which are read one after another."""
+
+    def __init__(
+        self,
+        paths: Sequence[Path],
+        suffixes: Sequence[str],
+        options: Mapping[str, Any],
+        blocks: int = 16,
+    ) -> None:
+        self._options = options
+        self.passed_over: Counter[str] = Counter()
+        found = find_parts(paths, suffixes, options, self.passed_over)
+        self.files = [TextFile.detect(path, options, blocks) for path in found]
+
+    def source(self, kind: str, read: Callable[[TextFile], Iterator[Entry | BadEntry]]) -> Source:
+        """`kind` starts the summary, and `read` gives the entries of one file."""
+
+        def entries() -> Iterator[Entry | BadEntry]:
+            for file in self.files:
+                yield from with_files(read(file), file.path, self._options)
+
+        encodings = " and ".join(dict.fromkeys(file.encoding for file in self.files))
+        return Source(
+            f"{kind}, {encodings}",
+            entries,
+            passed_over=self.passed_over,
+            notes=encoding_notes(self.files, self._options),
+            may_hold_files="files" in self._options,
+        )
+
+
 def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[str]:
     """A note that Windows-1252 was guessed, since other code pages can look like it."""
     guessed = [file for file in files if file.encoding == "Windows-1252"]
@@ -114,10 +149,6 @@ def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[st
         f"{guessed[0].path}{others}: not UTF-8, so read as Windows-1252{example}; "
         "if that is wrong, pass --encoding."
     ]
-
-
-def encodings(files: list[TextFile]) -> str:
-    return " and ".join(dict.fromkeys(file.encoding for file in files))
 
 
 def _non_ascii(path: Path, blocks: int) -> bytes:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.array_groups import Tree, gather, open_arrays
-from dlstore.sources.base import Format, Source
+from dlstore.sources.base import Format
 from dlstore.sources.npz import KEYS
 
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
@@ -37,8 +37,4 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
     return tree
 
 
-def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
-    return open_arrays("zarr", paths, options, _load)
-
-
-FORMAT = Format("zarr", _recognises, _open, [KEYS], precedence=4)
+FORMAT = Format("zarr", _recognises, partial(open_arrays, "zarr", _load), [KEYS], precedence=4)
