@@ -42,8 +42,8 @@ def build(
     `compress`. A summary goes to stderr unless `quiet`.
     """
     # Imported here to keep the other commands quick to start.
-    from dlstore.building.job import run_build
     from dlstore.building.report import Report
+    from dlstore.building.runner import run_build
     from dlstore.building.settings import Settings, parse_shard, parse_size
 
     settings = Settings(

@@ -1,4 +1,4 @@
-"""What tells one sharded build from another, on any machine and without reading it all."""
+"""The id of a sharded build: the same on any machine, and found without reading all the source."""
 
 from __future__ import annotations
 

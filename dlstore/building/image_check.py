@@ -23,7 +23,7 @@ def check_image(data: bytes, full: bool) -> None:
     """Raises `ValueError` for an image that cannot be read.
 
     Unless `full`, a JPEG, PNG or WebP file passes on a sound header and its proper ending. All
-    other files are decoded, so that an odd one is never refused for looking odd.
+    other files are decoded, so that an unusual but valid one is never refused.
     """
     if full or not (_is_whole_jpeg(data) or _is_whole_png(data) or _is_whole_webp(data)):
         with undecoded_image(data) as image:

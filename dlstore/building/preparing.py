@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from dlstore.building.image_check import check_image
 from dlstore.building.settings import Settings
-from dlstore.sources.base import BadEntry, Entry, Source, Unread
+from dlstore.sources.base import BadEntry, Entry, LazyFile, Source
 from dlstore.values.images import ImageFile, linked_image, lossless_image, marked_image, stored_mode
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
@@ -22,7 +22,7 @@ class Item(NamedTuple):
     position: int
     entry: Entry | BadEntry
     #: What re-encoding did with each of its images.
-    fates: tuple[str, ...] = ()
+    outcomes: tuple[str, ...] = ()
 
 
 class Preparer:
@@ -39,17 +39,17 @@ class Preparer:
             return item
         try:
             record = _replace(entry.record, "", lambda _, value: self._load(value, entry.name))
-            record, fates = self._reencode(record) if self._reencodes else (record, ())
+            record, outcomes = self._reencode(record) if self._reencodes else (record, ())
         except RecursionError:
             return Item(item.position, BadEntry(entry.place, "the record is nested too deeply"))
         except (OSError, ValueError) as error:
             return Item(item.position, BadEntry(entry.place, _cause(error, entry.place)))
-        return Item(item.position, Entry(record, entry.place, entry.name), fates)
+        return Item(item.position, Entry(record, entry.place, entry.name), outcomes)
 
     def _load(self, value: Any, name: str | None) -> Any:
         if isinstance(value, ImageFile):
             return marked_image(self._check(value.data), stored_mode(value))
-        if not isinstance(value, Unread):
+        if not isinstance(value, LazyFile):
             return value if self._reencodes else _encoded(value)
         if value.image_mode is None:
             return value.parse(_read(value.path))
@@ -82,7 +82,7 @@ class Preparer:
         record = _replace(
             record, "", lambda _, old: next(new) if isinstance(old, AnyImage) else old
         )
-        return record, tuple(fate for _, fate in results)
+        return record, tuple(outcome for _, outcome in results)
 
 
 def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
@@ -102,7 +102,7 @@ def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
 
 
 def _encoded(value: Any) -> Any:
-    """The writer would do the same with a PIL image, but not on a worker."""
+    """Encodes a PIL image here, in parallel, so that the writer's one thread need not."""
     pillow = sys.modules.get("PIL.Image")
     return lossless_image(value) if pillow and isinstance(value, pillow.Image) else value
 

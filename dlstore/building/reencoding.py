@@ -35,7 +35,7 @@ class Reencoder(NamedTuple):
     quality: int | None
 
     def apply(self, images: Sequence[tuple[str, AnyImage]]) -> list[tuple[AnyImage, str]]:
-        """Takes all images of a record by field, and gives each one's replacement and fate."""
+        """Takes all images of a record by field, and gives each one's replacement and outcome."""
         masks = [_is_mask(*found, first=not number) for number, found in enumerate(images)]
         return [
             (image, MASK) if is_mask else self._reencode(image, beside_mask=any(masks))
@@ -45,11 +45,11 @@ class Reencoder(NamedTuple):
     def _reencode(self, image: AnyImage, beside_mask: bool) -> tuple[AnyImage, str]:
         with _opened(image) as picture:
             size = self._scaled(picture.size)
-            fate = REENCODED
+            outcome = REENCODED
             if size != picture.size and beside_mask:
-                size, fate = picture.size, BESIDE_MASK
+                size, outcome = picture.size, BESIDE_MASK
                 if not self.quality:
-                    return image, fate
+                    return image, outcome
             elif size == picture.size and self.short_side:
                 return image, SMALL
             if picture.mode not in ("RGB", "L") and _mode_of(image):
@@ -57,7 +57,7 @@ class Reencoder(NamedTuple):
             if size != picture.size:
                 picture = picture.resize(size, Image.Resampling.BICUBIC)
             encoded = _as_jpeg(picture, self.quality or DEFAULT_QUALITY)
-        return marked_image(encoded, _mode_of(image)), fate
+        return marked_image(encoded, _mode_of(image)), outcome
 
     def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
         """As torchvision's Resize, but never larger."""
@@ -82,7 +82,7 @@ def _scratch_file() -> FileIO:
 
 
 def _is_mask(field: str, image: AnyImage, first: bool) -> bool:
-    """Errs towards yes: a picture left large costs space, and a blurred mask is wrong data."""
+    """True if in doubt: a picture left large only costs space, but a blurred mask is wrong data."""
     with _opened(image) as picture:
         if _mode_of(image):  # It is only ever read as a picture, unless its values are classes.
             return picture.mode in ("P", "1") or _mode_of(image).startswith(RELABEL)

@@ -27,7 +27,7 @@ class Report:
     def __init__(self, stream: TextIO | None, progress: bool) -> None:
         self.kept_shards = 0
         #: What re-encoding did, and to how many images.
-        self.fates: Counter[str] = Counter()
+        self.outcomes: Counter[str] = Counter()
         self._skipped = 0
         self._stream = stream
         self._progress = progress
@@ -46,7 +46,7 @@ class Report:
     def finished(self, view: View, input: Input, settings: Settings, out: Path) -> None:
         if self._stream:
             self._say(self._remarks(input, settings))
-            self._say([self._outcome(view, settings, out)])
+            self._say([self._result(view, settings, out)])
             if not settings.shard or settings.shard[0] == 0:
                 opening = _opening_lines(view, input, out)
                 self._say(["", *(f"    {line}" for line in opening)])
@@ -57,10 +57,10 @@ class Report:
                 yield f"Passed over {what}: {count:,}"
         if self._skipped:
             yield f"Skipped {counted(self._skipped, 'bad entry', 'bad entries')}, listed above"
-        for fate, count in self.fates.most_common():
-            yield f"Images {fate}: {count:,}"
+        for outcome, count in self.outcomes.most_common():
+            yield f"Images {outcome}: {count:,}"
         yield from dict.fromkeys(input.source.notes)
-        if settings.reencodes and not self.fates and not self.kept_shards:
+        if settings.reencodes and not self.outcomes and not self.kept_shards:
             yield "No field is an image, so nothing was re-encoded."
         elif settings.short_side and input.format not in ("imagefolder", "files"):
             yield "Any sizes, boxes or points in other fields still refer to the original images."
@@ -71,7 +71,7 @@ class Report:
         if self.kept_shards:
             yield f"Kept {counted(self.kept_shards, 'shard')} from an earlier run of this build."
 
-    def _outcome(self, view: View, settings: Settings, out: Path) -> str:
+    def _result(self, view: View, settings: Settings, out: Path) -> str:
         size = format_size(sum(shard.file_size for shard in view.shards))
         contents = f"{counted(len(view), 'record')}, {size}"
         took = f"{time.monotonic() - self._start:.1f} s"

@@ -8,9 +8,9 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
+from dlstore.building.destinations import StoreFile
 from dlstore.building.identity import identify
 from dlstore.building.inputs import Input
-from dlstore.building.outputs import Store
 from dlstore.building.settings import Settings
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
@@ -89,7 +89,7 @@ class OneShard:
         self._shards, self._number, self._count = shards, number, count
         self._replaced_digest = shards.digest_of(number)
         self._replaces_outdated = shards.is_outdated(shards.path(number))
-        self._store = Store(shards.path(number), shards.input, shards.settings, overwrite)
+        self._store = StoreFile(shards.path(number), shards.input, shards.settings, overwrite)
         self._store.writer.set_place(ShardPlace(shards.identity.set_id, number, count))
         self.add = self._store.add
         self.abort = self._store.abort
@@ -97,7 +97,7 @@ class OneShard:
     def commit(self) -> ArenaDataset:
         ds = self._store.commit()
         self._shards.remove_from(self._count)
-        # The id is made from a sample of the source, so it can outlast a change to the records.
+        # The id is made from a sample of the source, so it may stay the same when records change.
         if self._replaced_digest not in (None, header_of(ds).digest):
             self._keep_apart_from_old_shards()
         return ds

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from dlstore.building.outputs import Store
+from dlstore.building.destinations import StoreFile
 from dlstore.building.sharding import ShardSet, header_of
 from dlstore.dataset import ArenaDataset
 from dlstore.store.shards import ShardPlace
@@ -34,18 +34,18 @@ class SizedShards:
     shards that are done.
     """
 
-    def __init__(self, shards: ShardSet, rank_of: Callable[[int], int]) -> None:
-        """`rank_of` gives, for a position in the source, a number that rises along the output."""
+    def __init__(self, shards: ShardSet, sort_key: Callable[[int], int]) -> None:
+        """`sort_key` gives, for a position in the source, a number that rises along the output."""
         self._shards = shards
         self._size = shards.settings.shard_size or 0
-        self._rank_of = rank_of
-        self._store: Store | None = None
+        self._sort_key = sort_key
+        self._store: StoreFile | None = None
         self._number = -1
         #: Once all shards are written, the staged ones may be the only copy of their records.
         self._is_complete = False
         self._in_place: set[int] = set()
-        self._waiting_room = shards.folder / f".{shards.name}.building"
-        self._lock = _lock_folder(self._waiting_room)
+        self._staging = shards.folder / f".{shards.name}.building"
+        self._lock = _lock_folder(self._staging)
         try:
             self.kept = self._find_kept()
         except BaseException:
@@ -53,12 +53,12 @@ class SizedShards:
             raise
 
     def wants(self, position: int) -> bool:
-        rank = self._rank_of(position)
-        before = self._kept_before(rank)
-        return not before or before.last < rank
+        key = self._sort_key(position)
+        before = self._kept_before(key)
+        return not before or before.last < key
 
     def add(self, record: Any, position: int, name: str | None) -> None:
-        before = self._kept_before(self._rank_of(position)) if self.kept else None
+        before = self._kept_before(self._sort_key(position)) if self.kept else None
         if before and before.number > self._number:
             store = self._start(before.number + 1)
         elif not self._store or (
@@ -77,7 +77,7 @@ class SizedShards:
         self._finish(0 if last_kept.total else count)
         self._is_complete = True
         self._move_into_place(count)
-        shutil.rmtree(self._waiting_room, ignore_errors=True)
+        shutil.rmtree(self._staging, ignore_errors=True)
         self.abort()
         return ArenaDataset([self._shards.path(number) for number in range(count)])
 
@@ -85,9 +85,9 @@ class SizedShards:
         if self._store:
             self._store.abort()
         if self._lock >= 0:
-            are_wanted = self._is_complete or self._shards.identity.changed_ns is not None
-            if not (are_wanted and any(self._waiting_shards())):
-                shutil.rmtree(self._waiting_room, ignore_errors=True)
+            are_reusable = self._is_complete or self._shards.identity.changed_ns is not None
+            if not (are_reusable and any(self._staged_shards())):
+                shutil.rmtree(self._staging, ignore_errors=True)
             os.close(self._lock)
             self._lock = -1
 
@@ -102,19 +102,21 @@ class SizedShards:
         for numbers in (range(count - 1), [count - 1]):
             for number in numbers:
                 if number not in self._in_place:
-                    os.replace(self._waiting(number), shards.path(number))
+                    os.replace(self._staged_path(number), shards.path(number))
             _sync_folder(shards.folder)
 
-    def _waiting(self, number: int) -> Path:
-        return self._waiting_room / f"{number}.part"
+    def _staged_path(self, number: int) -> Path:
+        return self._staging / f"{number}.part"
 
-    def _waiting_shards(self) -> Iterator[Path]:
-        return self._waiting_room.glob("[0-9]*.part")
+    def _staged_shards(self) -> Iterator[Path]:
+        return self._staging.glob("[0-9]*.part")
 
-    def _start(self, number: int) -> Store:
+    def _start(self, number: int) -> StoreFile:
         self._finish(count=0)
         self._number = number
-        self._store = Store(self._waiting(number), self._shards.input, self._shards.settings, True)
+        self._store = StoreFile(
+            self._staged_path(number), self._shards.input, self._shards.settings, True
+        )
         return self._store
 
     def _finish(self, count: int) -> None:
@@ -124,8 +126,8 @@ class SizedShards:
             self._store.commit().close()
             self._store = None
 
-    def _kept_before(self, rank: int) -> _Kept | None:
-        following = bisect.bisect_right(self.kept, rank, key=lambda kept: kept.first)
+    def _kept_before(self, key: int) -> _Kept | None:
+        following = bisect.bisect_right(self.kept, key, key=lambda kept: kept.first)
         return self.kept[following - 1] if following else None
 
     def _find_kept(self) -> list[_Kept]:
@@ -137,7 +139,7 @@ class SizedShards:
             self._in_place.add(number)
         if kept and len(kept) == kept[max(kept)].total:
             raise self._shards.taken(0)
-        for path in list(self._waiting_shards()):
+        for path in list(self._staged_shards()):
             if found := self._examine(path):
                 kept[found.number] = found
             else:
@@ -150,7 +152,7 @@ class SizedShards:
         if ds is None:
             return None
         with ds:
-            ends = [self._rank_of(int(ds[[end]].source_index[0])) for end in (0, -1) if len(ds)]
+            ends = [self._sort_key(int(ds[[end]].source_index[0])) for end in (0, -1) if len(ds)]
             first, last = ends or (2**64, 2**64)
             return _Kept(first, last, header_of(ds).number, header_of(ds).total)
 

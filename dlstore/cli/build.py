@@ -57,8 +57,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from dlstore.building.job import run_build
     from dlstore.building.report import Report
+    from dlstore.building.runner import run_build
 
     try:
         settings = _settings(args)

@@ -61,10 +61,14 @@ def _seconds(text: str) -> float:
 
 
 def _check_machine(as_json: bool) -> int:
-    from dlstore.doctor import checkup
+    from dlstore.doctor import machine_check
 
-    found = checkup.examine()
-    print(json.dumps(checkup.as_json(found), indent=2) if as_json else checkup.as_text(found))
+    found = machine_check.examine()
+    print(
+        json.dumps(machine_check.as_json(found), indent=2)
+        if as_json
+        else machine_check.as_text(found)
+    )
     return 0
 
 

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from dlstore.doctor.census import Census, attributes, contents
+from dlstore.doctor.object_counts import ObjectCounter, attributes, contents
 from dlstore.doctor.replacements import replacement
 from dlstore.doctor.words import paragraph
 from dlstore.support.text import counted, format_size, is_identifier, printable
@@ -63,18 +63,18 @@ def audit(dataset: object) -> Audit:
     ):
         raise TypeError(f"audit needs a Dataset instance, not {printable(repr(dataset)):.80}")
 
-    census = Census()
+    counter = ObjectCounter()
     collections: dict[int, tuple[Any, list[str]]] = {}
-    for name, value in _collections("dataset", dataset, set(), census):
+    for name, value in _collections("dataset", dataset, set(), counter):
         collections.setdefault(id(value), (value, []))[1].append(name)
 
     found = []
-    # Lists first, so that records are put down to their list rather than to an index of them.
+    # Lists first, so that records are counted under their list and not under an index of them.
     for value, names in sorted(collections.values(), key=lambda pair: isinstance(pair[0], dict)):
-        census.types.clear()
-        objects, dirtied = census.count(value)
+        counter.types.clear()
+        objects, dirtied = counter.count(value)
         if objects >= _MANY_OBJECTS:
-            code = replacement(names, value, census.types)
+            code = replacement(names, value, counter.types)
             found.append(Attribute(names[0], int(float(f"{objects:.2g}")), int(dirtied), code))
     if sum(attribute.objects for attribute in found) < _MANY_IN_ALL:
         found.clear()
@@ -82,7 +82,7 @@ def audit(dataset: object) -> Audit:
 
 
 def _collections(
-    name: str, value: Any, visited: set[int], census: Census, depth: int = 0
+    name: str, value: Any, visited: set[int], counter: ObjectCounter, depth: int = 0
 ) -> Iterator[tuple[str, Any]]:
     """Every collection of records within reach, with an expression for it."""
     if id(value) in visited or depth > _DEEPEST:
@@ -92,9 +92,9 @@ def _collections(
         yield name, value
         return
     visited.add(id(value))
-    census.skip(value)  # a record may point back to its dataset
+    counter.skip(value)  # a record may point back to its dataset
     for part_name, part in parts:
-        yield from _collections(part_name, part, visited, census, depth + 1)
+        yield from _collections(part_name, part, visited, counter, depth + 1)
 
 
 def _parts(name: str, value: Any) -> list[tuple[str, Any]] | None:

@@ -1,4 +1,4 @@
-"""A recording as the rules want it: who does what, and how much of it while data is loading."""
+"""A recorded training job: each process's role, and its rates while data is loading."""
 
 from collections.abc import Iterable
 from itertools import accumulate

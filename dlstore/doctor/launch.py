@@ -46,7 +46,7 @@ def started(command: list[str], keep_stdout: bool) -> Iterator[subprocess.Popen[
         else:
             pending.append(number)
 
-    # First, so that no signal ends us and leaves the command behind. It inherits what is ignored.
+    # Installed first, so that no signal orphans the command. Ignored signals stay ignored for it.
     previous = {
         number: signal.signal(number, pass_on)
         for number in (*_FROM_TERMINAL, *_FROM_SCHEDULERS)

@@ -36,7 +36,7 @@ class Stat(NamedTuple):
     started: float  # on CLOCK_BOOTTIME
 
 
-class Mapping(NamedTuple):
+class MemoryMapping(NamedTuple):
     addresses: str
     executable: bool
     path: str
@@ -79,17 +79,17 @@ def open_files_limit(pid: int) -> int:
     return int(found[1]) if found else 0
 
 
-def mappings(pid: int) -> Iterator[Mapping]:
+def mappings(pid: int) -> Iterator[MemoryMapping]:
     """The resident mappings. The kernel walks all page tables for this, so ask seldom."""
     for found in _MAPPING.findall(read(f"/proc/{pid}/smaps")):
         addresses, permissions, path, resident, clean, dirty, anonymous = found
         if resident != "0":
             private = min(int(clean) + int(dirty), int(anonymous))
             sizes = int(resident) << 10, int(anonymous) << 10, private << 10
-            yield Mapping(addresses, "x" in permissions, path, *sizes)
+            yield MemoryMapping(addresses, "x" in permissions, path, *sizes)
 
 
-def memory(pid: int, resident: list[Mapping], forked_from: int | None) -> Memory:
+def memory(pid: int, resident: list[MemoryMapping], forked_from: int | None) -> Memory:
     private = sum(mapping.private for mapping in resident)
     return Memory(
         private=private,
@@ -99,7 +99,7 @@ def memory(pid: int, resident: list[Mapping], forked_from: int | None) -> Memory
     )
 
 
-def _copied(resident: list[Mapping], parent: int) -> int:
+def _copied(resident: list[MemoryMapping], parent: int) -> int:
     """Private bytes in inherited mappings, which show copying even after it has finished.
 
     The kernel does not merge a child's new mappings into inherited ones. So a mapping is

@@ -106,7 +106,7 @@ Totals = TypeVar("Totals", Usage, Paging, DiskReads)
 
 
 def add_sample(samples: list[Totals], sample: Totals) -> None:
-    """Append a sample. A full list loses the one that says least, so changes of pace remain."""
+    """Appends a sample. A full list drops the one that its neighbours predict best."""
     if len(samples) >= _MAX_SAMPLES:
         del samples[min(range(1, len(samples) - 1), key=lambda i: _bend(*samples[i - 1 : i + 2]))]
     samples.append(sample)

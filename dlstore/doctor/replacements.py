@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.doctor.census import contents, is_a, sample
-from dlstore.doctor.words import listed
+from dlstore.doctor.object_counts import contents, is_a, sample
+from dlstore.doctor.words import joined_with_and
 from dlstore.support.text import printable
 
 _PACK = "dlstore.ArenaDataset.from_records"
@@ -50,7 +50,7 @@ def _packed(records: str, items: list[Any], types: set[type]) -> str:
     if any(is_a(kind, "torch", "Tensor") for kind in types):
         remarks.append("tensors come back as arrays")
     if others := sorted(printable(kind.__name__) for kind in types if not _can_be_stored(kind)):
-        remarks.append(f"first turn each {listed(others)} into plain values")
+        remarks.append(f"first turn each {joined_with_and(others)} into plain values")
     return f"{_PACK}({records})" + (f"  # {'; '.join(remarks)}" if remarks else "")
 
 

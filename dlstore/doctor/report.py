@@ -8,7 +8,7 @@ from typing import Any
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import SHORTEST_WATCH, Job
 from dlstore.doctor.recording import Memory, Process
-from dlstore.doctor.words import listed, paragraph, plural
+from dlstore.doctor.words import joined_with_and, paragraph, plural
 from dlstore.support.text import printable
 
 _ROWS_PER_ROLE = 5
@@ -77,7 +77,7 @@ def notes(job: Job) -> Iterator[str]:
         yield "No DataLoader workers were seen, so loading cannot be told apart from training."
     hidden = [process for process in job.processes if process.denied]
     if hidden:
-        what = listed(sorted({what for process in hidden for what in process.denied}))
+        what = joined_with_and(sorted({what for process in hidden for what in process.denied}))
         yield (
             f"Not allowed to see the {what} of {plural(len(hidden), 'process')}, so findings "
             "may be missing. Run doctor as the job's own user."

@@ -31,7 +31,7 @@ class Tracker:
             self.process.samples.append(Usage(time=round(born, 3)))
 
     def sample(self, time: float) -> None:
-        """Take the readings that are cheap."""
+        """Records the figures that are cheap to read."""
         process = self.process
         try:
             stat = procfs.stat(process.pid)
@@ -47,7 +47,7 @@ class Tracker:
         disk_bytes, read_calls = last.disk_bytes, last.read_calls
         if not process.ended:
             self._describe(stat, time)
-            with self._reading("reads"):
+            with self._noting_refusal("reads"):
                 reads = kernel_files.counters(f"/proc/{process.pid}/io")
                 disk_bytes, read_calls = reads.get("read_bytes", 0), reads.get("syscr", 0)
         elapsed = time - last.time
@@ -65,9 +65,9 @@ class Tracker:
         add_sample(process.samples, usage)
 
     def measure_memory(self) -> None:
-        """Take the reading that is dear."""
+        """Records the memory figures, which are expensive to read."""
         process = self.process
-        with self._reading("memory"):
+        with self._noting_refusal("memory"):
             resident = list(procfs.mappings(process.pid))
             if not resident:  # it is exiting, or is a kernel thread
                 return
@@ -85,20 +85,20 @@ class Tracker:
         process.threads = max(process.threads, stat.threads)
         if self._identity != (stat.name, stat.forked):  # new, renamed or after an exec
             self._identity = stat.name, stat.forked
-            with self._reading("command lines"):
+            with self._noting_refusal("command lines"):
                 process.origin = _origin(self._handle.cmdline(), stat.forked)
         if time < self._details_due:
             return
         self._details_due = time + _DETAILS_PERIOD
-        with self._reading("CPU affinity"):
+        with self._noting_refusal("CPU affinity"):
             process.cpus = sorted(os.sched_getaffinity(process.pid))
-        with self._reading("open files"):
+        with self._noting_refusal("open files"):
             most = process.open_files.used if process.open_files else 0
             most = max(most, self._handle.num_fds())
             process.open_files = Level(most, procfs.open_files_limit(process.pid))
 
     @contextmanager
-    def _reading(self, what: str) -> Iterator[None]:
+    def _noting_refusal(self, what: str) -> Iterator[None]:
         try:
             yield
         except (PermissionError, psutil.AccessDenied):

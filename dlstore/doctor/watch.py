@@ -1,4 +1,4 @@
-"""Samples a process tree, no more often than a small share of its CPU time pays for."""
+"""Samples a process tree, slowly enough to cost only a small share of its CPU time."""
 
 import os
 import random
@@ -8,13 +8,13 @@ from contextlib import suppress
 import psutil
 
 from dlstore.doctor import machine, procfs
+from dlstore.doctor.memory_sampler import MemorySampler
 from dlstore.doctor.recording import Level, Recording, add_sample
-from dlstore.doctor.rota import Rota
 from dlstore.doctor.tracker import Tracker
 from dlstore.support import cgroups
 
-# Shares of the job's cores, for sampling and for each rota of memory measurements.
-_SAMPLE_BUDGET, _ROTA_BUDGET = 0.006, 0.002
+# Shares of the job's cores, for sampling and for each of the two memory samplers.
+_SAMPLE_BUDGET, _MEMORY_BUDGET = 0.006, 0.002
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.05, 1.0
 _MACHINE_PERIOD = 1.0
 _SETTLING = 0.5  # seconds before a new process has memory worth measuring
@@ -24,7 +24,7 @@ class Watch:
     """Raises ProcessLookupError if `pid` is not a process that we can see."""
 
     def __init__(self, pid: int) -> None:
-        self._origin = time.clock_gettime(time.CLOCK_BOOTTIME)
+        self._began = time.clock_gettime(time.CLOCK_BOOTTIME)
         try:
             root = Tracker(pid, procfs.stat(pid), born=None)
             cpus = len(os.sched_getaffinity(pid))
@@ -36,12 +36,12 @@ class Watch:
         self._machine = machine.Machine(pid)
         self._root = root.process
         self._trackers = {pid: root}
-        self._strangers = {os.getpid()}
+        self._unrelated = {os.getpid()}
         self._sampled: float | None = None
         self._sample_cost = 0.0  # a running mean, in CPU seconds
         self._machine_due = 0.0
-        # Apart, so that neither a long start-up nor many workers use up the other's budget.
-        self._forked, self._others = (Rota(_ROTA_BUDGET * self._cores) for _ in range(2))
+        # Separate budgets, so that neither a long start-up nor many workers can use up both.
+        self._forked, self._others = (MemorySampler(_MEMORY_BUDGET * self._cores) for _ in range(2))
         self._others.add(root, 0)
 
     def run(self, seconds: float) -> None:
@@ -51,16 +51,16 @@ class Watch:
                 self._sample()
                 if self._root.ended or self._now() >= seconds:
                     return
-                for rota in (self._forked, self._others):
-                    rota.measure(self._now())
-                # Uneven pauses cannot fall into step with the job's batches.
+                for sampler in (self._forked, self._others):
+                    sampler.measure(self._now())
+                # Random pauses keep the samples from lining up with the job's batches.
                 pause = max(self._sample_cost / self._cores / _SAMPLE_BUDGET, _SHORTEST_PAUSE)
                 self._sleep_until(min(self._now() + pause * random.uniform(0.7, 1.3), seconds))
         finally:
             self._sample_machine(self._now())
 
     def _now(self) -> float:
-        return round(time.clock_gettime(time.CLOCK_BOOTTIME) - self._origin, 3)
+        return round(time.clock_gettime(time.CLOCK_BOOTTIME) - self._began, 3)
 
     def _sleep_until(self, end: float) -> None:
         while (left := end - self._now()) > _LONGEST_PAUSE:
@@ -74,43 +74,43 @@ class Watch:
     def _sample(self) -> None:
         now = self._now()
         began = time.thread_time()
-        self._adopt_children(now)
+        self._track_children(now)
         for pid, tracker in list(self._trackers.items()):
             tracker.sample(now)
             if tracker.process.ended:
                 del self._trackers[pid]
-                self._strangers.add(pid)
+                self._unrelated.add(pid)
         if now >= self._machine_due:
             self._sample_machine(now)
         if self._sampled is not None:  # the first also reads about every process on the machine
             self._sample_cost += (time.thread_time() - began - self._sample_cost) / 4
         self._sampled = now
 
-    def _adopt_children(self, now: float) -> None:
+    def _track_children(self, now: float) -> None:
         present = set(psutil.pids())
-        self._strangers &= present
+        self._unrelated &= present
         children: dict[int, list[tuple[int, procfs.Stat]]] = {}
-        for pid in sorted(present - self._strangers - self._trackers.keys()):
+        for pid in sorted(present - self._unrelated - self._trackers.keys()):
             with suppress(OSError):
                 stat = procfs.stat(pid)
                 children.setdefault(stat.parent, []).append((pid, stat))
-            self._strangers.add(pid)
+            self._unrelated.add(pid)
 
         parents = list(self._trackers)
         while parents:
             for pid, stat in children.pop(parents.pop(), []):
                 with suppress(psutil.Error):
-                    self._adopt(pid, stat, now)
+                    self._track(pid, stat, now)
                     parents.append(pid)
 
-    def _adopt(self, pid: int, stat: procfs.Stat, now: float) -> None:
+    def _track(self, pid: int, stat: procfs.Stat, now: float) -> None:
         born = None
         if self._sampled is not None:
-            born = min(max(stat.started - self._origin, self._sampled), now)
+            born = min(max(stat.started - self._began, self._sampled), now)
         self._trackers[pid] = tracker = Tracker(pid, stat, born)
         self.recording.processes.append(tracker.process)
-        rota = self._forked if stat.forked else self._others
-        rota.add(tracker, now if born is None else born + _SETTLING)
+        sampler = self._forked if stat.forked else self._others
+        sampler.add(tracker, now if born is None else born + _SETTLING)
 
     def _sample_machine(self, now: float) -> None:
         recording = self.recording

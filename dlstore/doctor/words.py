@@ -12,7 +12,7 @@ def plural(count: float, noun: str) -> str:
     return f"{number} {noun}{ending}"
 
 
-def listed(items: list[str]) -> str:
+def joined_with_and(items: list[str]) -> str:
     """Such as `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
 

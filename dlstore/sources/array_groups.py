@@ -44,7 +44,7 @@ class Tree:
 
 
 #: Opens a file, with the arrays under the given paths.
-Loader = Callable[[Path, Sequence[str]], Tree]
+OpenTree = Callable[[Path, Sequence[str]], Tree]
 
 
 class _Field:
@@ -95,7 +95,7 @@ def _describe(arrays: Mapping[str, Any]) -> str:
 class _Records:
     """The rows of the files, one of which is open at a time."""
 
-    def __init__(self, paths: Sequence[Path], load: Loader, keys: Sequence[str]) -> None:
+    def __init__(self, paths: Sequence[Path], load: OpenTree, keys: Sequence[str]) -> None:
         self._paths, self._load, self._keys = paths, load, keys
         self.source = Source("", self._entries, entry_at=self._entry_at, may_hold_files=False)
         self._names: list[str] = []
@@ -169,7 +169,7 @@ class _Records:
 
 
 def open_arrays(
-    kind: str, load: Loader, paths: Sequence[Path], options: Mapping[str, Any]
+    kind: str, load: OpenTree, paths: Sequence[Path], options: Mapping[str, Any]
 ) -> Source:
     keys = [key.strip("/") for key in options.get("keys") or ()]
     source = _Records(paths, load, keys).source
@@ -177,7 +177,7 @@ def open_arrays(
     return source
 
 
-def gather(root: Any, path: Path, keys: Sequence[str], children: Callable[[Any], Any]) -> Tree:
+def collect(root: Any, path: Path, keys: Sequence[str], children: Callable[[Any], Any]) -> Tree:
     """Collects what is under the keys. `children(group)` gives pairs of a name and a node."""
     tree = Tree()
 

@@ -51,7 +51,7 @@ class Table:
 
 
 class MappedFile:
-    """A page or a batch may be huge. Mapped, it is not copied, and leaves memory once read."""
+    """Maps a file, so that a huge page or batch is not copied, and can be freed once read."""
 
     def __init__(self, path: Path) -> None:
         if not path.stat().st_size:
@@ -72,7 +72,7 @@ def batch_length(rows: int, size: int) -> int:
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
+def arrow_errors(path: Path, kind: str) -> Iterator[None]:
     """Names the file in pyarrow's errors."""
     try:
         yield
@@ -176,7 +176,7 @@ def _rows(
         return list(map(Entry, records, places, titles))
 
     start = 0
-    with reading(table.path, kind):
+    with arrow_errors(table.path, kind):
         for batch in table.batches([name for name in names if name in stored]):
             try:
                 yield from convert(batch, start)

@@ -11,7 +11,7 @@ import numpy as np
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
-from dlstore.sources.base import Unread
+from dlstore.sources.base import LazyFile
 from dlstore.sources.named_files import locate
 from dlstore.support.text import listed
 from dlstore.values.images import ImageFile
@@ -125,7 +125,7 @@ class Converter:
         if data is not None:
             return ImageFile(data)
         try:
-            return path and Unread(locate(path, self.root), image_mode="")
+            return path and LazyFile(locate(path, self.root), image_mode="")
         except ValueError as error:
             raise ValueError(f"column {name!r}: {error}") from None
 

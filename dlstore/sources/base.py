@@ -32,7 +32,7 @@ class BadEntry(NamedTuple):
 
 
 @dataclass(slots=True)
-class Unread:
+class LazyFile:
     """Stands for a file in a record. `build` reads it, on threads, only if the record is wanted."""
 
     path: str
@@ -63,11 +63,11 @@ class Source:
     passed_over: Counter[str] = field(default_factory=Counter)
     #: Anything else that the user must be told, a sentence each.
     notes: list[str] = field(default_factory=list)
-    #: False spares `build` the search of each record for images and `Unread` files.
+    #: False spares `build` the search of each record for images and `LazyFile` files.
     may_hold_files: bool = True
     #: Such a source gains from processes rather than threads, and may reuse its buffers.
     runs_user_code: bool = False
-    #: Where all `Unread` files are images, named by their entries: the folder that the names are
+    #: Where all `LazyFile` files are images, named by their entries: the folder that the names are
     #: relative to. It makes `--link` possible.
     link_root: str | None = None
     #: How the records were made, if they come from an earlier build. `info` and `export` use it.

@@ -12,11 +12,11 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Source
-from dlstore.sources.files import unread
+from dlstore.sources.files import lazy_file
 from dlstore.sources.json_stream import JsonStream
 from dlstore.sources.named_files import ROOT, locate, root_for
 from dlstore.sources.parts import has_suffix, in_files
-from dlstore.sources.scratch import Scratch
+from dlstore.sources.temporary_database import TemporaryDatabase
 from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes
 from dlstore.support.text import counted
 
@@ -47,19 +47,19 @@ class _Annotations:
         self.metadata: dict[str, Any] = {}
         self.left_out: set[str] = set()
         self.counts: Counter[str] = Counter()
-        self._scratch = Scratch(
+        self._database = TemporaryDatabase(
             "CREATE TABLE images (id, place, value)",
             "CREATE TABLE annotations (id, place, value)",
         )
         with JsonStream(file) as stream:
             for key in stream.keys():  # noqa: SIM118
                 if key in ("images", "annotations"):
-                    self._scratch.insert(key, self._rows(stream, key))
+                    self._database.insert(key, self._rows(stream, key))
                 else:
                     self.metadata[key] = stream.value()
             stream.finish()
-        self._scratch.run("CREATE INDEX images_by_id ON images (id)")
-        self._scratch.run("CREATE INDEX annotations_by_id ON annotations (id)")
+        self._database.run("CREATE INDEX images_by_id ON images (id)")
+        self._database.run("CREATE INDEX annotations_by_id ON annotations (id)")
         if not self.counts["images"]:
             raise SourceError(f'{file.path}: no "images"; for other JSON, pass --format json')
         self.root = root_for(file.path, options) if "root" in options else self._find_images()
@@ -81,7 +81,7 @@ class _Annotations:
 
     def _find_images(self) -> str:
         """Looks where COCO, LVIS, Roboflow and CVAT keep images, relative to the annotations."""
-        rows = self._scratch.run("SELECT value FROM images WHERE id NOT NULL LIMIT 20")
+        rows = self._database.run("SELECT value FROM images WHERE id NOT NULL LIMIT 20")
         names = [_name_of(marshal.loads(value)) for (value,) in rows]
         here, stem = self.file.path.parent, self.file.path.name.partition(".")[0]
         split = stem.rpartition("_")[2]
@@ -96,7 +96,7 @@ class _Annotations:
         return best
 
     def entries(self) -> Iterator[Entry | BadEntry]:
-        run = self._scratch.run
+        run = self._database.run
         strays = "id IS NULL OR NOT EXISTS (SELECT 1 FROM images WHERE images.id = annotations.id)"
         for id, place, value in run(f"SELECT * FROM annotations WHERE {strays}"):
             cause = f"an annotation of image {id}, which is not among the images"
@@ -117,7 +117,7 @@ class _Annotations:
         except ValueError as error:
             return BadEntry(place, str(error))
         record = {
-            "image": unread(path),
+            "image": lazy_file(path),
             "image_id": image.pop("id"),
             "height": image.pop("height", None),
             "width": image.pop("width", None),

@@ -13,7 +13,7 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.csv_columns import MARKERS, TYPES, Column, forced, looks_numeric
 from dlstore.sources.csv_dialect import Row
-from dlstore.sources.csv_layout import Layout
+from dlstore.sources.csv_layout import CsvLayout
 from dlstore.sources.named_files import FILES, ROOT
 from dlstore.sources.parts import SPLIT, has_suffix, in_files
 from dlstore.sources.text_files import ENCODING, TextFile, TextParts
@@ -39,7 +39,7 @@ class _Table:
     def __init__(
         self, file: TextFile, options: Mapping[str, Any], columns: dict[str, Column]
     ) -> None:
-        self.layout = Layout(file, options)
+        self.layout = CsvLayout(file, options)
         self.names = _distinct_names(self.layout.labels)
         self._columns = [columns.setdefault(name, Column(name)) for name in self.names]
         self._options = options
@@ -55,7 +55,7 @@ class _Table:
             if size > _BATCH:
                 self._see(batch)
                 batch, size = [], 0
-        self._doubt_total(last)
+        self._check_total(last)
         if batch:
             self._see(batch)
 
@@ -89,7 +89,7 @@ class _Table:
                 f"is above numbers); pass --skip-lines {line}, or --skip-lines none to keep it"
             )
 
-    def _doubt_total(self, row: Row | None) -> None:
+    def _check_total(self, row: Row | None) -> None:
         if row is None or self.count < 3 or "skip_lines" in self._options:
             return
         label, *others = [cell.strip() for cell in row[1] if cell.strip()] or [""]

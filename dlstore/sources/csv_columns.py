@@ -29,7 +29,7 @@ def looks_numeric(cell: str) -> bool:
     return _NUMERIC.fullmatch(cell) is not None
 
 
-class _Reading(NamedTuple):
+class _Candidate(NamedTuple):
     """A candidate type and number format for a column, dropped when a cell does not fit."""
 
     type: type
@@ -44,7 +44,7 @@ class _Reading(NamedTuple):
         return run.end() if run else 0
 
 
-def _numbers(mark: str) -> tuple[_Reading, _Reading]:
+def _numbers(mark: str) -> tuple[_Candidate, _Candidate]:
     point, sign = re.escape(mark or "."), _SIGN if mark else _SIGN.replace(_MINUS, "")
     between = "[" + {".": ",", ",": ". ", "": ""}[mark] + _SPACERS + "]"
     grouped = rf"|[1-9][0-9]{{0,2}}(?:{between}[0-9]{{3}}){{1,4}}" if mark else ""
@@ -53,14 +53,14 @@ def _numbers(mark: str) -> tuple[_Reading, _Reading]:
     exact = rf"(?:0|[1-9][0-9]{{0,14}}+{grouped})"
     fraction = rf"(?:{whole}{point}[0-9]*+|{point}[0-9]++|{exact})(?:{_EXPONENT})?"
     return (
-        _Reading(int, mark, sign + whole),
-        _Reading(float, mark, f"{sign}(?:{fraction}|(?i:nan|inf|infinity))"),
+        _Candidate(int, mark, sign + whole),
+        _Candidate(float, mark, f"{sign}(?:{fraction}|(?i:nan|inf|infinity))"),
     )
 
 
 _INT, _FLOAT = _numbers("")
 _POINT, _COMMA = _numbers("."), _numbers(",")
-_BOOL = _Reading(bool, "", "(?i:true|false)")
+_BOOL = _Candidate(bool, "", "(?i:true|false)")
 TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 
 
@@ -70,12 +70,12 @@ class Column:
     def __init__(self, name: str) -> None:
         self.name = name
         self.is_empty = True
-        self._readings = [_INT, _FLOAT, *_POINT, *_COMMA, _BOOL]
+        self._candidates = [_INT, _FLOAT, *_POINT, *_COMMA, _BOOL]
         self._has_values = self._mostly_numbers = self._has_long_digits = False
         self._gaps: set[str] = set()
-        #: For messages: the place and text of the cell that ended each reading, and of a text
+        #: For messages: the place and text of the cell that ended each candidate, and of a text
         #: with spaces around it.
-        self._misfits: dict[_Reading, tuple[str, str]] = {}
+        self._misfits: dict[_Candidate, tuple[str, str]] = {}
         self._padded = ""
 
     def see(self, cells: Sequence[str], place: Callable[[int], str]) -> None:
@@ -85,39 +85,39 @@ class Column:
         if not self._padded and (" \0" in text or "\0 " in text or text[0] == " "):
             padded = (i for i, cell in enumerate(cells) if cell.strip(" ") not in ("", cell))
             self._padded = next((f"{cells[i]!r:.40} ({place(i)})" for i in padded), "")
-        if not self._readings:
+        if not self._candidates:
             return
         had_values = self._has_values
         self._narrow(cells, text, place)
         values = {cell.strip(" ") for cell in cells} if " " in text else set(cells)
         self._gaps |= values & _GAPS
         self._has_values |= not values <= _GAPS
-        if not self._readings:
+        if not self._candidates:
             numbers = sum(1 for cell in cells if _MEASURE.fullmatch(cell))
             self._mostly_numbers = had_values or 2 * numbers >= sum(map(bool, cells))
-        elif _INT not in self._readings and not self._has_long_digits:
+        elif _INT not in self._candidates and not self._has_long_digits:
             self._has_long_digits = bool(_LONG_DIGITS.search(text.replace(".", "")))
 
     def _narrow(self, cells: Sequence[str], text: str, place: Callable[[int], str]) -> None:
-        """Drops the readings that a cell does not fit."""
-        ends: dict[_Reading, int] = {}
+        """Drops the candidates that a cell does not fit."""
+        ends: dict[_Candidate, int] = {}
         if text.count("\0") > len(cells):
             text = "\0".join(cell.replace("\0", "x") for cell in cells) + "\0"
-        for reading in self._readings:
-            # Cells that fit a plain reading also fit this wider one, so skip the second match.
-            plain = {_POINT[0]: _INT, _POINT[1]: _FLOAT, _COMMA[0]: _INT}.get(reading)
+        for candidate in self._candidates:
+            # Cells that fit a plain candidate also fit this wider one, so skip the second match.
+            plain = {_POINT[0]: _INT, _POINT[1]: _FLOAT, _COMMA[0]: _INT}.get(candidate)
             if plain and ends.get(plain) == len(text):
-                ends[reading] = len(text)
+                ends[candidate] = len(text)
             else:
-                ends[reading] = reading.fit(text)
-        for reading in sorted(ends, key=ends.__getitem__):
-            if ends[reading] < len(text):
-                index = text.count("\0", 0, ends[reading])
-                self._misfits[reading] = place(index), cells[index]
-                self._readings.remove(reading)
+                ends[candidate] = candidate.fit(text)
+        for candidate in sorted(ends, key=ends.__getitem__):
+            if ends[candidate] < len(text):
+                index = text.count("\0", 0, ends[candidate])
+                self._misfits[candidate] = place(index), cells[index]
+                self._candidates.remove(candidate)
 
-    def _first(self, readings: Sequence[_Reading]) -> _Reading | None:
-        return next((r for r in readings if r in self._readings and self._has_values), None)
+    def _first(self, candidates: Sequence[_Candidate]) -> _Candidate | None:
+        return next((r for r in candidates if r in self._candidates and self._has_values), None)
 
     @property
     def is_numeric(self) -> bool:
@@ -132,28 +132,28 @@ class Column:
         self, separator: str, mark: str | None, *, given: bool, notes: list[str]
     ) -> Callable[[str], Any]:
         """Settles the type. `mark` is the decimal mark as `given`, or as the columns prove it."""
-        reading = self._settle(separator, mark, given)
+        candidate = self._settle(separator, mark, given)
         about = f"Column {self.name!r}"
         if self.is_empty:
             return lambda cell: None
-        if reading is None:
+        if candidate is None:
             notes += self._text_notes(about)
             return str
-        if reading.mark:
-            _, cell = self._misfits[_INT if reading.type is int else _FLOAT]
-            value = _parser(reading.type, reading.mark)(cell)
+        if candidate.mark:
+            _, cell = self._misfits[_INT if candidate.type is int else _FLOAT]
+            value = _parser(candidate.type, candidate.mark)(cell)
             notes.append(f"{about}: {cell!r} is read as {value}; see --decimal and --types.")
         if markers := sorted(self._gaps & MARKERS):
             notes.append(f"{about}: {', '.join(map(repr, markers))} became None.")
-        if reading.type is float and self._has_long_digits:
+        if candidate.type is float and self._has_long_digits:
             notes.append(f"{about}: float64 holds 17 digits, so longer numbers are rounded.")
-        if reading in (_INT, _FLOAT):
-            return partial(_or_none, reading.type) if self._gaps else reading.type
-        return _parser(reading.type, reading.mark or ".")
+        if candidate in (_INT, _FLOAT):
+            return partial(_or_none, candidate.type) if self._gaps else candidate.type
+        return _parser(candidate.type, candidate.mark or ".")
 
-    def _settle(self, separator: str, mark: str | None, given: bool) -> _Reading | None:
-        if reading := self._first([_INT, _BOOL]):
-            return reading
+    def _settle(self, separator: str, mark: str | None, given: bool) -> _Candidate | None:
+        if candidate := self._first([_INT, _BOOL]):
+            return candidate
         point, comma = self._first([_FLOAT, *_POINT]), self._first(_COMMA)
         if given:
             return point if mark == "." else comma or (point if point is _FLOAT else None)
@@ -177,8 +177,8 @@ class Column:
     def _text_notes(self, about: str) -> list[str]:
         notes = []
         if self._mostly_numbers:
-            reading, (place, cell) = list(self._misfits.items())[-1]
-            kind = "bool" if reading is _BOOL and self._misfits[_FLOAT][0] != place else "float"
+            candidate, (place, cell) = list(self._misfits.items())[-1]
+            kind = "bool" if candidate is _BOOL and self._misfits[_FLOAT][0] != place else "float"
             why = f"{about} is kept as text, because of {cell!r:.40} ({place})"
             notes.append(f"{why}; {types_flag(self.name, kind)} insists on that type.")
         elif self.is_numeric:
@@ -198,14 +198,14 @@ def forced(name: str, kind: type, mark: str | None) -> Callable[[str], Any]:
     if kind is str:
         return str
     numbers = {None: (_INT, _FLOAT), ".": _POINT, ",": _COMMA}[mark]
-    reading = _BOOL if kind is bool else numbers[kind is float]
+    candidate = _BOOL if kind is bool else numbers[kind is float]
     parse, zeros = _parser(kind, mark or "."), rf"(?<=[0-9]){re.escape(mark or '.')}0{{0,2}} *$"
 
     def convert(cell: str) -> Any:
         bare = re.sub(r"^( *-?)(?:\+0*|0+)(?=[0-9])", r"\1", cell)
         if kind is int:
             bare = re.sub(zeros, "", bare)
-        if "\0" in bare or not reading.fit(bare + "\0"):
+        if "\0" in bare or not candidate.fit(bare + "\0"):
             hint = "; see --decimal" if "," in cell and looks_numeric(cell) else ""
             raise ValueError(
                 f"column {name!r}: {cell!r:.40} does not read as {kind.__name__}{hint}"

@@ -22,7 +22,7 @@ _LONGEST_CELL = 1 << 24
 _QUOTE_HINT = "if quotation marks are plain text in this file, pass --quotes none"
 
 
-class Layout:
+class CsvLayout:
     """A file's separator, quoting and header."""
 
     def __init__(self, file: TextFile, options: Mapping[str, Any]) -> None:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from dlstore.sources.base import BadEntry, Entry, Format, Source, Unread
+from dlstore.sources.base import BadEntry, Entry, Format, LazyFile, Source
 from dlstore.sources.imagefolder import is_image
 from dlstore.sources.npy import parse_array
 from dlstore.sources.walking import common_root, prefix_of, scan
@@ -36,7 +36,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
                 yield found
                 continue
             path, name = found
-            record: dict[str, Any] = {"name": name, "data": unread(path)}
+            record: dict[str, Any] = {"name": name, "data": lazy_file(path)}
             if labels:
                 record["label"] = labels[name.partition("/")[0]]
             yield Entry(record, path, name)
@@ -76,14 +76,14 @@ def _kind(path: str) -> str:
     return "images" if is_image(path) else "arrays" if path.lower().endswith(".npy") else "bytes"
 
 
-def unread(path: str) -> Unread:
+def lazy_file(path: str) -> LazyFile:
     match _kind(path):
         case "images":
-            return Unread(path, image_mode="")
+            return LazyFile(path, image_mode="")
         case "arrays":
-            return Unread(path, parse=parse_array)
+            return LazyFile(path, parse=parse_array)
         case _:
-            return Unread(path)
+            return LazyFile(path)
 
 
 FORMAT = Format("files", Path.is_dir, _open, precedence=-20)

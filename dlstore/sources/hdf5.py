@@ -11,7 +11,7 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
-from dlstore.sources.array_groups import Tree, gather, open_arrays
+from dlstore.sources.array_groups import Tree, collect, open_arrays
 from dlstore.sources.base import Format
 from dlstore.sources.npz import KEYS
 
@@ -40,7 +40,7 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
                 yield key, node
 
     try:
-        tree = gather(h5py.File(path, "r"), path, keys, children)
+        tree = collect(h5py.File(path, "r"), path, keys, children)
     except (OSError, KeyError, RuntimeError, TypeError) as error:
         raise SourceError(f"{path}: h5py cannot open it: {error}") from error
     for name, array in tree.arrays.items():

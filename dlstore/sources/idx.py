@@ -12,13 +12,13 @@ import numpy as np
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Source
-from dlstore.sources.stored_arrays import StoredArray, reading
+from dlstore.sources.stored_arrays import StoredArray, archive_errors
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
 
 def _recognises(path: Path) -> bool:
-    """Four bytes of magic are few, so the name or the size must agree with them."""
+    """The four-byte magic number can match by chance, so the name or the size must fit too."""
     if not path.is_file():
         return False
     try:
@@ -36,7 +36,7 @@ def _read_header(path: Path) -> StoredArray:
     def open_file() -> Any:
         return path.open("rb") if plain else gzip.open(path)
 
-    with reading(path), open_file() as file:
+    with archive_errors(path), open_file() as file:
         magic = file.read(4)
         if len(magic) < 4 or magic[:2] != b"\0\0" or magic[2] not in _DTYPES or not magic[3]:
             raise SourceError(f"{path} is not an IDX file")

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dlstore.errors import SourceError
-from dlstore.sources.base import BadEntry, Entry, Format, Source, Unread
+from dlstore.sources.base import BadEntry, Entry, Format, LazyFile, Source
 from dlstore.sources.walking import common_root, list_folder, prefix_of, scan
 from dlstore.support.text import counted, listed
 
@@ -23,7 +23,7 @@ def is_image(name: str) -> bool:
 
 
 def _recognises(path: Path) -> bool:
-    """Judges by a sample, so that captions beside images count no more than an album's cover."""
+    """Needs over a quarter of sampled files to be images: captions pass, album covers do not."""
     if not path.is_dir():
         return False
     loose, classes = list_folder(path, Counter())
@@ -58,7 +58,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
                 if isinstance(found, BadEntry):
                     yield found
                 else:
-                    image = Unread(inside + found, image_mode="RGB")
+                    image = LazyFile(inside + found, image_mode="RGB")
                     yield Entry((image, labels[name]), image.path, prefix + found)
 
     return Source(

@@ -34,7 +34,7 @@ def _recognises(path: Path) -> bool:
 
 
 @contextmanager
-def _reading(path: Path, database: str | None) -> Iterator[Any]:
+def _transaction(path: Path, database: str | None) -> Iterator[Any]:
     """A transaction on the database, without a lock file, so that read-only folders work."""
     lmdb, file = require("lmdb", "lmdb"), _data_file(path)
     try:
@@ -76,7 +76,7 @@ def _name(key: bytes) -> str:
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     database, count, notes = options.get("database"), 0, []
     for path in paths:
-        with _reading(path, database) as transaction:
+        with _transaction(path, database) as transaction:
             keys = list(islice(transaction.cursor().iternext(values=False), 100))
             count += transaction.stat()["entries"]
             extras = [key.decode() for key in _BOOKKEEPING if transaction.get(key) is not None]
@@ -87,7 +87,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
 
     def entries() -> Iterator[Entry]:
         for path in paths:
-            with _reading(path, database) as transaction:
+            with _transaction(path, database) as transaction:
                 for key, value in transaction.cursor():
                     name = _name(key)
                     yield Entry(value, f"{path}, key {name}", name)

@@ -9,7 +9,7 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Option
-from dlstore.sources.files import unread
+from dlstore.sources.files import lazy_file
 
 FILES = Option("files", "pack the files that this column names, in place of the names", many=True)
 ROOT = Option("root", "the folder that file names in the source start from (default: its own)")
@@ -66,5 +66,5 @@ def _attach(entry: Entry, columns: list[str], root: str) -> Entry:
             path = locate(record[column], root)
         except ValueError as error:
             raise ValueError(f"column {column!r}: {error}") from None
-        record[column] = unread(path)
+        record[column] = lazy_file(path)
     return Entry(record, entry.place, names[0])

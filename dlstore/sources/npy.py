@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Option, Source
-from dlstore.sources.stored_arrays import StoredArray, reading
+from dlstore.sources.stored_arrays import StoredArray, archive_errors
 
 
 def is_npy(path: Path) -> bool:
@@ -26,7 +26,7 @@ def read_header(
     place: str, open_file: Callable[[], AbstractContextManager[Any]], size: int, plain: bool
 ) -> StoredArray:
     npy = np.lib.format
-    with reading(place), open_file() as file:
+    with archive_errors(place), open_file() as file:
         try:
             major, _ = npy.read_magic(file)
             read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0

@@ -14,7 +14,7 @@ from typing import IO, Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import Format, Option, Source
 from dlstore.sources.npy import as_fields, read_header
-from dlstore.sources.stored_arrays import StoredArray, reading
+from dlstore.sources.stored_arrays import StoredArray, archive_errors
 from dlstore.support.text import listed
 
 
@@ -36,7 +36,7 @@ def _choose(
     path: Path, wanted: Sequence[str] | None, source: Source, folder: Path
 ) -> dict[str, StoredArray]:
     """The arrays that become fields. The source is told of the others."""
-    with reading(path), zipfile.ZipFile(path) as archive:
+    with archive_errors(path), zipfile.ZipFile(path) as archive:
         members = {info.filename.removesuffix(".npy"): info for info in archive.infolist()}
     for name in wanted or ():
         if name not in members:

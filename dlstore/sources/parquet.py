@@ -10,7 +10,7 @@ from typing import Any
 from urllib.parse import unquote
 
 from dlstore.sources import arrow_tables, require
-from dlstore.sources.arrow_tables import MappedFile, Table, batch_length, open_tables, reading
+from dlstore.sources.arrow_tables import MappedFile, Table, arrow_errors, batch_length, open_tables
 from dlstore.sources.base import Format, Source
 from dlstore.sources.parts import find_parts, holds_parts
 
@@ -30,7 +30,7 @@ def _table(path: Path) -> Table:
                 mapped.release()
                 yield batch
 
-    with reading(path, "Parquet"):
+    with arrow_errors(path, "Parquet"):
         file = parquet.ParquetFile(MappedFile(path).buffer)
         return Table(path, file.schema_arrow, file.metadata.num_rows, batches)
 

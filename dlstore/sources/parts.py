@@ -37,12 +37,12 @@ def holds_parts(path: Path, suffixes: Collection[str], beside: Collection[str] =
     """Whether the path is such a file, or a folder of mostly such files."""
     if not path.is_dir():
         return suffix_of(path) in suffixes
-    found = [suffix_of(name) for name in _glance(path)]
+    found = [suffix_of(name) for name in _sample_names(path)]
     data = [suffix for suffix in found if suffix not in _COMPANIONS and suffix not in beside]
     return 2 * sum(suffix in suffixes for suffix in data) > len(data)
 
 
-def _glance(folder: Path) -> Iterator[str]:
+def _sample_names(folder: Path) -> Iterator[str]:
     """Some names of files under a folder, at a cost that does not grow with it."""
     folders = [str(folder)]
     for path in islice(folders, 30):

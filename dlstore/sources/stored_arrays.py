@@ -44,7 +44,7 @@ class StoredArray:
         return f"{self.dtype.newbyteorder('=')} {list(self.shape)}"
 
     def check_size(self, file_size: int) -> None:
-        """Refuses a file whose size belies its header."""
+        """Refuses a file whose size does not match its header."""
         if file_size != self.offset + self.nbytes:
             problem = "is truncated" if file_size < self.offset + self.nbytes else "is too long"
             raise SourceError(
@@ -54,7 +54,7 @@ class StoredArray:
 
     def rows(self) -> Iterator[Any]:
         """The rows along the first axis. A structured row is a dict, and text is `str`."""
-        with reading(self.place), self.open() as file:
+        with archive_errors(self.place), self.open() as file:
             for block in self._blocks(file):
                 yield from _rows_of(block)
 
@@ -107,7 +107,7 @@ def _rows_of(block: NDArray[Any]) -> Iterator[Any]:
 
 
 @contextmanager
-def reading(place: str | Path) -> Iterator[None]:
+def archive_errors(place: str | Path) -> Iterator[None]:
     """Names the place in the errors of a damaged gzip or zip file."""
     try:
         yield

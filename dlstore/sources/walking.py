@@ -1,4 +1,4 @@
-"""Lists folders as they really are: with litter, links and loops."""
+"""Lists folders, coping with hidden and system files, links and link loops."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from pathlib import Path
 
 from dlstore.sources.base import BadEntry
 
-_LITTER = frozenset({"__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"})
+_SYSTEM_FILES = frozenset(
+    {"__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"}
+)
 
 
 def list_folder(folder: str | Path, passed_over: Counter[str]) -> tuple[list[str], list[str]]:
@@ -21,7 +23,7 @@ def list_folder(folder: str | Path, passed_over: Counter[str]) -> tuple[list[str
     files, folders = [], []
     with os.scandir(folder) as found:
         for entry in found:
-            if entry.name.startswith(".") or entry.name.lower() in _LITTER:
+            if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_FILES:
                 passed_over["hidden and system files or folders"] += 1
             elif entry.is_file(follow_symlinks=False) or not os.path.exists(entry):
                 files.append(entry.name)

@@ -18,13 +18,13 @@ from dlstore.sources.imagefolder import is_image
 from dlstore.sources.json_stream import STRICT, explain
 from dlstore.sources.npy import parse_array
 from dlstore.sources.parts import SPLIT, find_parts, holds_parts
-from dlstore.sources.scratch import Scratch
+from dlstore.sources.temporary_database import TemporaryDatabase
 from dlstore.support.text import counted, listed
 from dlstore.values.images import ImageFile
 
 _SUFFIXES = (".tar", ".tgz", ".tbz2", ".txz")
 _METADATA = re.compile(r"__[^/]*__($|/)")
-_LITTER = re.compile(r"(^|/)(\.[^./]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
+_SYSTEM_FILES = re.compile(r"(^|/)(\.[^./]|__MACOSX/|Thumbs\.db$|desktop\.ini$)")
 # Formats that the webdataset library decodes, in part by running code.
 _LEFT_AS_BYTES = frozenset(["pkl", "pickle", "pyd", "pth", "ten", "tb", "mp", "msg", "cbor", "npz"])
 _DECODERS: dict[str, Callable[[bytes], Any]] = {
@@ -60,12 +60,14 @@ class _Header(tarfile.TarInfo):
             raise tarfile.ReadError(f"{error} at byte {archive.offset:,}") from None
 
 
-class _Reader:
+class _TarPass:
     """One pass over the tars."""
 
     def __init__(self, source: Source) -> None:
         self._source = source
-        self._seen = Scratch("CREATE TABLE keys (key, tar, PRIMARY KEY (key, tar)) WITHOUT ROWID")
+        self._seen = TemporaryDatabase(
+            "CREATE TABLE keys (key, tar, PRIMARY KEY (key, tar)) WITHOUT ROWID"
+        )
         self._raw_fields: set[str] = set()
 
     def entries(self, paths: Sequence[Path]) -> Iterator[Entry | BadEntry]:
@@ -105,7 +107,7 @@ class _Reader:
             return None
         if not header.isreg():
             reason = "links and special members"
-        elif _LITTER.search(header.name):
+        elif _SYSTEM_FILES.search(header.name):
             reason = "hidden and system members"
         elif _METADATA.match(header.name):
             reason = "members named __like_this__"
@@ -178,7 +180,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     tars = find_parts(paths, _SUFFIXES, options, passed_over)
     source: Source = Source(
         f"WebDataset, {counted(len(tars), 'tar')}",
-        lambda: _Reader(source).entries(tars),
+        lambda: _TarPass(source).entries(tars),
         passed_over=passed_over,
     )
     return source

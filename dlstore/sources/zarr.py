@@ -8,7 +8,7 @@ from pathlib import Path
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
-from dlstore.sources.array_groups import Tree, gather, open_arrays
+from dlstore.sources.array_groups import Tree, collect, open_arrays
 from dlstore.sources.base import Format
 from dlstore.sources.npz import KEYS
 
@@ -25,7 +25,7 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
     try:
         store = zarr.storage.ZipStore(path, mode="r") if path.is_file() else path.absolute()
         root = zarr.open(store, mode="r")
-        tree = gather(root, path, keys, lambda group: ((key, group[key]) for key in sorted(group)))
+        tree = collect(root, path, keys, lambda group: ((key, group[key]) for key in sorted(group)))
     except (SourceError, PermissionError):
         raise
     except Exception as error:

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from dlstore.building import shuffling
-from dlstore.building.shuffling import Keys
+from dlstore.building.shuffling import ShuffleKeys
 from dlstore.dataset import reader_of
 from tests.building.helpers import build, image_folder
 
@@ -26,7 +26,7 @@ def test_the_order_is_pinned(tmp_path):
 
 
 def test_all_orders_are_equally_likely():
-    orders = Counter(tuple(sorted(range(4), key=Keys(seed).of)) for seed in range(12_000))
+    orders = Counter(tuple(sorted(range(4), key=ShuffleKeys(seed).of)) for seed in range(12_000))
     chi_squared = sum(
         (orders[order] - 500) ** 2 / 500 for order in itertools.permutations(range(4))
     )
@@ -40,10 +40,10 @@ def test_a_sorted_source_mixes_like_a_full_shuffle(tmp_path):
     assert distinct == pytest.approx(100 * (1 - 0.99**64), rel=0.02)
 
 
-def test_the_order_does_not_depend_on_the_size_of_piles(tmp_path, monkeypatch):
+def test_the_order_does_not_depend_on_the_size_of_buckets(tmp_path, monkeypatch):
     build(range(2000), tmp_path / "a.dls", shuffle=True)
-    monkeypatch.setattr(shuffling, "MAX_PILE_RECORDS", 20)
-    monkeypatch.setattr(shuffling, "PILE_BITS", 2)
+    monkeypatch.setattr(shuffling, "MAX_BUCKET_RECORDS", 20)
+    monkeypatch.setattr(shuffling, "BUCKET_BITS", 2)
     build(range(2000), tmp_path / "b.dls", shuffle=True)
     assert (tmp_path / "a.dls").read_bytes() == (tmp_path / "b.dls").read_bytes()
 

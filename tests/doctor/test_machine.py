@@ -4,7 +4,7 @@ import errno
 import pytest
 
 import dlstore
-from dlstore.doctor import checkup
+from dlstore.doctor import machine_check
 from dlstore.doctor.pools import pools_in_use
 from dlstore.doctor.recording import Level
 from dlstore.support import cgroups
@@ -80,24 +80,26 @@ def test_pools_are_known_by_their_libraries_and_ruled_out_by_their_variables():
     ],
 )
 def test_a_refusal_of_io_uring_is_explained(code, words):
-    assert words in checkup.explain_refusal(code)
+    assert words in machine_check.explain_refusal(code)
 
 
-def test_the_checkup_agrees_with_the_reader_about_io_uring():
-    assert (checkup.examine().io_uring_refused is None) == (dlstore.io_backend() == "io_uring")
+def test_the_machine_check_agrees_with_the_reader_about_io_uring():
+    assert (machine_check.examine().io_uring_refused is None) == (
+        dlstore.io_backend() == "io_uring"
+    )
 
 
 def test_a_default_docker_container():
     found = dataclasses.replace(
-        checkup.examine(),
-        io_uring_refused=checkup.explain_refusal(errno.EPERM),
+        machine_check.examine(),
+        io_uring_refused=machine_check.explain_refusal(errno.EPERM),
         machine_cpus=64,
         allowed_cpus=64,
         cpu_quota=4.0,
         memory=Level(1 << 20, 1 << 30),
         shared_memory=Level(0, 64 << 20),
     )
-    lines = checkup.as_text(found).splitlines()
+    lines = machine_check.as_text(found).splitlines()
     assert max(map(len, lines)) < 80
     text = " ".join(" ".join(lines).split())
     for words in ("reads on threads", "4 usable of 64", "a cgroup's limit", "/dev/shm is small"):

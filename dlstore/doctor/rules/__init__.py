@@ -15,7 +15,7 @@ from dlstore.doctor.rules.worker_restarts import worker_restarts
 
 Rule = Callable[[Job], Iterator[Finding]]
 
-# One reading shows a level, but a rate takes time to measure.
+# One sample is enough for a level, such as memory in use. Rates need a longer watch.
 _OF_LEVELS: list[Rule] = [copy_on_write, limits]
 _OF_RATES: list[Rule] = [
     kernel_time,

@@ -21,7 +21,7 @@ _DISK_BYTES = 200 << 20
 
 
 def kernel_time(job: Job) -> Iterator[Finding]:
-    # Apart, so that a busy training loop does not hide what its workers do.
+    # Judged separately, so that a busy training loop does not hide what its workers do.
     groups = {"The workers": job.total(job.workers), "The main process": job.total(job.mains)}
     suspects = [(who, used) for who, used in groups.items() if _is_high(job, used)]
     if not suspects:

@@ -6,7 +6,7 @@ from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.pools import POOLS
 from dlstore.doctor.recording import Process
-from dlstore.doctor.words import listed, plural
+from dlstore.doctor.words import joined_with_and, plural
 
 # Busy threads for each core. Pools spin and wait for each other, so they suffer sooner.
 _POOL_THREADS = 2.0
@@ -39,12 +39,14 @@ def _blame_pools(job: Job, threaded: list[Process]) -> tuple[str, str]:
     cause = f"{plural(len(threaded), 'process')} {verb} {each:.1f} of them"
     names = [name for name in POOLS if any(name in process.pools for process in threaded)]
     if names:
-        others = f" (also in use: {listed(names[1:])})" if names[1:] else ""
+        others = f" (also in use: {joined_with_and(names[1:])})" if names[1:] else ""
         cause += f", most likely from the {names[0]} pool{others}"
     pools = [POOLS[name] for name in names or POOLS]
-    remedy = "Not a job for dlstore: start the job with " + listed(
+    remedy = "Not a job for dlstore: start the job with " + joined_with_and(
         [f"`{pool.variable}=1`" for pool in pools]
     )
     if calls := [f"`{pool.call}`" for pool in pools if pool.call]:
-        remedy += f". If the code sets a thread count itself, change that to {listed(calls)}"
+        remedy += (
+            f". If the code sets a thread count itself, change that to {joined_with_and(calls)}"
+        )
     return f"{cause}.", f"{remedy}."

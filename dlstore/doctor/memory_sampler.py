@@ -12,16 +12,16 @@ _SHORTEST_PERIOD = 1.0
 _STALL_BUDGET = 0.01
 
 
-class Rota:
+class MemorySampler:
     def __init__(self, budget: float) -> None:
         """`budget` is in cores."""
         self._budget = budget
         self._spent = -_HEAD_START
         self._queue: list[tuple[float, int, Tracker]] = []
-        self._tickets = itertools.count()
+        self._tiebreakers = itertools.count()
 
     def add(self, tracker: Tracker, due: float) -> None:
-        heapq.heappush(self._queue, (due, next(self._tickets), tracker))
+        heapq.heappush(self._queue, (due, next(self._tiebreakers), tracker))
 
     def measure(self, now: float) -> None:
         while self._queue and self._queue[0][0] <= now and self._spent < self._budget * now:

@@ -1,4 +1,4 @@
-"""Where a build's records go. This is the plain case, one store, of which shards are made."""
+"""Where a build's records go, and the simplest such place: one store file, alone or as a shard."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from dlstore.errors import SourceError
 from dlstore.store.writer import StoreWriter
 
 
-class Output(Protocol):
+class Destination(Protocol):
     def add(self, record: Any, position: int, name: str | None) -> None: ...
 
     def commit(self) -> ArenaDataset: ...
@@ -21,7 +21,7 @@ class Output(Protocol):
     def abort(self) -> None: ...
 
 
-class Store:
+class StoreFile:
     """One file."""
 
     def __init__(self, path: Path, input: Input, settings: Settings, overwrite: bool) -> None:

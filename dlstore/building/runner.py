@@ -8,13 +8,13 @@ from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 from typing import Any
 
+from dlstore.building.destinations import Destination, StoreFile, check_single_output
 from dlstore.building.inputs import Input, open_input
-from dlstore.building.outputs import Output, Store, check_single_output
-from dlstore.building.reading import Wanted, count_entries, read_items
+from dlstore.building.items import Wanted, count_entries, read_items
 from dlstore.building.report import Report
 from dlstore.building.settings import Settings, SettingsError
 from dlstore.building.sharding import OneShard, ShardSet
-from dlstore.building.shuffling import Keys, Shuffler
+from dlstore.building.shuffling import ShuffleKeys, Shuffler
 from dlstore.building.sized_shards import SizedShards
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import SourceError
@@ -39,7 +39,7 @@ def run_build(
         if not input.paths:
             cleanup.enter_context(generators_preserved())
         report.found(input)
-        ds = _Job(input, settings, path, report, cleanup).run()
+        ds = _Build(input, settings, path, report, cleanup).run()
     report.finished(reader_of(ds).view, input, settings, path)
     return ds
 
@@ -73,7 +73,7 @@ def _no_records(input: Input) -> SourceError:
     return SourceError(f"{input.label} has no records" + (passed and f"; passed over {passed}"))
 
 
-class _Job:
+class _Build:
     def __init__(
         self, input: Input, settings: Settings, out: Path, report: Report, cleanup: ExitStack
     ) -> None:
@@ -82,21 +82,21 @@ class _Job:
         self.out = out
         self.report = report
         self.cleanup = cleanup
-        self.keys = Keys(settings.seed)
+        self.keys = ShuffleKeys(settings.seed)
         self.folder = out if settings.is_sharded else out.parent
         #: Which of the source's positions this run packs; None for all.
         self.wanted: Wanted | None = None
 
     def run(self) -> ArenaDataset:
         self._make_folder()
-        output = self._open_output()
-        if isinstance(output, ArenaDataset):
-            return output
+        destination = self._open_destination()
+        if isinstance(destination, ArenaDataset):
+            return destination
         try:
-            self._fill(output)
-            return output.commit()
+            self._fill(destination)
+            return destination.commit()
         except BaseException:
-            output.abort()
+            destination.abort()
             raise
 
     def _make_folder(self) -> None:
@@ -109,11 +109,11 @@ class _Job:
         with suppress(OSError):
             self.folder.rmdir()
 
-    def _open_output(self) -> Output | ArenaDataset:
+    def _open_destination(self) -> Destination | ArenaDataset:
         """Gives a dataset where there is nothing left to do."""
         settings = self.settings
         if not settings.is_sharded:
-            return Store(self.out, self.input, settings, settings.overwrite)
+            return StoreFile(self.out, self.input, settings, settings.overwrite)
         shards = ShardSet(self.out, self.input, settings)
         if settings.shard:
             number, count = settings.shard
@@ -138,21 +138,21 @@ class _Job:
         total = count_entries(self.input.source)
         return range(total * number // count, total * (number + 1) // count).__contains__
 
-    def _fill(self, output: Output) -> None:
+    def _fill(self, destination: Destination) -> None:
         if not self.settings.shuffle:
-            self._read_into(output.add)
+            self._read_into(destination.add)
             return
-        shuffler = Shuffler(self.keys, self._new_pile)
+        shuffler = Shuffler(self.keys, self._new_bucket)
         self.cleanup.callback(shuffler.discard)
         self._read_into(shuffler.add)
         for found in self.report.track(shuffler.drain(), "shuffling", len(shuffler)):
-            output.add(*found)
+            destination.add(*found)
 
-    def _new_pile(self) -> StoreWriter:
-        pile = StoreWriter.temporary(self.folder, names=self.settings.names)
+    def _new_bucket(self) -> StoreWriter:
+        bucket = StoreWriter.temporary(self.folder, names=self.settings.names)
         if self.settings.link:
-            pile.manifest["link_root"] = self.input.source.link_root
-        return pile
+            bucket.manifest["link_root"] = self.input.source.link_root
+        return bucket
 
     def _read_into(self, add: Callable[[Any, int, str | None], None]) -> None:
         total = self.input.source.count
@@ -162,7 +162,7 @@ class _Job:
             closing(read_items(self.input.source, self.settings, self.wanted))
         )
         added = 0
-        for position, entry, fates in self.report.track(items, "packing", total):
+        for position, entry, outcomes in self.report.track(items, "packing", total):
             if isinstance(entry, BadEntry):
                 self._reject(entry, SourceError)
                 continue
@@ -173,8 +173,8 @@ class _Job:
                 self._reject(BadEntry(entry.place, str(error)), kind)
                 continue
             added += 1
-            if fates:
-                self.report.fates.update(fates)
+            if outcomes:
+                self.report.outcomes.update(outcomes)
         for loss in self.input.source.losses:
             self._reject(loss, SourceError)
         if not added and not self.wanted:

@@ -23,7 +23,7 @@ _HUGE_PAGES = "/sys/kernel/mm/transparent_hugepage"
 
 
 @dataclass
-class Checkup:
+class MachineFacts:
     io_uring_refused: str | None  # why, if it is
     machine_cpus: int
     allowed_cpus: int
@@ -36,10 +36,10 @@ class Checkup:
     huge_page_defrag: str | None
 
 
-def examine() -> Checkup:
+def examine() -> MachineFacts:
     machine = Machine(os.getpid())
     allowed = len(os.sched_getaffinity(0))
-    return Checkup(
+    return MachineFacts(
         io_uring_refused=explain_refusal(_core.io_uring_errno()),
         machine_cpus=os.cpu_count() or allowed,
         allowed_cpus=allowed,
@@ -65,23 +65,23 @@ def explain_refusal(code: int) -> str | None:
     return reasons.get(code, f"the kernel said: {os.strerror(code)}")
 
 
-def diagnose(checkup: Checkup) -> list[Finding]:
-    shared = list(shared_memory_limit(checkup.shared_memory))
-    return [*memory_limit(checkup.memory), *(shared or _small(checkup.shared_memory))]
+def diagnose(facts: MachineFacts) -> list[Finding]:
+    shared = list(shared_memory_limit(facts.shared_memory))
+    return [*memory_limit(facts.memory), *(shared or _small(facts.shared_memory))]
 
 
-def as_text(checkup: Checkup) -> str:
-    facts = "\n".join(paragraph(value, f"{name:12}") for name, value in _facts(checkup))
+def as_text(facts: MachineFacts) -> str:
+    table = "\n".join(paragraph(value, f"{name:12}") for name, value in _rows(facts))
     hint = "To examine a job, run `dlstore doctor PID` or `dlstore doctor -- COMMAND`."
-    return "\n\n".join([facts, findings_as_text(diagnose(checkup)), hint])
+    return "\n\n".join([table, findings_as_text(diagnose(facts)), hint])
 
 
-def as_json(checkup: Checkup) -> dict[str, Any]:
+def as_json(facts: MachineFacts) -> dict[str, Any]:
     machine = {
         name: value._asdict() if isinstance(value, Level) else value
-        for name, value in asdict(checkup).items()
+        for name, value in asdict(facts).items()
     }
-    return {"findings": findings_as_json(diagnose(checkup)), "machine": machine}
+    return {"findings": findings_as_json(diagnose(facts)), "machine": machine}
 
 
 def _setting(path: str) -> str | None:
@@ -107,30 +107,30 @@ def _small(shared: Level | None) -> Iterator[Finding]:
         )
 
 
-def _facts(checkup: Checkup) -> Iterator[tuple[str, str]]:
-    if checkup.io_uring_refused:
-        yield "io_uring", f"unavailable: {checkup.io_uring_refused}; dlstore reads on threads"
+def _rows(facts: MachineFacts) -> Iterator[tuple[str, str]]:
+    if facts.io_uring_refused:
+        yield "io_uring", f"unavailable: {facts.io_uring_refused}; dlstore reads on threads"
     else:
         yield "io_uring", "available"
 
-    cores = f"{checkup.allowed_cpus} usable of {checkup.machine_cpus}"
-    if checkup.cpu_quota and checkup.cpu_quota < checkup.allowed_cpus:
+    cores = f"{facts.allowed_cpus} usable of {facts.machine_cpus}"
+    if facts.cpu_quota and facts.cpu_quota < facts.allowed_cpus:
         cores = (
-            f"{checkup.cpu_quota:.3g} usable of {checkup.machine_cpus}, by a cgroup quota that "
+            f"{facts.cpu_quota:.3g} usable of {facts.machine_cpus}, by a cgroup quota that "
             "`os.cpu_count()` and most thread pools ignore"
         )
     yield "cores", cores
 
-    limited = checkup.memory.limit < checkup.installed_memory
-    whose = f"a cgroup's limit, of {format_size(checkup.installed_memory)} installed"
-    yield "memory", f"{_in_use(checkup.memory)} ({whose if limited else 'no cgroup limit'})"
-    yield "/dev/shm", _in_use(checkup.shared_memory) if checkup.shared_memory else "missing"
-    yield "open files", f"{checkup.open_files_limit:,} for each process"
+    limited = facts.memory.limit < facts.installed_memory
+    whose = f"a cgroup's limit, of {format_size(facts.installed_memory)} installed"
+    yield "memory", f"{_in_use(facts.memory)} ({whose if limited else 'no cgroup limit'})"
+    yield "/dev/shm", _in_use(facts.shared_memory) if facts.shared_memory else "missing"
+    yield "open files", f"{facts.open_files_limit:,} for each process"
 
-    huge_pages = f"{checkup.huge_pages}, with defrag {checkup.huge_page_defrag}"
-    if checkup.huge_page_defrag == "always" and checkup.huge_pages != "never":
+    huge_pages = f"{facts.huge_pages}, with defrag {facts.huge_page_defrag}"
+    if facts.huge_page_defrag == "always" and facts.huge_pages != "never":
         huge_pages += ": page faults may stall while the kernel compacts memory"
-    yield "huge pages", huge_pages if checkup.huge_pages else "not in this kernel"
+    yield "huge pages", huge_pages if facts.huge_pages else "not in this kernel"
 
 
 def _in_use(level: Level) -> str:

@@ -24,7 +24,7 @@ class Count(NamedTuple):
     bytes: float = 0
 
 
-class Census:
+class ObjectCounter:
     """Counts each object once, however many values hold it."""
 
     def __init__(self) -> None:
@@ -51,7 +51,7 @@ class Census:
         size = _NESTED_SAMPLE if depth else _SAMPLE
         if len(items) <= size:
             return _sum([self.count(item, depth + 1) for item in items])
-        # Whatever the items share falls to the first half, so only the second is scaled up.
+        # Objects that the items share are counted in the first half, so scale up only the second.
         counts = [self.count(item, depth + 1) for item in sample(items, size)]
         if depth == 0 and len(self._seen) + len(items) < _MOST_REMEMBERED:
             self._seen.update(map(id, items))  # an index elsewhere may hold the same records

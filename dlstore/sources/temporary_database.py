@@ -10,7 +10,7 @@ from typing import Any
 from dlstore.errors import SourceError
 
 
-class Scratch:
+class TemporaryDatabase:
     """An SQLite database with no name: a small cache, then a file that vanishes with it."""
 
     def __init__(self, *tables: str) -> None:
