@@ -111,7 +111,6 @@ static bool find(PyObject *self, PyObject *arguments, found *found, PyObject **r
     if (!found->is_open || !dls_finder_run(&fields->finder, &found->record, values))
         return blame(found);
     found->node = value->node;
-    found->payload.record = &found->record;
     if (!value->node || value->node->tag < DLS_STR || value->node->tag >= DLS_LIST) {
         PyErr_SetNone(PyExc_KeyError);
         return false;

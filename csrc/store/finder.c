@@ -20,7 +20,7 @@ bool dls_finder_add(dls_finder *finder, uint32_t parent, dls_bytes key, uint32_t
     nested_field nested = {*field, parent, finder->fields.keys.size, key.size};
     if (!dls_table_add(&finder->fields, scope_of(parent, DLS_DICT), key, *field))
         return false;
-    if (parent != DLS_ROOT)
+    if (parent != DLS_ROOT && position == DLS_ABSENT)
         dls_buffer_put(&finder->nested, &nested, sizeof nested);
     dls_bytes place = {(const uint8_t *)&position, sizeof position};
     return !finder->nested.failed &&
@@ -118,14 +118,16 @@ dls_value *dls_record_joined_fields(const dls_record *record)
     const dls_parts *parts = record->parts;
     uint32_t count = record->layout->count;
     dls_value *fields = dls_scratch_take(parts->scratch, count * sizeof *fields);
-    for (uint32_t part = 0; fields && part < parts->count; part++) {
+    dls_value **found = dls_scratch_take(parts->scratch, parts->count * sizeof *found);
+    if (!fields || !found)
+        return NULL;
+    for (uint32_t part = 0; part < parts->count; part++) {
         const dls_finder *finder = &parts->finders[part];
-        dls_value *found = dls_scratch_take(parts->scratch, (finder->last + 1UL) * sizeof *found);
-        if (!found || !dls_finder_run(finder, &parts->records[part], found))
+        found[part] = dls_scratch_take(parts->scratch, (finder->last + 1UL) * sizeof **found);
+        if (!found[part] || !dls_finder_run(finder, &parts->records[part], found[part]))
             return NULL;
-        for (uint32_t i = 0; i < count; i++)
-            if (parts->origins[i].part == part)
-                fields[i] = found[parts->origins[i].field];
     }
+    for (uint32_t i = 0; i < count; i++)
+        fields[i] = found[parts->origins[i].part][parts->origins[i].field];
     return fields;
 }

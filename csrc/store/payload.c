@@ -160,7 +160,7 @@ static bool pass_over_box(box_pass *pass)
             return true;
     if (payload->size == 0)
         return true;
-    pass->file = &payload->record->store->file;
+    pass->file = payload->storage == DLS_INLINE ? NULL : &payload->record->store->file;
     return payload->codec == DLS_RAW ? pass_over_raw(pass) : pass_over_chunks(pass);
 }
 

@@ -1,5 +1,9 @@
 #include "view/kinds.h"
 
+enum {
+    MOST_BLAMED = 8 /* more would push the cause out of the message */
+};
+
 typedef struct {
     dls_view view;
     dls_origin *origins;
@@ -28,11 +32,27 @@ static void plan(const dls_view *view, uint64_t index, dls_planner *planner)
         dls_view_plan(view->sources[i], index, planner);
 }
 
-/* A value can fail after its record has been opened, so the fault may lie in any source. */
+static uint32_t first_that_fails(const dls_view *view, uint64_t index)
+{
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    dls_error cause = *dls_error_last();
+    uint32_t source = 0;
+    while (source < view->source_count &&
+           dls_view_open(view->sources[source], index, &scratch, &(dls_record){0}))
+        source++;
+    *dls_error_last() = cause;
+    return source;
+}
+
+/* If all open, a value has failed, and that may lie in any source. */
 static void blame(const dls_view *view, uint64_t index)
 {
-    for (uint32_t i = view->source_count; i-- > 0;)
-        dls_view_blame(view->sources[i], index);
+    uint32_t source = first_that_fails(view, index);
+    if (source < view->source_count)
+        dls_view_blame(view->sources[source], index);
+    else
+        for (source = dls_min(source, MOST_BLAMED); source-- > 0;)
+            dls_view_blame(view->sources[source], index);
 }
 
 static void free_finders(dls_view *view)

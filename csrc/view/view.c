@@ -13,11 +13,17 @@ void *dls_view_new(const dls_view_kind *kind, size_t size, dls_view *const *sour
     view->sources = dls_view_keep(view, sources, source_count * sizeof *sources);
     for (; view->sources && view->source_count < source_count; view->source_count++) {
         const dls_view *source = dls_view_retain(sources[view->source_count]);
+        view->depth = dls_max(view->depth, source->depth + 1);
         view->features |= source->features;
         view->is_in_memory &= source->is_in_memory;
         view->mincore_works &= source->mincore_works;
     }
-    return dls_view_if(view->sources, view);
+    if (view->depth > DLS_MAX_VIEW_DEPTH)
+        dls_error_set(DLS_VALUE,
+                      "datasets are nested more than %d deep; combine them in one call, or build a "
+                      "store of the result",
+                      DLS_MAX_VIEW_DEPTH);
+    return dls_view_if(view->sources && view->depth <= DLS_MAX_VIEW_DEPTH, view);
 }
 
 dls_view *dls_view_retain(dls_view *view)

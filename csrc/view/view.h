@@ -8,6 +8,10 @@
 #include "io/ranges.h"
 #include "store/finder.h"
 
+enum {
+    DLS_MAX_VIEW_DEPTH = 100 /* reading and pickling recurse */
+};
+
 typedef struct dls_view dls_view;
 
 /* Is told what must be read for a record. */
@@ -43,7 +47,7 @@ struct dls_view {
     const dls_view_kind *kind;
     uint64_t count;
     dls_view **sources;
-    uint32_t source_count;
+    uint32_t source_count, depth;
     uint32_t features;                /* of any store below */
     bool is_in_memory, mincore_works; /* for all stores below */
     dls_node layout;                  /* for a kind that makes its own records */
