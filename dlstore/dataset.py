@@ -20,7 +20,7 @@ from dlstore.batches.column import read_column
 from dlstore.store import writer
 from dlstore.store.caching import open_cached
 from dlstore.store.shards import PathLike
-from dlstore.store.storage import Storage
+from dlstore.store.storage import Storage, class_list
 from dlstore.support.lazy import Overridable, cached_property
 from dlstore.values.indices import Indices, as_indices, unmasked
 from dlstore.values.tensors import map_leaves, owned
@@ -89,10 +89,10 @@ class ArenaDataset(_core.Indexable):
         if is_list and any(isinstance(item, ArenaDataset) for item in given):
             parts = [_as_part(item, verify, io) for item in given]
             readers = [part._reader for part in parts]
-            combining.check_labels_agree(readers)
+            combining.check_labels_agree(readers, [class_list(part.classes) for part in parts])
             whole = combining.concatenated(readers, None if decode is True else True)
             view, decode = whole.view, whole.decode if decode is True else decode
-            steps = steps or Transforms.common([part._given_transforms for part in parts])
+            steps = steps.completed_by([part._given_transforms for part in parts])
             copies = any(part._writable_option for part in parts)
             vars(self).update(_assigned_to_any(parts))
         else:
@@ -443,7 +443,12 @@ def _assigned(dataset: ArenaDataset) -> dict[str, Any]:
 
 
 def _assigned_to_any(parts: Sequence[ArenaDataset]) -> dict[str, Any]:
-    joined = {}
+    joined = {
+        name: vars(part)[name]
+        for part in parts
+        for name in ("classes", "class_to_idx")
+        if vars(part).get(name) is not None
+    }
     for name in {name for part in parts for name in _assigned(part)}:
         each = [getattr(part, name) for part in parts]
         are_arrays = all(isinstance(values, np.ndarray) for values in each)

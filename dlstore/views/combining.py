@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
+import itertools
+import operator
 from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
 
 from dlstore.errors import FormatError
 from dlstore.store.schema import Path, Schema
 from dlstore.views.concatenation import Concatenation
 from dlstore.views.decoding import Decode, Modes
-from dlstore.views.fields import moved
+from dlstore.views.fields import moved, name_of
 from dlstore.views.join import Join, Origins
 from dlstore.views.reader import Reader
 
 
 def projected(reader: Reader) -> Reader:
     """The same samples without `fields=`, so that they can be combined with others."""
-    chosen, paths = reader.names.chosen, reader.names.chosen_paths
-    if chosen is None or paths is None:
+    if (paths := reader.names.chosen_paths) is None:
         return reader
+    chosen = (name_of(reader.view, path) for path in paths)
     names = [name if type(name) is str else at for at, name in enumerate(chosen)]
     return _joined([reader], {at: (0, path) for at, path in enumerate(paths)}, names)
 
@@ -33,19 +36,25 @@ def concatenated(parts: Sequence[Reader], decode: Decode | None = None) -> Reade
     return Reader(view, None, decode)
 
 
-def check_labels_agree(parts: Sequence[Reader]) -> None:
+def check_labels_agree(parts: Sequence[Reader], classes: Sequence[list[Any] | None]) -> None:
     """A part that names no classes or fields takes those of the others."""
-    for what, found in (
-        ("class lists", [part.classes() for part in parts]),
-        ("field names", [projected(part).view.manifest.get("names") for part in parts]),
+    names = [projected(part).view.manifest.get("names") for part in parts]
+    for what, found, differ in (
+        ("class lists", [each and repr(each) for each in classes], operator.ne),
+        ("field names", [each and tuple(each) for each in names], _names_differ),
     ):
-        known = [(number, repr(each)) for number, each in enumerate(found) if each]
-        for number, each in known:
-            if each != known[0][1]:
+        distinct = {each: number for number, each in enumerate(found) if each}
+        for a, b in itertools.combinations(distinct, 2):
+            if differ(a, b):
                 raise FormatError(
-                    f"datasets {known[0][0]} and {number} of the list have different {what}, "
+                    f"datasets {distinct[a]} and {distinct[b]} of the list have different {what}, "
                     "so they cannot be one dataset"
                 )
+
+
+def _names_differ(a: Any, b: Any) -> bool:
+    """A field without a name has its position there."""
+    return len(a) != len(b) or any(type(x) is type(y) and x != y for x, y in zip(a, b, strict=True))
 
 
 def stacked(parts: Sequence[Reader] | Mapping[Hashable, Reader]) -> Reader:
@@ -58,6 +67,7 @@ def stacked(parts: Sequence[Reader] | Mapping[Hashable, Reader]) -> Reader:
 
 def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> Reader:
     """Each column has a name, or else gives its own fields. One whose name exists replaces that."""
+    base = base if base.view.schema.has_fields else projected(base)
     schema = base.view.schema
     keys = list(schema.children) if schema.has_fields else [0]
     names: list[Hashable] = list(base.names.stored) if schema.has_fields else [0]
@@ -76,10 +86,9 @@ def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> 
     is_dict = schema.kind == "dict"
     by_key = dict(zip(names if is_dict else range(len(names)), origins, strict=True))
     joined = _joined(parts, by_key, None if is_dict else names)
-    if base.names.chosen is None or base.names.chosen_paths is None:
+    if base.names.chosen_paths is None:
         return joined
-    pairs = zip(base.names.chosen, base.names.chosen_paths, strict=True)
-    chosen = [path[0] if type(name) is int else name for name, path in pairs]
+    chosen = [name_of(base.view, path) for path in base.names.chosen_paths]
     chosen += [name for name in dict.fromkeys(added) if name not in chosen]
     return Reader(joined.view, chosen, joined.decode)
 

@@ -21,11 +21,20 @@ class Concatenation(View):
 
     @cached_property
     def schema(self) -> Schema:
-        return functools.reduce(merge, (source.schema for source in self.sources))
+        return functools.reduce(
+            merge, (s.schema for s in [*filter(len, self.sources)] or self.sources)
+        )
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
-        return {key: value for source in self.sources for key, value in source.manifest.items()}
+        """A position has a name if the sources that name it agree."""
+        merged = {key: value for s in self.sources for key, value in s.manifest.items() if value}
+        given = [source.manifest.get("names") or () for source in self.sources]
+        names = []
+        for at in range(len(self.schema.children) if self.schema.kind == "tuple" else 0):
+            found = {each[at] for each in given if at < len(each)} - {at}
+            names.append(found.pop() if len(found) == 1 else at)
+        return merged | {"names": names if any(given) else None}
 
     @cached_property
     def metadata(self) -> dict[Any, Any]:

@@ -24,8 +24,12 @@ class Transforms(NamedTuple):
     def __bool__(self) -> bool:
         return any(step is not None for step in self)
 
-    @classmethod
-    def common(cls, parts: Sequence[Transforms]) -> Transforms:
+    def completed_by(self, parts: Sequence[Transforms]) -> Transforms:
+        """A step that is not given is the one that all the parts have."""
+        if self.transforms is not None:
+            return self
+        given = {name: step for name, step in self._asdict().items() if step is not None}
+        parts = [part._replace(**given) for part in parts]
         if any(part != parts[0] for part in parts):
             raise ValueError(
                 "the datasets have different transforms; pass transform= to use one for all, "
