@@ -25,7 +25,7 @@ def read_column(reader: Reader, field: Hashable, dtype: DTypeLike | None, missin
         (column,) = builder.read(view.core.indices(range(len(view))))
     if missing is not None and type(column) is list:
         column = [missing if value is None else value for value in column]
-    subject = "its value" if field is WHOLE else f"field {field!r}"
+    subject = "" if field is WHOLE else f", field {field!r}"
     return column if dtype is None else _cast(column, dtype, subject)
 
 
@@ -38,12 +38,12 @@ def _cast(column: Sequence[Any] | NDArray[Any], dtype: DTypeLike, subject: str) 
         return array
     for index, value in enumerate(column):
         if value is None:
-            raise ValueError(f"record {index} has no value for {subject}; give one with missing=")
+            raise ValueError(f"record {index}{subject} has no value; give one with missing=")
         if _faithful([value], dtype) is None:
-            raise ValueError(f"record {index}, {subject}: {value!r:.80} does not fit {dtype.name}")
+            raise ValueError(f"record {index}{subject}: {value!r:.80} does not fit {dtype.name}")
         if np.shape(value) != np.shape(column[0]):
             raise ValueError(
-                f"record {index}, {subject}: its shape is {np.shape(value)}, and record 0's is "
+                f"record {index}{subject}: its shape is {np.shape(value)}, and record 0's is "
                 f"{np.shape(column[0])}; for values that differ, use dtype=object"
             )
     return np.array([np.array(value, dtype) for value in column])
@@ -55,6 +55,8 @@ def _faithful(column: Any, dtype: np.dtype[Any]) -> NDArray[Any] | None:
         # As objects, large integers beside floats are not rounded, nor numbers beside text spelt.
         given = column if isinstance(column, np.ndarray) else np.array(column, object)
         kinds = set(map(type, given.flat)) if given.dtype.kind == "O" else {given.dtype.type}
+        if dtype.kind in "biuf" and any(issubclass(kind, np.complexfloating) for kind in kinds):
+            return None
         with np.errstate(invalid="ignore", over="raise"):
             array: NDArray[Any] = given.astype(dtype)
     except (TypeError, ValueError, ArithmeticError):
