@@ -35,7 +35,7 @@ def choose_maker(
     # Programs rely on ConcatDataset and StackDataset giving what default_collate gives, if it can.
     try:
         reader = wrappers.as_reader(dataset)
-    except ValueError:  # their options differ
+    except (ValueError, IndexError):  # their options differ, or a Subset has a stray index
         return calling
     gathering = Gathering(reader, *settings, like_default_collate=True)
     if gathering.builder.equals_default_collate:
