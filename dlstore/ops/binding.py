@@ -57,9 +57,8 @@ class BoundOps:
         view = self._reader.view
         schema = own_schema(view, path)
         if lacking := len(view) - schema.count:
-            raise ValueError(
-                f"ops: {lacking:,} records lack the field {name!r}; leave them out with ds[mask]"
-            )
+            what = "a value" if name is WHOLE else f"the field {name!r}"
+            raise ValueError(f"ops: {lacking:,} records lack {what}; leave them out with ds[mask]")
         return replace(schema, mode=self._reader.decoding.modes.get(path, schema.mode))
 
     def _read(self, index: int) -> Any:

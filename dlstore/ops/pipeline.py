@@ -151,9 +151,11 @@ def _number_draws(ops: Sequence[object]) -> list[list[tuple[int, object]]]:
 
 def _start_array(name: Hashable, names: Sequence[Hashable], schema: Schema) -> Chain:
     if schema.kind == "list" and schema.dtype is None:
+        hint = f"; for one key of a list of dicts, name both: ops={{({name!r}, key): [...]}}"
+        if type(name) is tuple:
+            hint = "; with a path into a list, each of its dicts must have the key"
         raise MisfitError(
-            "ops take a list of numbers, or of equal lists of numbers; for one key of a list of "
-            f"dicts, name both: ops={{({name!r}, key): [...]}}"
+            "ops take a list of numbers, or of equal lists of numbers" + hint * (name is not None)
         )
     if schema.dtype is None or schema.shape is None:
         raise MisfitError(f"its arrays differ in {'their axes' if schema.dtype else 'dtype'}")
