@@ -106,6 +106,7 @@ def test_the_ddp_example_resumes(saw):
 @pytest.fixture(scope="module")
 def lightning_saw(tmp_path_factory):
     folder = folder_with_store(tmp_path_factory)
+    (folder / "meminfo").write_text("MemAvailable: 2 kB\n")
     run_together([JOBS / "lightning_job.py", folder])
     return read_ranks(folder, 2)
 
@@ -116,3 +117,7 @@ def test_lightning_starts_its_ranks_late_and_resumes_mid_epoch(lightning_saw, ki
     for epoch in range(3):
         assert_padded_epoch([flat(batch for at, batch in steps if at == epoch) for steps in whole])
     assert lightning_saw[f"resumed {kind}"] == [steps[18:] for steps in whole]
+
+
+def test_lightning_ranks_share_the_cores_and_memory_with_a_loader_made_before_them(lightning_saw):
+    assert lightning_saw["share"] == [[2, 1024]] * 2

@@ -1,6 +1,7 @@
 """Trains on two ranks that Lightning starts itself, then again from a mid-epoch checkpoint."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from dlstore import ArenaDataset, Loader, Sampler
+from dlstore.support import cgroups, resources
 
 
 class Model(lightning.LightningModule):
@@ -53,10 +55,12 @@ def fit(loader, folder, checkpoint=None):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     ds, saw = ArenaDataset(folder / "store.dls"), {}
+    os.sched_getaffinity, cgroups.cpu_quota = lambda pid: range(4), lambda pid: None
     # All are made before there are any ranks, as in a user's script.
     loaders = {name: (make(ds), make(ds)) for name, make in LOADERS.items()}
     for name, (first, second) in loaders.items():
         saw[f"whole {name}"] = fit(first, folder / name)
         saw[f"resumed {name}"] = fit(second, folder / name, folder / name / "step=18.ckpt")
+    saw["share"] = [loaders["Loader"][0].threads, resources.cache_room(folder)]
     (folder / f"rank{torch.distributed.get_rank()}.json").write_text(json.dumps(saw))
     torch.distributed.barrier()
