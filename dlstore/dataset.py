@@ -22,9 +22,9 @@ from dlstore.store.caching import open_cached
 from dlstore.store.shards import PathLike
 from dlstore.store.storage import Storage, class_list
 from dlstore.support.lazy import Overridable, cached_property
-from dlstore.values.indices import Indices, as_indices, unmasked
+from dlstore.values.indices import Indices, unmasked
 from dlstore.values.tensors import map_leaves, owned
-from dlstore.views import columns, combining, tables
+from dlstore.views import assigned, columns, combining, tables
 from dlstore.views.decoding import Decode
 from dlstore.views.fields import WHOLE
 from dlstore.views.reader import Reader, as_index
@@ -36,7 +36,6 @@ from dlstore.views.windows import Windows
 Kind = TypeVar("Kind", bound="ArenaDataset")
 
 _ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
-_FOR_EACH_RECORD = ("targets", "samples", "source_index")
 
 
 def _transform_property(name: str) -> Any:
@@ -94,7 +93,7 @@ class ArenaDataset(_core.Indexable):
             view, decode = whole.view, whole.decode if decode is True else decode
             steps = steps.completed_by([part._given_transforms for part in parts])
             copies = any(part._writable_option for part in parts)
-            vars(self).update(_assigned_to_any(parts))
+            vars(self).update(assigned.concatenated(parts))
         else:
             storage = given if isinstance(given, Storage) else Storage.open(given, io, verify)
             view, copies = Shards(storage), storage.stands_for_a_list
@@ -171,7 +170,7 @@ class ArenaDataset(_core.Indexable):
         return self._once("source_index", lambda: columns.source_index(self._reader.view))  # type: ignore[no-any-return]
 
     def __iter__(self) -> Iterator[Any]:
-        view = self._reader.view
+        view = self._reader.needed
         step = max(int(_ITERATION_STEP // max(view.mean_record_size, 512)), 1)
         length, ahead = len(self), 0
         for start in range(0, length, step):
@@ -221,7 +220,7 @@ class ArenaDataset(_core.Indexable):
 
     def prefetch(self, indices: Sequence[int] | NDArray[Any]) -> None:
         """Starts to read these records from disk, and returns at once."""
-        core = self._reader.view.core
+        core = self._reader.needed.core
         core.prefetch(core.indices(indices))
 
     def windows(
@@ -329,7 +328,7 @@ class ArenaDataset(_core.Indexable):
     def _attach_reader(self) -> None:
         reader, finish = self._reader, self._given_transforms.after(self._reader.decoding)
         self._attach(
-            reader.view.core, reader.fields, reader.decoding.on_image, _copies(self), finish
+            reader.needed.core, reader.fields, reader.decoding.on_image, _copies(self), finish
         )
 
     def _with(self, reader: Reader, **changes: Any) -> Self:
@@ -348,13 +347,7 @@ class ArenaDataset(_core.Indexable):
             key = view.core.indices(
                 list(key) if isinstance(key, Iterator) else unmasked(key, len(view))
             )
-        shares = {}
-        for name, values in _assigned(self).items():
-            chosen = as_indices(range(len(view))[key]) if isinstance(key, slice) else key
-            is_array = hasattr(values, "shape")
-            shares[name] = (
-                getattr(values, "iloc", values)[chosen] if is_array else [values[i] for i in chosen]
-            )
+        shares = assigned.shares(self, len(view), key)
         return self._with(self._reader.over(Selected(view, key)), **shares)
 
 
@@ -369,7 +362,7 @@ def is_plain(dataset: ArenaDataset) -> bool:
 
 
 def fetch(dataset: ArenaDataset, indices: Any) -> None:
-    core = dataset._reader.view.core
+    core = dataset._reader.needed.core
     with contextlib.suppress(IndexError, TypeError, ValueError):  # a subclass's own indices
         core.fetch(core.indices(indices))
 
@@ -381,7 +374,7 @@ def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
         fetch(dataset, indices)
         samples = [dataset[index] for index in indices]
     else:
-        core, copies = reader.view.core, copies or not transforms
+        core, copies = reader.needed.core, copies or not transforms
         core.fetch(indices := core.indices(indices))
         samples = core.values(indices, reader.fields, reader.decoding.on_image, copies)
         if (finish := transforms.after(reader.decoding)) is None:
@@ -429,33 +422,6 @@ def _as_column(name: str | None, given: Any, length: int) -> Reader:
     if len(reader.view) != length:
         raise ValueError(f"{subject} has {len(reader.view):,} items, for {length:,} records")
     return reader
-
-
-def _assigned(dataset: ArenaDataset) -> dict[str, Any]:
-    """The values for each record that the user has assigned over ours."""
-    found: dict[str, Any] = {name: vars(dataset).get(name) for name in _FOR_EACH_RECORD}
-    return {
-        name: values
-        for name, values in found.items()
-        if (isinstance(values, Sequence) or getattr(values, "ndim", 0) > 0)
-        and len(values) == len(dataset._reader.view)
-    }
-
-
-def _assigned_to_any(parts: Sequence[ArenaDataset]) -> dict[str, Any]:
-    joined = {
-        name: vars(part)[name]
-        for part in parts
-        for name in ("classes", "class_to_idx")
-        if vars(part).get(name) is not None
-    }
-    for name in {name for part in parts for name in _assigned(part)}:
-        each = [getattr(part, name) for part in parts]
-        are_arrays = all(isinstance(values, np.ndarray) for values in each)
-        joined[name] = (
-            np.concatenate(each) if are_arrays else [v for values in each for v in values]
-        )
-    return joined
 
 
 def _split_options(kind: type, options: dict[str, Any]) -> tuple[dict[str, Any], tuple[str, bool]]:

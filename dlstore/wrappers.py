@@ -39,6 +39,13 @@ def innermost(dataset: Any) -> Iterator[Any]:
     yield from (inner for part in parts for inner in innermost(part)) if name else [dataset]
 
 
+def contents(dataset: Any) -> list[object]:
+    """It changes when a wrapper is given other indices or other datasets."""
+    name, parts = _opened(dataset, False)
+    own = hash_of(np.ascontiguousarray(dataset.indices)) if name == "Subset" else id(dataset)
+    return [own, *map(contents, parts)]
+
+
 def is_gatherable(dataset: Any) -> bool:
     """Whether it is a store whose samples are its records."""
     is_stock = getattr(type(dataset), "__getitems__", None) is ArenaDataset.__getitems__
@@ -103,9 +110,9 @@ def for_ordering(dataset: Any) -> Ordered:
             _fitted(dataset, Concatenation(views)), hash_of(*(p.digest for p in parts)), size
         )
     if isinstance(dataset, ArenaDataset):
-        view = reader_of(dataset).view
+        view, needed = reader_of(dataset).view, reader_of(dataset).needed
         return Ordered(
-            Member(dataset, view), hash_of(count, view.fingerprint), view.mean_record_size
+            Member(dataset, needed), hash_of(count, view.fingerprint), view.mean_record_size
         )
     joined = Join(views, {}, None) if views and all(len(v) == count for v in views) else None
     return Ordered(Member(dataset, joined), hash_of(count), _ASSUMED_RECORD_SIZE)

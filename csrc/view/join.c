@@ -1,6 +1,7 @@
 #include "view/kinds.h"
 
 enum {
+    MOST_CHECKED = 256 << 20,
     MOST_BLAMED = 8 /* more would push the cause out of the message */
 };
 
@@ -32,27 +33,37 @@ static void plan(const dls_view *view, uint64_t index, dls_planner *planner)
         dls_view_plan(view->sources[i], index, planner);
 }
 
-static uint32_t first_that_fails(const dls_view *view, uint64_t index)
+typedef struct {
+    dls_planner planner;
+    dls_scratch scratch;
+    bool is_sound;
+} checker;
+
+static void check_pages(dls_planner *planner, const dls_store *store, uint64_t index)
 {
-    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
-    dls_error cause = *dls_error_last();
-    uint32_t source = 0;
-    while (source < view->source_count &&
-           dls_view_open(view->sources[source], index, &scratch, &(dls_record){0}))
-        source++;
-    *dls_error_last() = cause;
-    return source;
+    checker *self = (checker *)planner;
+    dls_entry entry;
+    self->is_sound &=
+        dls_store_entry(store, index, &entry) &&
+        dls_file_view(&store->file, entry.offset, dls_min(dls_form_size(entry.form), MOST_CHECKED),
+                      &self->scratch);
 }
 
-/* If all open, a value has failed, and that may lie in any source. */
+/* An error does not say which source it came from, so each is checked for damage. If none has any,
+ * such as with an image that cannot be decoded, all are named. */
 static void blame(const dls_view *view, uint64_t index)
 {
-    uint32_t source = first_that_fails(view, index);
-    if (source < view->source_count)
-        dls_view_blame(view->sources[source], index);
-    else
-        for (source = dls_min(source, MOST_BLAMED); source-- > 0;)
-            dls_view_blame(view->sources[source], index);
+    dls_error cause = *dls_error_last();
+    checker checker = {.planner.add_record = check_pages, .is_sound = true};
+    uint32_t end = 0;
+    while (checker.is_sound && end < view->source_count)
+        dls_view_plan(view->sources[end++], index, &checker.planner);
+    dls_scratch_free(&checker.scratch);
+    *dls_error_last() = cause;
+    if (!checker.is_sound)
+        dls_view_blame(view->sources[end - 1], index);
+    for (end = dls_min(end, MOST_BLAMED); checker.is_sound && end-- > 0;)
+        dls_view_blame(view->sources[end], index);
 }
 
 static void free_finders(dls_view *view)

@@ -48,6 +48,7 @@ class BatchBuilder:
         self._collate_fn, self._like_default_collate = collate_fn, like_default_collate
         self._schema = schema = reader.view.schema
         self._with_ops = with_ops = [path for each in ops for path in each.paths]
+        self._core = (reader.needed if roots is None else reader.view.narrowed(roots)).core
         roots = reader.names.chosen_paths if roots is None else roots
         leaves = (
             leaf for root in ([()] if roots is None else roots) for leaf in self._leaves(root)
@@ -65,7 +66,7 @@ class BatchBuilder:
         #: The dtype of each of the gather's outputs, and its shape in a sample unless it is ragged.
         self.outputs: list[Any] = [*copies, *(out for each in ops for out in each.pipeline.outputs)]
         self.gather = _core.Gather(
-            reader.view.core,
+            self._core,
             _core.Fields(*self.stacked, *with_ops),
             tuple(np.empty((0, *shape), dtype) for dtype, shape in self.outputs[: len(copies)]),
             tuple(each.pipeline.core for each in ops),
@@ -133,7 +134,7 @@ class BatchBuilder:
     def _read_listed(self, indices: Indices) -> list[Any]:
         decoding = self._reader.decoding
         on_array = to_tensor if self._as_tensors and not self._collate_fn else None
-        columns = self._reader.view.core.columns(
+        columns = self._core.columns(
             indices, self._listed_fields, decoding.on_image, True, on_array
         )
         for path, mode in decoding.all_modes.items():

@@ -63,7 +63,7 @@ class Gathering:
         self._is_final = [True] * len(builder.stacked)
         self._is_final += [not p.calls_python for p in pipelines for _ in p.outputs]
         sample_size = sum(buffers.row_size for buffers in self._buffers if buffers)
-        record_size = reader.view.mean_record_size
+        record_size = reader.needed.mean_record_size
         takes_all = self._has_images or bool(builder.listed) or None in self._buffers
         self.reads_patches = not takes_all and record_size > max(
             _PATCH_RATIO * sample_size, 1 << 18

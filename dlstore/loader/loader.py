@@ -82,7 +82,7 @@ class Loader:
                 raise ValueError("pin_memory and device need output='torch'")
             Delivery(False, device)  # refuses a bad device now
         self._meter = Meter()
-        self._made: tuple[bool, Maker] | None = None
+        self._made: tuple[object, Maker] | None = None
         self._pool: tuple[int, _core.Pool] | None = None
         reads_whole_records = not self._maker().reads_patches
 
@@ -133,11 +133,12 @@ class Loader:
         self._threads = None if count is None else whole_number("threads", count, 1)
 
     def _maker(self) -> Maker:
-        """Looked up for each pass, since a transform may be assigned to a dataset at any time."""
+        """Looked up for each pass, since a dataset may be given a transform or other indices."""
         can_gather = all(map(wrappers.is_gatherable, wrappers.innermost(self.dataset)))
-        if self._made is None or self._made[0] != can_gather:
+        key = can_gather and wrappers.contents(self.dataset)
+        if self._made is None or self._made[0] != key:
             settings = self._ops, self.batch_size, self._collate_fn, self._as_tensors
-            self._made = can_gather, choose_maker(self.dataset, can_gather, *settings)
+            self._made = key, choose_maker(self.dataset, can_gather, *settings)
         return self._made[1]
 
     def __iter__(self) -> Iterator[Any]:

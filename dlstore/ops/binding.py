@@ -62,11 +62,11 @@ class BoundOps:
         return replace(schema, mode=self._reader.decoding.modes.get(path, schema.mode))
 
     def _read(self, index: int) -> Any:
-        core = self._reader.view.core
+        core = self._reader.needed.core
         return core.values(core.indices([index]), self._fields, None, False)[0]
 
     def _blame(self, error: Exception, index: int) -> Exception:
-        place = self._reader.view.core.describe(index)
+        place = self._reader.needed.core.describe(index)
         kind = CorruptError if isinstance(error, CorruptError) else ValueError
         return error if str(error).startswith(place) else kind(f"{place}{error}")
 

@@ -13,6 +13,8 @@ from dlstore.errors import CorruptError, Error
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.walking import list_folder
 from dlstore.support.text import counted, describe_error
+from dlstore.views.combining import projected
+from dlstore.views.shards import Shards
 from dlstore.views.windows import Windows
 
 _READ_AHEAD = 16 << 20
@@ -42,12 +44,14 @@ def serves_stored_records(records: object) -> bool:
     if not isinstance(records, ArenaDataset) or not is_plain(records):
         return False
     reader = reader_of(records)
-    is_windows = isinstance(reader.view.selected()[0], Windows)
-    return not is_windows and (reader.names.chosen, reader.decode) == (None, True)
+    whole = reader.view.selected()[0]
+    # What fields= chooses from a plain store is packed as the unnamed tuples that it gives.
+    is_named = reader.names.chosen is None or not isinstance(whole, Shards)
+    return is_named and reader.decode is True and not isinstance(whole, Windows)
 
 
 def open_store(ds: ArenaDataset, label: str) -> Source:
-    reader = reader_of(ds)
+    reader = projected(reader_of(ds))
     view = reader.view
     damage: dict[str, BadEntry] = {}
     step = max(1, int(_READ_AHEAD / max(view.mean_record_size, 512)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,7 +59,7 @@ class View:
     @cached_property
     def mean_record_size(self) -> float:
         """The bytes that are read for a record. A block shuffle's order depends on it."""
-        return sum(source.mean_record_size for source in self.sources)
+        return self.sources[0].mean_record_size
 
     @cached_property
     def digest(self) -> bytes:
@@ -84,6 +84,10 @@ class View:
         Without a path, it follows the records themselves, and of a join its first source.
         """
         yield Piece(self, path or (), indices)
+
+    def narrowed(self, paths: Sequence[Path]) -> View:
+        """A view to read just these fields from, without the stores that hold only others."""
+        return self
 
     def stored_column(self, path: Path) -> NDArray[Any] | None:
         """Every record's number, or its length, if that can be had without reading the records."""

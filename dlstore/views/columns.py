@@ -46,10 +46,10 @@ def scalars(view: View, path: Path) -> NDArray[Any] | None:
 
 def values(view: View, path: Path) -> Iterator[Any]:
     """Images are left as bytes."""
-    fields = _core.Fields(path)
+    fields, core = _core.Fields(path), view.narrowed([path]).core
     for chunk in map(as_indices, chunks(range(len(view)), _RECORDS_AT_ONCE)):
-        view.core.fetch(chunk)
-        yield from view.core.columns(chunk, fields, None, False)[0]
+        core.fetch(chunk)
+        yield from core.columns(chunk, fields, None, False)[0]
 
 
 def lengths(view: View, path: Path) -> Indices:

@@ -44,6 +44,10 @@ class Concatenation(View):
     def mean_record_size(self) -> float:
         return sum(s.mean_record_size * len(s) for s in self.sources) / max(len(self), 1)
 
+    def narrowed(self, paths: Sequence[Path]) -> View:
+        sources = tuple(source.narrowed(paths) for source in self.sources)
+        return self if sources == self.sources else Concatenation(sources)
+
     def pieces(self, path: Path | None, indices: Selection) -> Iterator[Piece]:
         indices = as_indices(indices)
         order = np.argsort(indices, kind="stable")

@@ -20,19 +20,39 @@ class Join(View):
     def __init__(
         self, sources: Sequence[View], origins: Origins, names: Sequence[Hashable] | None
     ) -> None:
-        """The records are tuples if `names` has one for each position, and otherwise dicts."""
-        fields = tuple((key, *origin) for key, origin in origins.items())
-        core = _core.join(tuple(source.core for source in sources), names is None, fields)
-        super().__init__(core, tuple(sources), sources, origins, names)
-        self._origins, self._names = origins, names
+        """The records are tuples if `names` has one for each position, and otherwise dicts.
+
+        Only the stores that hold a field are read, or without any fields all of them.
+        """
+        self._origins = {
+            key: _followed(sources[number], path) for key, (number, path) in origins.items()
+        }
+        self._names = names
+        paths: dict[View, list[Path]] = {}
+        for view, path in self._origins.values():
+            paths.setdefault(view, []).append(path)
+        # The first source gives the records their identity, even if it is not read.
+        first = sources[0].sources[0] if isinstance(sources[0], Join) else sources[0]
+        read = sorted(paths or dict.fromkeys(sources), key=lambda view: view is not first)
+        self._read = [view.narrowed(paths.get(view, [()])) for view in read]
+        core = _core.join(
+            tuple(view.core for view in self._read),
+            names is None,
+            tuple((key, *origin) for key, origin in _numbered(self._origins, read).items()),
+        )
+        kept = tuple(dict.fromkeys([first, *read]))
+        super().__init__(core, kept, kept, _numbered(self._origins, kept), names)
+
+    @cached_property
+    def mean_record_size(self) -> float:
+        return sum(view.mean_record_size for view in self._read)
 
     @cached_property
     def schema(self) -> Schema:
         total = max(source.schema.count for source in self.sources)
         children = {}
-        for key, (number, path) in self._origins.items():
-            whole = self.sources[number].schema
-            children[key] = _recounted(whole.at(path), whole.count, total)
+        for key, (view, path) in self._origins.items():
+            children[key] = _recounted(view.schema.at(path), view.schema.count, total)
         return Schema("dict" if self._names is None else "tuple", total, children=children)
 
     @cached_property
@@ -54,8 +74,31 @@ class Join(View):
             return self.sources[0].pieces(None, indices)
         if not path or path[0] not in self._origins:
             return super().pieces(path, indices)
-        number, start = self._origins[path[0]]
-        return self.sources[number].pieces(start + path[1:], indices)
+        view, start = self._origins[path[0]]
+        return view.pieces(start + path[1:], indices)
+
+    def narrowed(self, paths: Sequence[Path]) -> View:
+        keys = [path[0] for path in paths if path]
+        if () in paths or not set() < set(keys) < set(self._origins):
+            return self
+        origins = {key: self._origins[key] for key in keys}
+        views = list(dict.fromkeys(view for view, _ in origins.values()))
+        # C finds a position among the keys of a dict too, so the fields keep their paths.
+        return Join(views, _numbered(origins, views), None)
+
+    def origin(self, key: Hashable) -> tuple[View, Path] | None:
+        return self._origins.get(key)
+
+
+def _followed(view: View, path: Path) -> tuple[View, Path]:
+    """A field of another join is taken from that one's source, so that joins do not pile up."""
+    origin = view.origin(path[0]) if path and isinstance(view, Join) else None
+    return _followed(origin[0], origin[1] + path[1:]) if origin else (view, path)
+
+
+def _numbered(origins: Mapping[Hashable, tuple[View, Path]], views: Sequence[View]) -> Origins:
+    numbers = {view: number for number, view in enumerate(views)}
+    return {key: (numbers[view], path) for key, (view, path) in origins.items()}
 
 
 def _recounted(schema: Schema, old_total: int, total: int) -> Schema:

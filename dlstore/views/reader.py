@@ -26,6 +26,8 @@ class Reader:
         self.names = FieldNames(view, fields)
         self.decoding = Decoding(decode, self.names)
         paths = self.names.chosen_paths
+        #: What samples are read from.
+        self.needed = view if paths is None else view.narrowed(paths)
         self.fields = None if paths is None else _core.Fields(*paths)
         #: Set when its dataset is closed, for the loaders that still have it.
         self.is_closed = False

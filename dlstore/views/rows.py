@@ -21,7 +21,7 @@ class Rows(View):
         super().__init__(_core.rows(array.ravel().view(np.uint8), len(array), row), (), array)
         kind = "array" if array.ndim > 1 else "scalar"
         self.schema = Schema(kind, len(array), array.dtype, array.shape[1:])
-        self.manifest, self.metadata = {}, {}
+        self.manifest, self.metadata, self.mean_record_size = {}, {}, 0
 
     def stored_column(self, path: Path) -> NDArray[Any] | None:
         return self._array.copy() if self._array.ndim == 1 else None

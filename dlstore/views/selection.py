@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from dlstore import _core
 from dlstore.store.schema import Path
@@ -28,3 +28,7 @@ class Selected(View):
 
     def pieces(self, path: Path | None, indices: Selection) -> Iterator[Piece]:
         return self.sources[0].pieces(path, pick(self._chosen, indices))
+
+    def narrowed(self, paths: Sequence[Path]) -> View:
+        source = self.sources[0].narrowed(paths)
+        return self if source is self.sources[0] else Selected(source, self._chosen)

@@ -71,7 +71,7 @@ def _schema_of(value: Any, count: int) -> Schema:
 def _as_array(view: View, path: Path, schema: Schema, lists: list[Any]) -> Schema:
     """The dtype stays None unless they are lists of numbers, or of equal lists of numbers."""
     spread = np.linspace(0, len(view) - 1, _SAMPLED).astype(np.int64)
-    lists += view.core.columns(spread, _core.Fields(path), None, False)[0]
+    lists += view.narrowed([path]).core.columns(spread, _core.Fields(path), None, False)[0]
     items = [item for each in lists for item in each or ()]
     sides: list[int] = []
     while items and all(type(item) in (list, tuple) for item in items):

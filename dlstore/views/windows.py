@@ -24,7 +24,8 @@ class Windows(View):
             if not 0 < operator.index(value) < 1 << 40:
                 raise ValueError(f"{name} must be a positive number of rows, not {value}")
         whole, chosen = source.selected()
-        if isinstance(whole, Windows):
+        # The prefetcher would copy their rows, perhaps from an array that has been freed by then.
+        if has_windows(source):
             raise ValueError("these are windows already; take others from the dataset itself")
         field = own_schema(source, path)
         if problem := _why_not_joined(field, len(source)):
@@ -38,7 +39,11 @@ class Windows(View):
         if longest > max(map(soundness.capacity, source.shards), default=longest):
             raise CorruptError(f"{source.shards[0].path}: malformed data: an impossible length")
         core = _core.windows(
-            source.core, path, lengths, stride, dtypes.array_type(field.dtype, shape)
+            source.narrowed([path]).core,
+            path,
+            lengths,
+            stride,
+            dtypes.array_type(field.dtype, shape),
         )
         super().__init__(core, (source,), source, path, length, stride)
         self.manifest = {}
@@ -47,6 +52,10 @@ class Windows(View):
         hasher = hashlib.blake2b(repr((whole.digest, path, shape, int(stride))).encode())
         hasher.update(b"" if is_everything(chosen, len(whole)) else as_indices(chosen).data)
         self.digest = hasher.digest()[:16]
+
+
+def has_windows(view: View) -> bool:
+    return isinstance(view, Windows) or any(map(has_windows, view.sources))
 
 
 def _why_not_joined(field: Schema, record_count: int) -> str:

@@ -7,6 +7,7 @@ import pytest
 from torch.utils.data import ConcatDataset, StackDataset, Subset
 
 from dlstore import ArenaDataset, CorruptError, Loader, Sampler, ops
+from dlstore.sampling.items import Items
 from tests.store.helpers import cached_pages, evict, flip_bit, write
 
 COUNT, SIZE = 32, 16 << 10
@@ -58,5 +59,19 @@ def test_damage_is_blamed_on_the_file_that_has_it(tmp_path, kind, damaged):
     ):
         with pytest.raises(CorruptError, match=rf"{paths[damaged].name}: record 5\b") as caught:
             read()
-        if kind in ("concatenation", "ConcatDataset"):  # a join names the record in every part
-            assert paths[1 - damaged].name not in str(caught.value)
+        assert paths[1 - damaged].name not in str(caught.value)
+
+
+@pytest.mark.parametrize("wrap", [lambda ds: ds, lambda ds: ArenaDataset([ds[:3], ds[3:]])])
+def test_a_store_that_holds_none_of_the_fields_is_not_read(tmp_path, wrap):
+    paths = stores_in(tmp_path)
+    flip_bit(paths[0], paths[0].read_bytes().index(bytes([6]) * SIZE) + SIZE // 2)
+    first, second = map(ArenaDataset, paths)
+    joined = wrap(first.with_columns(other=second))
+    chosen = ArenaDataset(joined, fields=[("other", "x")])
+    expected = second.column("x")
+    assert np.array_equal(joined.column(("other", "x")), expected)
+    assert np.array_equal(chosen[5][0], expected[5])
+    for dataset in (chosen, ArenaDataset([chosen])):
+        assert np.array_equal(np.concatenate([x for (x,) in Loader(dataset, 4)]), expected)
+        assert Items(dataset).read_size == pytest.approx(Items(second).read_size)
