@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import sys
 from collections.abc import Iterator, Mapping, Sized
 from typing import Any, NamedTuple
@@ -39,11 +40,13 @@ def innermost(dataset: Any) -> Iterator[Any]:
     yield from (inner for part in parts for inner in innermost(part)) if name else [dataset]
 
 
-def contents(dataset: Any) -> list[object]:
-    """It changes when a wrapper is given other indices or other datasets."""
+def contents(dataset: Any, to_keep: bool = False) -> list[object]:
+    """It differs from one that was kept if a wrapper has other indices or other datasets."""
     name, parts = _opened(dataset, False)
-    own = hash_of(np.ascontiguousarray(dataset.indices)) if name == "Subset" else id(dataset)
-    return [own, *map(contents, parts)]
+    own = dataset.indices if name == "Subset" else id(dataset)
+    if not isinstance(own, int | range | tuple | list):
+        own = np.asarray(own).tobytes()
+    return [copy.copy(own) if to_keep else own, *(contents(part, to_keep) for part in parts)]
 
 
 def is_gatherable(dataset: Any) -> bool:

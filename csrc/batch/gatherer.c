@@ -3,7 +3,6 @@
  * whose cache misses overlap. */
 #include "batch/gatherer.h"
 
-#include "base/random.h"
 #include "batch/lists.h"
 #include "batch/rows.h"
 #include "store/payload.h"
@@ -12,8 +11,10 @@
 enum {
     MOST_PARTS = 8,
     MOST_LAYOUTS = 8,
-    BURST = DLS_PRELOAD_BURST
+    BURST = 128
 };
+
+static const uint64_t ODD_FACTOR = 0x9e3779b97f4a7c15;
 
 /* A record's values: one run of bytes, or for a joined record several. */
 typedef struct {
@@ -75,7 +76,7 @@ static inline void add_parts(parts *parts, const dls_record *record)
     uint64_t size = dls_cursor_left(&record->values);
     bool is_fixed = record->layout->is_fixed && record->layout->hash && parts->count < MOST_PARTS;
     parts->signature = is_fixed && parts->signature
-                           ? dls_random_mix(parts->signature ^ record->layout->hash, size) | 1
+                           ? ((parts->signature ^ record->layout->hash) * ODD_FACTOR + 2 * size) | 1
                            : 0;
     parts->size += size;
     if (record->parts) {
@@ -257,9 +258,6 @@ static bool run_pipelines(dls_gatherer *self, uint64_t sample)
 static void copy_burst(dls_gatherer *self, uint64_t end)
 {
     uint64_t count = self->burst_count;
-    for (uint32_t i = 0; count && i < self->gather->copy_count; i++)
-        for (uint64_t row = 0; row < count; row++)
-            dls_preload(self->burst[i][row], self->gather->copy_sizes[i]);
     for (uint32_t i = 0; count && i < self->gather->copy_count; i++) {
         dls_rows rows = {self->burst[i], count, self->gather->copy_sizes[i]};
         (self->is_on_pool ? dls_rows_stream : dls_rows_copy)(rows, row_of(self, i, end - count));
@@ -307,7 +305,7 @@ bool dls_gatherer_run(dls_gatherer *self, uint64_t first, uint64_t end)
     for (uint64_t sample = first, preloaded = first; sample < end; sample++) {
         if (!joins_burst && sample >= preloaded) {
             dls_preload_records(self->gather->view, indices + sample, end - sample);
-            preloaded = sample + BURST;
+            preloaded = sample + DLS_PRELOAD_BURST;
         }
         if (!gather_sample(self, sample, &joins_burst))
             return dls_view_blame(self->gather->view, (uint64_t)indices[sample]);

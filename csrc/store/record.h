@@ -31,6 +31,17 @@ typedef struct {
     uint64_t own_shape[DLS_MAX_DIMS];
 } dls_payload;
 
+/* All but the values. Field by field, since compilers clear the whole with a slow instruction. */
+static inline void dls_record_begin(dls_record *record, const dls_node *layout, bool is_mapped)
+{
+    record->store = NULL;
+    record->layout = (dls_node *)layout;
+    record->blobs = (dls_extent){0};
+    record->parts = NULL;
+    record->is_mapped = is_mapped;
+    record->has_own_layout = false;
+}
+
 bool dls_record_open_framed(dls_entry entry, dls_scratch *scratch, dls_record *record) DLS_CHECKED;
 
 /* The record is valid until `scratch` is reset. */
@@ -38,7 +49,8 @@ DLS_CHECKED static inline bool dls_record_open(const dls_store *store, dls_entry
                                                dls_scratch *scratch, dls_record *record)
 {
     uint32_t layout = dls_form_layout(entry.form);
-    *record = (dls_record){.store = store, .is_mapped = store->file.map != NULL};
+    dls_record_begin(record, NULL, store->file.map != NULL);
+    record->store = store;
     if (layout < store->layout_count)
         record->layout = &store->layouts[layout];
     else if (layout != DLS_OWN_LAYOUT || !(entry.form & DLS_FORM_FRAMED))

@@ -20,7 +20,9 @@ static bool open_record(const dls_view *view, uint64_t index, dls_scratch *scrat
     if (!parts)
         return false;
     *parts = (dls_parts){count, self->finders, self->origins, scratch};
-    *record = (dls_record){.layout = (dls_node *)&view->layout, .parts = parts};
+    dls_record_begin(record, &view->layout, false);
+    record->values = (dls_cursor){0};
+    record->parts = parts;
     for (uint32_t i = 0; i < count; i++)
         if (!dls_view_open(view->sources[i], index, scratch, &parts->records[i]))
             return false;

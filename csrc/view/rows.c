@@ -10,7 +10,7 @@ static bool open_record(const dls_view *view, uint64_t index, dls_scratch *scrat
 {
     (void)scratch;
     uint64_t size = view->layout.size;
-    *record = (dls_record){.layout = (dls_node *)&view->layout, .is_mapped = true};
+    dls_record_begin(record, &view->layout, true);
     record->values = dls_cursor_over(((const rows *)view)->data + index * size, size);
     return true;
 }

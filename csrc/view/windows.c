@@ -2,14 +2,22 @@
 #include "view/kinds.h"
 
 enum {
-    SMALL_RECORD = 128 << 10
+    SMALL_RECORD = 128 << 10,
+    MOST_REMEMBERED = 4096
 };
+
+/* Where a record's rows lie in a mapping, once a window has found them. `file` is set last. */
+typedef struct {
+    const dls_file *_Atomic file;
+    _Atomic uint64_t offset;
+} mapped_array;
 
 typedef struct {
     dls_view view;
     dls_finder finder;
     uint64_t *starts; /* the rows before each of the source's records, and then the total */
     uint64_t stride, row_size;
+    mapped_array found[]; /* for the first MOST_REMEMBERED records */
 } windows;
 
 /* The rows of a window that lie in one record. */
@@ -60,11 +68,25 @@ static bool open_part(const windows *self, dls_scratch *scratch, part *part)
     return true;
 }
 
-static const uint8_t *mapped_rows(const dls_payload *payload, uint64_t skipped, uint64_t size)
+/* For a part that is a whole window: sets *rows, if they lie in a mapping, or else opens it. */
+static bool find_rows(const windows *self, dls_scratch *scratch, part *part, const uint8_t **rows)
 {
-    if (payload->storage == DLS_INLINE)
-        return payload->data + skipped;
-    return dls_file_peek(&payload->record->store->file, payload->blob.offset + skipped, size, NULL);
+    mapped_array spare = {0};
+    mapped_array *found =
+        part->index < MOST_REMEMBERED ? (mapped_array *)&self->found[part->index] : &spare;
+    uint64_t skipped = part->first_row * self->row_size;
+    if (!found->file) {
+        if (!open_part(self, scratch, part))
+            return false;
+        if (!dls_payload_is_mapped(&part->payload))
+            return true;
+        if (part->payload.storage == DLS_INLINE)
+            return (*rows = part->payload.data + skipped) != NULL;
+        found->offset = part->payload.blob.offset;
+        found->file = &part->payload.record->store->file;
+    }
+    *rows = dls_file_peek(found->file, found->offset + skipped, self->view.layout.size, NULL);
+    return *rows != NULL;
 }
 
 static bool open_window(const dls_view *view, uint64_t index, dls_scratch *scratch,
@@ -72,16 +94,15 @@ static bool open_window(const dls_view *view, uint64_t index, dls_scratch *scrat
 {
     const windows *self = (const windows *)view;
     uint64_t size = view->layout.size;
-    *record = (dls_record){.layout = (dls_node *)&view->layout};
+    dls_record_begin(record, &view->layout, false);
     uint8_t *joined = NULL;
     part part;
     for (part.done = part.rows = 0; next_part(self, index, &part);) {
-        if (!open_part(self, scratch, &part))
+        const uint8_t *rows = NULL;
+        if (!(part.rows == view->layout.shape[0] ? find_rows(self, scratch, &part, &rows)
+                                                 : open_part(self, scratch, &part)))
             return dls_view_blame(view->sources[0], part.index);
-        if (part.rows == view->layout.shape[0] && dls_payload_is_mapped(&part.payload)) {
-            const uint8_t *rows = mapped_rows(&part.payload, part.first_row * self->row_size, size);
-            if (!rows)
-                return dls_view_blame(view->sources[0], part.index);
+        if (rows) {
             record->values = dls_cursor_over(rows, size);
             return record->is_mapped = true;
         }
@@ -160,7 +181,9 @@ dls_view *dls_windows_new(dls_view *source, dls_finder finder, const int64_t *le
                           uint64_t stride, dls_array_type type)
 {
     static const dls_view_kind kind = {NULL, open_window, plan, blame, free_finder};
-    windows *self = dls_view_new(&kind, sizeof *self, &source, 1);
+    uint64_t remembered = dls_min(source->count, MOST_REMEMBERED);
+    windows *self =
+        dls_view_new(&kind, sizeof *self + remembered * sizeof *self->found, &source, 1);
     if (!self) {
         dls_finder_free(&finder);
         return NULL;

@@ -21,8 +21,8 @@ from dlstore.values.tensors import to_array
 from dlstore.views.reader import Reader
 
 # Small batches are gathered several at a time, or handing them to a thread would cost the most.
-_GROUP_BYTES = 4 << 20
-_MOST_IN_A_GROUP = 32
+_GROUP_BYTES = 8 << 20
+_MOST_IN_A_GROUP = 64
 _PIECE_BYTES = 256 << 10  # the least work that is worth waking another thread for
 _PATCH_RATIO = 8  # a record this many times its sample is not worth reading whole
 

@@ -135,8 +135,8 @@ class Loader:
     def _maker(self) -> Maker:
         """Looked up for each pass, since a dataset may be given a transform or other indices."""
         can_gather = all(map(wrappers.is_gatherable, wrappers.innermost(self.dataset)))
-        key = can_gather and wrappers.contents(self.dataset)
-        if self._made is None or self._made[0] != key:
+        if self._made is None or self._made[0] != (can_gather and wrappers.contents(self.dataset)):
+            key = can_gather and wrappers.contents(self.dataset, to_keep=True)
             settings = self._ops, self.batch_size, self._collate_fn, self._as_tensors
             self._made = key, choose_maker(self.dataset, can_gather, *settings)
         return self._made[1]

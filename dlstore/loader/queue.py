@@ -27,7 +27,9 @@ class BatchQueue:
         self._pending: deque[tuple[Group, Pending]] = deque()
         # Pinned memory belongs to one batch, and a copy to the device should start early.
         self._group_size = 1 if threads.delivery else maker.group_size
-        self._depth = min(threads.count, MOST_PYTHON_THREADS) + 1 if maker.calls_python else 3
+        self._depth = 2 if self._group_size > 1 else 3
+        if maker.calls_python:
+            self._depth = min(threads.count, MOST_PYTHON_THREADS) + 1
 
     def __iter__(self) -> Iterator[Any]:
         indices, meter, hand_over = self._indices, self._threads.meter, self._indices.hand_over

@@ -1,5 +1,6 @@
 """The limits that a container or a batch scheduler puts on a process, in cgroup v1 or v2."""
 
+import functools
 import os
 from collections.abc import Iterator
 from contextlib import suppress
@@ -74,6 +75,12 @@ def cpu_quota(pid: int, proc: Path = Path("/proc")) -> float | None:
                 quota, period = " ".join((folder / name).read_text() for name in names).split()
                 quotas.append(int(quota) / int(period))
     return min((quota for quota in quotas if quota > 0), default=None)
+
+
+@functools.cache
+def own_cpu_quota() -> float | None:
+    """Kept, since a loader asks before every pass and finding out takes a millisecond."""
+    return cpu_quota(os.getpid())
 
 
 def memory_groups(pid: int, proc: Path = Path("/proc")) -> Iterator[MemoryGroup]:

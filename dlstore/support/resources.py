@@ -65,7 +65,7 @@ def threads() -> int:
     # A rank with fewer cores than its launcher may have been given its share already.
     with suppress(OSError):
         shared = max(own, len(os.sched_getaffinity(os.getppid())))
-    cores = min(shared, cgroups.cpu_quota(os.getpid()) or shared)
+    cores = min(shared, cgroups.own_cpu_quota() or shared)
     return max(min(own, int(cores / local_ranks()), _MOST_THREADS), 1)
 
 

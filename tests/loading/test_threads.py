@@ -89,13 +89,13 @@ def test_both_sides_of_a_fork_read_on(store_path, transform):
 
 def test_the_default_follows_affinity_quota_and_ranks(ds, monkeypatch):
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(24))
-    monkeypatch.setattr(cgroups, "cpu_quota", lambda pid: None)
+    monkeypatch.setattr(cgroups, "own_cpu_quota", lambda: None)
     assert Loader(ds, 1).threads == 24
     monkeypatch.setenv("LOCAL_WORLD_SIZE", "4")
     assert Loader(ds, 1).threads == 6
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(24 if pid else 6))
     assert Loader(ds, 1).threads == 6
-    monkeypatch.setattr(cgroups, "cpu_quota", lambda pid: 8.5)
+    monkeypatch.setattr(cgroups, "own_cpu_quota", lambda: 8.5)
     assert Loader(ds, 1).threads == 2
 
 

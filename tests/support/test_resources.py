@@ -18,7 +18,7 @@ def launch(monkeypatch):
         ):
             monkeypatch.delenv(name)
     monkeypatch.setattr(os, "sched_getaffinity", lambda pid: range(16))
-    monkeypatch.setattr(cgroups, "cpu_quota", lambda pid: None)
+    monkeypatch.setattr(cgroups, "own_cpu_quota", lambda: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 0)
 
     def launch(variables):
@@ -67,7 +67,7 @@ def test_a_rank_that_is_bound_to_its_cores_keeps_them_all(launch, monkeypatch):
 
 def test_a_quota_is_shared_too(launch, monkeypatch):
     launch("LOCAL_WORLD_SIZE=2")
-    monkeypatch.setattr(cgroups, "cpu_quota", lambda pid: 6.5)
+    monkeypatch.setattr(cgroups, "own_cpu_quota", lambda: 6.5)
     assert resources.threads() == 3
 
 

@@ -55,7 +55,7 @@ def fit(loader, folder, checkpoint=None):
 if __name__ == "__main__":
     folder = Path(sys.argv[1])
     ds, saw = ArenaDataset(folder / "store.dls"), {}
-    os.sched_getaffinity, cgroups.cpu_quota = lambda pid: range(4), lambda pid: None
+    os.sched_getaffinity, cgroups.own_cpu_quota = lambda pid: range(4), lambda: None
     # All are made before there are any ranks, as in a user's script.
     loaders = {name: (make(ds), make(ds)) for name, make in LOADERS.items()}
     for name, (first, second) in loaders.items():
