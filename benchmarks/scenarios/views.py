@@ -51,8 +51,8 @@ def views(bench: Bench) -> None:
         for name, dataset in {"plain store": plain, **datasets}.items()
     }
     check_same(*(next(iter(loader)) for loader in loaders.values()))
-    sides = {name: partial(epochs, loader, 30) for name, loader in loaders.items()}
-    result = bench.rates(f"Fashion-MNIST, shuffled, batches of {BATCH_SIZE}", sides, rounds=11)
+    sides = {name: partial(epochs, loader, 10) for name, loader in loaders.items()}
+    result = bench.rates(f"Fashion-MNIST, shuffled, batches of {BATCH_SIZE}", sides, rounds=61)
     for name in datasets:
         result.ratio(name, "plain store", target=0.85)
 

@@ -1,6 +1,6 @@
 /* In a fixed layout every field lies at the same offset in all records. So the gatherer searches
- * the first record of each such layout, remembers the offsets, and copies the others in bursts,
- * whose cache misses overlap. */
+ * the first record of each such layout, remembers the offsets, and copies the others a few
+ * samples after it has opened them, by when their memory has arrived. */
 #include "batch/gatherer.h"
 
 #include "batch/lists.h"
@@ -11,7 +11,7 @@
 enum {
     MOST_PARTS = 8,
     MOST_LAYOUTS = 8,
-    BURST = 128
+    MOST_WAITING = 16
 };
 
 static const uint64_t ODD_FACTOR = 0x9e3779b97f4a7c15;
@@ -52,9 +52,9 @@ struct dls_gatherer {
     uint64_t signatures[MOST_LAYOUTS], layouts_met;
     uint64_t part_counts[MOST_LAYOUTS], part_sizes[MOST_LAYOUTS][MOST_PARTS];
     fixed_field *fixed;
-    /* For each copied field, its bytes in the records of the burst. */
-    const uint8_t *(*burst)[BURST];
-    uint64_t burst_count;
+    /* For each copied field, a ring of its bytes in the latest samples, which wait to be copied. */
+    const uint8_t *(*waiting)[MOST_WAITING];
+    uint64_t waiting_count, delay;
 };
 
 /* Reading the clock costs as much as gathering a small sample, so it is only done around lz4. */
@@ -69,9 +69,7 @@ static void stop_decoding(const dls_gatherer *self, uint64_t started)
         self->workspace->decode_ns += dls_now() - started;
 }
 
-static void add_joined_parts(parts *parts, const dls_record *record);
-
-static inline void add_parts(parts *parts, const dls_record *record)
+static inline void add_part(parts *parts, const dls_record *record)
 {
     uint64_t size = dls_cursor_left(&record->values);
     bool is_fixed = record->layout->is_fixed && record->layout->hash && parts->count < MOST_PARTS;
@@ -79,18 +77,19 @@ static inline void add_parts(parts *parts, const dls_record *record)
                            ? ((parts->signature ^ record->layout->hash) * ODD_FACTOR + 2 * size) | 1
                            : 0;
     parts->size += size;
-    if (record->parts) {
-        add_joined_parts(parts, record);
-    } else if (is_fixed) {
+    if (is_fixed && !record->parts) {
         parts->is_mapped &= record->is_mapped;
         parts->records[parts->count++] = record;
     }
 }
 
-static void add_joined_parts(parts *parts, const dls_record *record)
+static void add_joined_parts(parts *parts, const dls_parts *joined)
 {
-    for (uint32_t i = 0; i < record->parts->count; i++)
-        add_parts(parts, &record->parts->records[i]);
+    for (uint32_t i = 0; i < joined->count; i++) {
+        add_part(parts, &joined->records[i]);
+        if (joined->records[i].parts)
+            add_joined_parts(parts, joined->records[i].parts);
+    }
 }
 
 /* NULL unless the record's layout has been remembered. Without branches, as layouts alternate. */
@@ -218,7 +217,7 @@ static void take_fixed_fields(dls_gatherer *self, const fixed_field *fixed, cons
     const dls_gather *gather = self->gather;
     for (uint32_t i = 0; i < gather->copy_count; i++) {
         const uint8_t *bytes = bytes_of(parts, fixed[i]);
-        dls_rows_copy((dls_rows){&bytes, 1, gather->copy_sizes[i]}, row_of(self, i, sample));
+        memcpy(row_of(self, i, sample), bytes, gather->copy_sizes[i]);
     }
     for (uint32_t i = gather->copy_count; i < gather->field_count; i++) {
         const dls_node *node = fixed[i].node;
@@ -254,19 +253,42 @@ static bool run_pipelines(dls_gatherer *self, uint64_t sample)
     return true;
 }
 
-/* Copies the burst, whose samples are those just before `end`. */
-static void copy_burst(dls_gatherer *self, uint64_t end)
+static inline void copy_waiting(dls_gatherer *self, uint32_t i, uint64_t sample,
+                                const uint8_t *later)
 {
-    uint64_t count = self->burst_count;
-    for (uint32_t i = 0; count && i < self->gather->copy_count; i++) {
-        dls_rows rows = {self->burst[i], count, self->gather->copy_sizes[i]};
-        (self->is_on_pool ? dls_rows_stream : dls_rows_copy)(rows, row_of(self, i, end - count));
-    }
-    self->burst_count = 0;
+    dls_row row = {self->waiting[i][sample % MOST_WAITING], later, self->gather->copy_sizes[i]};
+    if (self->is_on_pool)
+        dls_row_stream(row, row_of(self, i, sample));
+    else
+        dls_row_copy(row, row_of(self, i, sample));
 }
 
-/* Sets *joins_burst where the sample can be copied later, from the mapping. */
-static inline bool gather_sample(dls_gatherer *self, uint64_t sample, bool *joins_burst)
+/* The sample takes the place of the one that has waited longest. */
+static inline void copy_later(dls_gatherer *self, const fixed_field *fixed, const parts *parts,
+                              uint64_t sample)
+{
+    for (uint32_t i = 0; i < self->gather->copy_count; i++) {
+        const uint8_t *bytes = bytes_of(parts, fixed[i]);
+        if (self->waiting_count == self->delay)
+            copy_waiting(self, i, sample - self->delay, bytes);
+        else
+            dls_preload(bytes, self->gather->copy_sizes[i]);
+        self->waiting[i][sample % MOST_WAITING] = bytes;
+    }
+    self->waiting_count += self->waiting_count < self->delay;
+}
+
+/* The samples that wait are those just before `end`. */
+static void copy_all_waiting(dls_gatherer *self, uint64_t end)
+{
+    for (; self->waiting_count; self->waiting_count--)
+        for (uint32_t i = 0; i < self->gather->copy_count; i++)
+            copy_waiting(self, i, end - self->waiting_count,
+                         self->waiting[i][(end - 1) % MOST_WAITING]);
+}
+
+/* Sets *waits where the sample can be copied later, from the mapping. */
+static inline bool gather_sample(dls_gatherer *self, uint64_t sample, bool *waits)
 {
     const dls_gather *gather = self->gather;
     dls_scratch *scratch = &self->workspace->scratch;
@@ -279,17 +301,16 @@ static inline bool gather_sample(dls_gatherer *self, uint64_t sample, bool *join
     parts parts;
     parts.count = parts.size = 0;
     parts.signature = parts.is_mapped = true;
-    add_parts(&parts, &record);
+    add_part(&parts, &record);
+    if (record.parts)
+        add_joined_parts(&parts, record.parts);
     self->bytes_read += parts.size;
     const fixed_field *fixed = recall(self, &parts);
-    if ((*joins_burst = fixed && parts.is_mapped && gather->pipeline_count == 0)) {
-        for (uint32_t i = 0; i < gather->copy_count; i++)
-            self->burst[i][self->burst_count] = bytes_of(&parts, fixed[i]);
-        if (++self->burst_count == BURST)
-            copy_burst(self, sample + 1);
+    if ((*waits = fixed && parts.is_mapped && gather->pipeline_count == 0)) {
+        copy_later(self, fixed, &parts, sample);
         return true;
     }
-    copy_burst(self, sample);
+    copy_all_waiting(self, sample);
     if (fixed)
         take_fixed_fields(self, fixed, &parts, sample);
     else if (!take_fields(self, &record, &parts, sample))
@@ -301,16 +322,16 @@ static inline bool gather_sample(dls_gatherer *self, uint64_t sample, bool *join
 bool dls_gatherer_run(dls_gatherer *self, uint64_t first, uint64_t end)
 {
     const int64_t *indices = self->task->indices;
-    bool joins_burst = false;
+    bool waits = false;
     for (uint64_t sample = first, preloaded = first; sample < end; sample++) {
-        if (!joins_burst && sample >= preloaded) {
-            dls_preload_records(self->gather->view, indices + sample, end - sample);
+        if (sample >= preloaded) {
+            dls_preload_records(self->gather->view, indices + sample, end - sample, waits);
             preloaded = sample + DLS_PRELOAD_BURST;
         }
-        if (!gather_sample(self, sample, &joins_burst))
+        if (!gather_sample(self, sample, &waits))
             return dls_view_blame(self->gather->view, (uint64_t)indices[sample]);
     }
-    copy_burst(self, end);
+    copy_all_waiting(self, end);
     self->task->bytes_read += self->bytes_read;
     self->bytes_read = 0;
     return true;
@@ -335,13 +356,17 @@ dls_gatherer *dls_gatherer_new(dls_task *task, bool is_on_pool, dls_op_workspace
         .inputs = dls_scratch_take(memory, fields * sizeof *self->inputs),
         .outputs = dls_scratch_take(memory, gather->output_count * sizeof *self->outputs),
         .fixed = dls_scratch_take(memory, MOST_LAYOUTS * fields * sizeof *self->fixed),
-        .burst = dls_scratch_take(memory, gather->copy_count * sizeof *self->burst),
+        .waiting = dls_scratch_take(memory, gather->copy_count * sizeof *self->waiting),
     };
     if (!self->values || !self->found || !self->inputs || !self->outputs || !self->fixed ||
-        !self->burst)
+        !self->waiting)
         return NULL;
-    for (uint32_t i = 0; i < gather->copy_count; i++)
+    uint64_t size = 1;
+    for (uint32_t i = 0; i < gather->copy_count; i++) {
         self->found[i].field = NULL;
+        size += gather->copy_sizes[i];
+    }
+    self->delay = dls_min(DLS_BYTES_AHEAD / size + 1, MOST_WAITING);
     for (uint32_t number = 0, i = gather->copy_count; number < gather->pipeline_count; number++)
         for (size_t f = 0; f < gather->pipelines[number].field_count; f++, i++) {
             self->found[i].gatherer = self;

@@ -1,20 +1,68 @@
-/* Copying one field of some records into rows that follow each other. */
+/* Copying one field of a record into its row of a batch, while asking for a later record's. */
 #ifndef DLS_ROWS_H
 #define DLS_ROWS_H
 
-#include "base/sys.h"
+#include <string.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
+
+#include "view/preload.h"
+
+enum {
+    DLS_BYTES_AHEAD = 6 << 10 /* of the copying; more than memory delivers during one miss */
+};
 
 typedef struct {
-    const uint8_t *const *fields;
-    uint64_t count, size;
-} dls_rows;
+    const uint8_t *field, *later;
+    uint64_t size;
+} dls_row;
 
-void dls_rows_copy(dls_rows rows, uint8_t *out);
+static inline void dls_row_copy(dls_row row, uint8_t *out)
+{
+    dls_preload(row.later, row.size);
+    __builtin_prefetch(out + 4UL * DLS_CACHE_LINE, 1); /* a store that misses holds up all others */
+    if (row.size == sizeof(uint64_t))                  /* labels, which would not repay a call */
+        memcpy(out, row.field, sizeof(uint64_t));
+    else
+        memcpy(out, row.field, row.size);
+}
 
-/* For rows that another thread will use, and not soon. It writes past the cache where it can: the
- * old contents need not be fetched from another core, and the model's data is not pushed out.
- * No other thread may read them before dls_rows_flush. */
-void dls_rows_stream(dls_rows rows, uint8_t *out);
-void dls_rows_flush(void);
+#ifdef __SSE2__
+
+static inline void dls_stream(const uint8_t *from, uint64_t size, uint8_t *to)
+{
+    for (uint64_t at = 0; at < size; at += sizeof(__m128i))
+        _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
+}
+
+/* For a row that another thread will use, and not soon. It writes past the cache: the old contents
+ * need not be fetched from another core, and the model's data is not pushed out.
+ * No other thread may read it before dls_rows_flush. */
+static inline void dls_row_stream(dls_row row, uint8_t *out)
+{
+    if (row.size < 4UL * DLS_CACHE_LINE || (row.size | (uintptr_t)out) % sizeof(__m128i)) {
+        dls_row_copy(row, out);
+        return;
+    }
+    uint64_t at = 0, own = row.size - dls_min(row.size, DLS_BYTES_AHEAD);
+    /* A line asked for with each line copied keeps the memory busy from row to row. */
+    for (; at + DLS_CACHE_LINE <= row.size; at += DLS_CACHE_LINE) {
+        __builtin_prefetch(at < own ? row.field + at + DLS_BYTES_AHEAD : row.later + (at - own), 0,
+                           2);
+        dls_stream(row.field + at, DLS_CACHE_LINE, out + at);
+    }
+    dls_preload(row.later + (at - own), row.size - at);
+    dls_stream(row.field + at, row.size - at, out + at);
+}
+
+#define dls_rows_flush _mm_sfence
+
+#else
+
+#define dls_row_stream dls_row_copy
+#define dls_rows_flush() ((void)0)
+
+#endif
 
 #endif

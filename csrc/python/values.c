@@ -21,7 +21,8 @@ static bool parse(PyObject *self, PyObject *arguments, py_numbers *indices, py_r
 static PyObject *read_next(const py_reading *reading, py_numbers indices, uint64_t at)
 {
     if (at % DLS_PRELOAD_BURST == 0)
-        dls_preload_records(py_view_of(reading->view), indices.items + at, indices.count - at);
+        dls_preload_records(py_view_of(reading->view), indices.items + at, indices.count - at,
+                            false);
     return py_read_record(reading, (uint64_t)indices.items[at]);
 }
 

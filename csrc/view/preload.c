@@ -22,13 +22,18 @@ static void preload_entry(dls_planner *planner, const dls_store *store, uint64_t
 
 /* Small records cost little but their misses of the cache and the TLB. In a tight loop like these,
  * the processor waits for many at once. */
-void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t count)
+void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t count,
+                         bool only_tables)
 {
+    if (only_tables && !view->has_tables)
+        return;
     preloader self;
     self.planner = (dls_planner){preload_entry, NULL};
     self.count = 0;
     for (uint64_t i = 0; i < dls_min(count, DLS_PRELOAD_BURST); i++)
         dls_view_plan(view, (uint64_t)indices[i], &self.planner);
+    if (only_tables)
+        return;
     dls_entry entries[MOST_STORED];
     for (uint64_t i = 0; i < self.count; i++)
         if (!dls_store_entry(self.records[i].store, self.records[i].index, &entries[i]))

@@ -17,7 +17,8 @@ static inline void dls_preload(const uint8_t *bytes, uint64_t size)
         __builtin_prefetch(bytes, 0, 2);
 }
 
-/* Asks for the first burst of these records. */
-void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t count);
+/* Asks for the first burst of these records, or just for the tables that lead to them. */
+void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t count,
+                         bool only_tables);
 
 #endif

@@ -16,6 +16,7 @@ dls_view *dls_selection_new(dls_view *source, uint64_t count, const int64_t *cho
         return NULL;
     self->view.count = count;
     self->view.fetching = source->fetching; /* slices are made often, and dropped soon */
+    self->view.has_tables |= chosen != NULL;
     self->start = start;
     self->step = step;
     self->chosen = chosen ? dls_view_keep(&self->view, chosen, count * sizeof *chosen) : NULL;

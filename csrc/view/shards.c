@@ -59,6 +59,7 @@ dls_view *dls_shards_open(const char *const *paths, const int *fds, uint32_t cou
         self->starts[self->store_count++] = view->count;
         view->count += store->record_count;
         view->features |= store->features;
+        view->has_tables |= dls_store_has_index(store);
         view->mincore_works &= store->file.mincore_works;
         view->is_in_memory &= store->file.is_in_memory && !(store->features & DLS_FEATURE_LINKS);
     }

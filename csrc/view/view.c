@@ -15,6 +15,7 @@ void *dls_view_new(const dls_view_kind *kind, size_t size, dls_view *const *sour
         const dls_view *source = dls_view_retain(sources[view->source_count]);
         view->depth = dls_max(view->depth, source->depth + 1);
         view->features |= source->features;
+        view->has_tables |= source->has_tables;
         view->is_in_memory &= source->is_in_memory;
         view->mincore_works &= source->mincore_works;
     }

@@ -50,6 +50,7 @@ struct dls_view {
     uint32_t source_count, depth;
     uint32_t features;                /* of any store below */
     bool is_in_memory, mincore_works; /* for all stores below */
+    bool has_tables;                  /* an index is looked up on the way to a record */
     dls_node layout;                  /* for a kind that makes its own records */
     dls_fetch_state *fetching, own_fetching;
     dls_scratch memory; /* lives as long as the view */

@@ -183,6 +183,8 @@ class BatchBuilder:
         if not self._like_default_collate:
             return values
         is_text = [path in self.listed for path in paths]
+        if not any(is_text):
+            return lambda columns: list(values(columns))
         return lambda columns: [
             tuple(value) if text else value
             for text, value in zip(is_text, values(columns), strict=True)
