@@ -3,29 +3,38 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include "base/random.h"
+
 struct dls_table_slot {
-    uint64_t offset, size;
+    uint64_t offset, size, head;
     uint32_t hash; /* never 0 in a slot that is in use */
     uint32_t scope, value;
 };
 
-static uint32_t hash_key(uint32_t scope, dls_bytes key)
+/* Most keys are short enough to be hashed and compared as one number, their head. */
+static inline dls_table_slot slot_for(uint32_t scope, dls_bytes key)
 {
-    return (uint32_t)XXH3_64bits_withSeed(key.data, key.size, scope) | 0x80000000;
+    uint64_t head = 0;
+    for (uint64_t i = 0; i < dls_min(key.size, sizeof head); i++)
+        head = head << 8 | key.data[i];
+    uint64_t hash = key.size <= sizeof head ? dls_random_mix(head, scope)
+                                            : XXH3_64bits_withSeed(key.data, key.size, scope);
+    return (dls_table_slot){.size = key.size, head, (uint32_t)hash | 0x80000000, scope};
 }
 
 uint32_t dls_table_find(const dls_table *table, uint32_t scope, dls_bytes key)
 {
     if (!table->slots)
         return DLS_ABSENT;
-    uint32_t hash = hash_key(scope, key);
-    const uint8_t *keys = dls_buffer_bytes(&table->keys).data;
-    for (uint32_t at = hash;; at++) {
+    dls_table_slot wanted = slot_for(scope, key);
+    for (uint32_t at = wanted.hash;; at++) {
         const dls_table_slot *slot = &table->slots[at & (table->slot_count - 1)];
         if (slot->hash == 0)
             return DLS_ABSENT;
-        if (slot->hash == hash && slot->scope == scope &&
-            dls_bytes_equal(key, (dls_bytes){keys + slot->offset, slot->size}))
+        if (slot->hash == wanted.hash && slot->scope == scope && slot->head == wanted.head &&
+            slot->size == key.size &&
+            (key.size <= sizeof slot->head ||
+             memcmp(key.data, table->keys.data + slot->offset, key.size) == 0))
             return slot->value;
     }
 }
@@ -57,7 +66,9 @@ bool dls_table_add(dls_table *table, uint32_t scope, dls_bytes key, uint32_t val
 {
     if (table->used >= table->slot_count / 2 && !grow(table))
         return false;
-    dls_table_slot slot = {table->keys.size, key.size, hash_key(scope, key), scope, value};
+    dls_table_slot slot = slot_for(scope, key);
+    slot.offset = table->keys.size;
+    slot.value = value;
     dls_buffer_put(&table->keys, key.data, key.size);
     if (table->keys.failed)
         return false;

@@ -194,8 +194,12 @@ static bool take_field(dls_gatherer *self, uint32_t i, uint64_t sample)
     if (field && !input->is_image && payload->storage != DLS_INLINE && !is_small)
         return true;
     self->bytes_read += size_outside_head(payload);
-    return field ? (input->data = dls_payload_view(payload, &self->workspace->scratch)) != NULL
-                 : dls_payload_read(payload, row_of(self, i, sample));
+    if (!field && !(self->is_on_pool && dls_payload_is_mapped(payload)))
+        return dls_payload_read(payload, row_of(self, i, sample));
+    input->data = dls_payload_view(payload, &self->workspace->scratch);
+    if (input->data && !field)
+        dls_row_stream((dls_row){input->data, input->data, payload->size}, row_of(self, i, sample));
+    return input->data != NULL;
 }
 
 static bool take_fields(dls_gatherer *self, const dls_record *record, const parts *parts,
