@@ -111,7 +111,7 @@ PyObject *py_scratch_new(dls_scratch **scratch);
 PyObject *py_column_take(dls_column *column, PyObject *dtype);
 
 /* For "O&": borrows a C-ordered array as a dls_array. */
-int py_array_from(PyObject *object, void *array);
+int py_array_from(PyObject *object, void *out);
 
 /* For "O&": borrows a contiguous int64 array of one axis. */
 typedef struct {

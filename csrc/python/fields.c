@@ -23,7 +23,7 @@ bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number)
         int overflow = 0;
         long position = PyLong_CheckExact(step) ? PyLong_AsLongAndOverflow(step, &overflow) : -1;
         DLS_CLEANUP(dls_encoder_free) dls_encoder encoder = {0};
-        dls_bytes key;
+        dls_bytes key = {0};
         if (!py_key_bytes(step, &encoder, &key))
             return false;
         if (!dls_finder_add(finder, *number, key, (uint32_t)dls_min((uint64_t)position, DLS_ABSENT),

@@ -41,11 +41,11 @@ dls_view *dls_windows_new(dls_view *source, dls_finder finder, const int64_t *le
 dls_view *dls_join_new(dls_view *const *sources, uint32_t source_count, dls_tag tag,
                        uint32_t field_count) DLS_CHECKED;
 /* To which the fields that come from that source are added first. */
-dls_finder *dls_join_finder(dls_view *join, uint32_t source);
+dls_finder *dls_join_finder(dls_view *view, uint32_t source);
 /* `key` is encoded, and matters only to a dict. */
-bool dls_join_add(dls_view *join, dls_bytes key, dls_origin origin) DLS_CHECKED;
+bool dls_join_add(dls_view *view, dls_bytes key, dls_origin origin) DLS_CHECKED;
 
 /* Each record is a row of `type` in memory, which must outlive all readers but the prefetcher. */
-dls_view *dls_rows_new(const void *rows, uint64_t count, dls_array_type type) DLS_CHECKED;
+dls_view *dls_rows_new(const void *data, uint64_t count, dls_array_type type) DLS_CHECKED;
 
 #endif

@@ -71,7 +71,7 @@ static bool open_part(const windows *self, dls_scratch *scratch, part *part)
 /* For a part that is a whole window: sets *rows, if they lie in a mapping, or else opens it. */
 static bool find_rows(const windows *self, dls_scratch *scratch, part *part, const uint8_t **rows)
 {
-    mapped_array spare = {0};
+    mapped_array spare = {NULL, 0};
     mapped_array *found =
         part->index < MOST_REMEMBERED ? (mapped_array *)&self->found[part->index] : &spare;
     uint64_t skipped = part->first_row * self->row_size;
