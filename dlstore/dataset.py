@@ -181,6 +181,8 @@ class ArenaDataset(_core.Indexable):
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The samples of a batch, for DataLoader. Their cold reads are issued together."""
+        if (wrapper := collation.forwarding_wrapper(self)) is not None:
+            return [wrapper[index] for index in indices]
         collate_fn = collation.callers_collate_fn() if is_plain(self) else None
         if collate_fn is collation.collate:
             return collation.Unread(self._builder(True), self._reader.view.core.indices(indices))

@@ -43,6 +43,22 @@ def callers_collate_fn() -> Any:
     return None
 
 
+def forwarding_wrapper(dataset: object) -> Any:
+    """The dataset that torch takes the caller for, if that is another.
+
+    A wrapper whose `__getattr__` forwards to a store hands out the store's `__getitems__`, with
+    which torch would pass over the wrapper's own `__getitem__`.
+    """
+    frame: Any = sys._getframe(1).f_back
+    if not frame or not frame.f_globals.get("__name__", "").startswith("torch.utils.data."):
+        return None
+    names = frame.f_locals
+    asked = names.get("dataset", getattr(names.get("self"), "dataset", None))
+    abstract = sys.modules["torch.utils.data"].Dataset.__getitem__
+    has_items = getattr(type(asked), "__getitem__", abstract) is not abstract
+    return asked if asked is not dataset and has_items else None
+
+
 def is_default_collate(collate_fn: Any) -> bool:
     """Also teaches it `[Unread]`, through the table that torch offers for new types."""
     module: Any = sys.modules.get("torch.utils.data._utils.collate")

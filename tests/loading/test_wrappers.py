@@ -95,3 +95,31 @@ def test_a_stray_index_fails_only_when_it_is_drawn():
     assert plain(list(Loader(ds, 2, sampler=[0, 1]))) == [[6, 5]]
     with pytest.raises(IndexError):
         list(Loader(ds, 2))
+
+
+class Forwards:
+    def __init__(self, inner):
+        self.inner = inner
+
+    def __len__(self):
+        return len(self.inner)
+
+    def __getattr__(self, name):
+        return getattr(self.inner, name)
+
+
+class AddsAHundred(Forwards):
+    def __getitem__(self, index):
+        return self.inner[index] + 100
+
+
+@pytest.mark.parametrize("nest", [lambda ds: ds, lambda ds: Subset(ds, [2, 1]), StackDataset])
+def test_a_wrapper_that_forwards_its_attributes_keeps_its_own_getitem(nest):
+    ours, theirs = (
+        next(iter(DataLoader(nest(AddsAHundred(d)), 2))) for d in (of(range(4)), range(4))
+    )
+    assert plain(ours) == plain(theirs)
+
+
+def test_a_wrapper_without_a_getitem_gets_the_stores_samples():
+    assert next(iter(DataLoader(Forwards(of(range(4))), 3))).tolist() == [0, 1, 2]
