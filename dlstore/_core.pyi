@@ -186,8 +186,8 @@ class Task:
         """For each output, its value in each batch. It works once."""
 
     def cancel(self) -> None: ...
-    def costs(self) -> tuple[int, int, int, int, bool]:
-        """Nanoseconds in I/O, in decoding and in all; bytes used; whether any was not cached."""
+    def costs(self) -> tuple[int, int, int, int, int, bool]:
+        """Nanoseconds in I/O, decoding and all; bytes read and made ragged; if any was cold."""
 
 @final
 class Pipeline:

@@ -103,6 +103,7 @@ bool dls_task_finish(dls_task *task)
                 (dls_column){(uint64_t)task->sizes[batch], chain->item_size, .samples = samples};
             if (!chain->batch_step.op->run_batch(chain->batch_step.parameters, column))
                 return false;
+            task->ragged_bytes += dls_array_size(&column->values, column->item_size);
             samples += column->count;
         }
     }

@@ -50,6 +50,7 @@ typedef struct {
     dls_error failure;
     _Atomic uint64_t io_ns, decode_ns, busy_ns; /* the last includes the other two */
     _Atomic uint64_t bytes_read;
+    uint64_t ragged_bytes; /* that the batch steps made */
 } dls_task;
 
 /* Makes `outputs`, whose `rows` the caller then sets. Free the task even if this fails. */

@@ -214,8 +214,8 @@ static PyObject *task_take(PyObject *self, PyObject *Py_UNUSED(nothing))
 static PyObject *task_costs(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
     const dls_task *task = &((py_task *)self)->task;
-    return Py_BuildValue("kkkkN", (uint64_t)task->io_ns, (uint64_t)task->decode_ns,
-                         (uint64_t)task->busy_ns, (uint64_t)task->bytes_read,
+    return Py_BuildValue("kkkkkN", (uint64_t)task->io_ns, (uint64_t)task->decode_ns,
+                         (uint64_t)task->busy_ns, (uint64_t)task->bytes_read, task->ragged_bytes,
                          PyBool_FromLong(task->missed_the_cache));
 }
 

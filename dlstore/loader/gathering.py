@@ -32,7 +32,7 @@ class Gathering:
         self,
         reader: Reader,
         ops: Ops | None,
-        batch_size: int,
+        batch_size: int | None,
         collate_fn: Callable[[list[Any]], Any] | None,
         as_tensors: bool,
         like_default_collate: bool = False,
@@ -68,10 +68,17 @@ class Gathering:
         self.reads_patches = not takes_all and record_size > max(
             _PATCH_RATIO * sample_size, 1 << 18
         )
-        cost = int(max(sample_size, record_size if takes_all else 0, 64))
-        self._least_piece = max(_PIECE_BYTES // cost, 1)
-        together = min(max(_GROUP_BYTES // (cost * batch_size), 1), _MOST_IN_A_GROUP)
-        self.group_size = 1 if self._needs_python_threads else together
+        self._cost = int(max(sample_size, record_size if takes_all else 0, 64))
+        self._least_piece = max(_PIECE_BYTES // self._cost, 1)
+        self.group_size = 1
+        if batch_size and not takes_all:
+            self._size_groups(self._cost * batch_size, _MOST_IN_A_GROUP)
+
+    def _size_groups(self, batch_bytes: int, most: int) -> None:
+        if not self._needs_python_threads:
+            self.group_size = max(
+                min(_GROUP_BYTES // max(batch_bytes, 1), most, _MOST_IN_A_GROUP), 1
+            )
 
     def start(self, group: Group, threads: Threads) -> Pending:
         if self._reader.is_closed:
@@ -123,10 +130,13 @@ class Gathering:
             return (b for one in group.batches() for b in self.start(one, threads).result())
         decode_in_pillow = functools.partial(self._decode_in_pillow, task, indices)
         pillow = sum(threads.share(decode_in_pillow, undecoded)) if undecoded else 0
-        io, decode, busy, bytes_read, self._has_missed_the_cache = task.costs()
+        columns = task.take()
+        io, decode, busy, bytes_read, ragged, self._has_missed_the_cache = task.costs()
+        # Where sizes vary, a few small batches say little about the next, so groups grow by steps.
+        size = max(self._cost * len(indices), ragged) // len(group.sizes)
+        self._size_groups(size, max(self.group_size, 4 * len(group.sizes)))
         ops = max(busy - io - decode, 0)
         threads.meter.add(io=io, decode=decode + pillow, ops=ops, bytes_read=bytes_read)
-        columns = task.take()
         if pinned:
             return [
                 self.builder.build([pinned.get(i, c) for i, (c,) in enumerate(columns)], indices)

@@ -29,7 +29,7 @@ def choose_maker(
     calling = Calling(dataset, collate_fn, as_tensors)
     if not can_gather or (collate_fn and not ops):
         return calling
-    settings = ops, batch_size or _USUAL_BATCH_SIZE, collate_fn, as_tensors
+    settings = ops, batch_size, collate_fn, as_tensors
     if ops or wrappers.only_selects(dataset):
         return Gathering(wrappers.as_reader(dataset), *settings)
     # Programs rely on ConcatDataset and StackDataset giving what default_collate gives, if it can.

@@ -12,7 +12,7 @@ from dlstore.loader.threads import MOST_PYTHON_THREADS, Pending, Threads
 
 
 class Maker(Protocol):
-    group_size: int  # batches that are made together
+    group_size: int  # batches that are made together; it may change with each group
     calls_python: bool
     reads_patches: bool
 
@@ -25,11 +25,6 @@ class BatchQueue:
     def __init__(self, indices: IndexPass, maker: Maker, threads: Threads) -> None:
         self._indices, self._maker, self._threads = indices, maker, threads
         self._pending: deque[tuple[Group, Pending]] = deque()
-        # Pinned memory belongs to one batch, and a copy to the device should start early.
-        self._group_size = 1 if threads.delivery else maker.group_size
-        self._depth = 2 if self._group_size > 1 else 3
-        if maker.calls_python:
-            self._depth = min(threads.count, MOST_PYTHON_THREADS) + 1
 
     def __iter__(self) -> Iterator[Any]:
         indices, meter, hand_over = self._indices, self._threads.meter, self._indices.hand_over
@@ -50,19 +45,20 @@ class BatchQueue:
         started, threads, indices = time.perf_counter_ns(), self._threads, self._indices
         if threads.has_forked():
             self._pending = deque((g, self._maker.start(g, threads)) for g, _ in self._pending)
+        # Pinned memory belongs to one batch, and a copy to the device should start early.
+        size = 1 if threads.delivery else self._maker.group_size
+        depth = 2 if size > 1 else 3
+        if self._maker.calls_python:
+            depth = min(threads.count, MOST_PYTHON_THREADS) + 1
         starved = 0
         if not self._pending:
-            is_ready = indices.ready(self._group_size)
+            is_ready = indices.ready(size)
             # The first batch should not wait for the disk to deliver a whole group.
-            self._start_group(self._group_size if is_ready else 1)
+            self._start_group(size if is_ready else 1)
             starved = 0 if is_ready else time.perf_counter_ns() - started
         # Waiting for the disk here would hold back a batch that is ready.
-        while (
-            len(self._pending) <= self._depth
-            and indices.has_more
-            and indices.ready(self._group_size)
-        ):
-            self._start_group(self._group_size)
+        while len(self._pending) <= depth and indices.has_more and indices.ready(size):
+            self._start_group(size)
         group, pending = self._pending[0]
         batches = pending.result()
         self._pending.popleft()

@@ -1,9 +1,11 @@
 """The gather copies a row some samples after it has opened it, in ways that depend on its size."""
 
+import itertools
+
 import numpy as np
 import pytest
 
-from dlstore import ArenaDataset, CorruptError, Loader
+from dlstore import ArenaDataset, CorruptError, Loader, ops
 from tests.store.helpers import flip_bit, write
 
 
@@ -38,3 +40,24 @@ def test_keys_that_begin_alike_are_told_apart():
     keys = ["", "\0", "\0a", "a", "a\0", *("annotations"[:n] for n in range(6, 12)), "annotatioms"]
     ds = ArenaDataset.from_records([{key: i for i, key in enumerate(keys)}])
     assert ArenaDataset(ds, fields=keys[::-1])[0] == tuple(reversed(range(len(keys))))
+
+
+@pytest.mark.parametrize("case", ["batch_sampler", "grown by ops", "long records of a selection"])
+def test_large_batches_are_not_grouped_like_small_ones(case):
+    """Each batch is of 8 MiB, which the store's mean record does not tell."""
+    recipe, size = None, 8
+    if case == "batch_sampler":
+        ds, size = ArenaDataset.from_records([np.zeros(2048, np.uint8)] * 8), 4096
+    elif case == "grown by ops":
+        ds = ArenaDataset.from_records(np.zeros((8 + i % 2, 8, 1), np.uint8) for i in range(8))
+        recipe = [ops.Resize(512), ops.ToTensor()]
+    else:
+        records = (np.zeros(1 << 20 if i < 8 else 1, np.uint8) for i in range(20000))
+        ds, recipe = ArenaDataset.from_records(records)[:8], [ops.PadSequence()]
+    drawn = itertools.count()
+    indices = (next(drawn) % 8 for _ in itertools.count())
+    order = {"batch_size": size, "sampler": indices}
+    if case == "batch_sampler":
+        order = {"batch_sampler": (list(itertools.islice(indices, size)) for _ in range(500))}
+    taken = len(list(zip(range(10), Loader(ds, ops=recipe, **order), strict=False)))
+    assert next(drawn) / size - taken <= 5
