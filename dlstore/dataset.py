@@ -181,9 +181,11 @@ class ArenaDataset(_core.Indexable):
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The samples of a batch, for DataLoader. Their cold reads are issued together."""
-        if (wrapper := collation.forwarding_wrapper(self)) is not None:
+        wrapper, collate_fn = collation.callers_use(self)
+        if wrapper is not None:
             return [wrapper[index] for index in indices]
-        collate_fn = collation.callers_collate_fn() if is_plain(self) else None
+        if not is_plain(self):
+            return read_samples(self, indices)
         if collate_fn is collation.collate:
             return collation.Unread(self._builder(True), self._reader.view.core.indices(indices))
         if collation.is_default_collate(collate_fn) and len(indices):

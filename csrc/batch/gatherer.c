@@ -194,7 +194,8 @@ static bool take_field(dls_gatherer *self, uint32_t i, uint64_t sample)
     if (field && !input->is_image && payload->storage != DLS_INLINE && !is_small)
         return true;
     self->bytes_read += size_outside_head(payload);
-    if (!field && !(self->is_on_pool && dls_payload_is_mapped(payload)))
+    bool streams = self->is_on_pool && payload->storage == DLS_APART;
+    if (!field && !(streams && dls_payload_is_mapped(payload)))
         return dls_payload_read(payload, row_of(self, i, sample));
     input->data = dls_payload_view(payload, &self->workspace->scratch);
     if (input->data && !field)

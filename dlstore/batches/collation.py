@@ -28,35 +28,29 @@ class Untransformed(list[Any]):
         return list, (list(self),)
 
 
-def callers_collate_fn() -> Any:
-    """The function that a DataLoader will pass the caller's result to, if it is the one calling.
-
-    DataLoader does not tell a dataset what becomes of its samples, and a collate_fn of the user's
-    may need a real list. So this looks at the stack. Should torch change, the answer is None,
-    which costs speed and nothing else.
-    """
-    frame: Any = sys._getframe(1).f_back
-    while frame and frame.f_globals.get("__name__", "").startswith("torch.utils.data."):
-        if frame.f_code.co_name == "fetch":
-            return getattr(frame.f_locals.get("self"), "collate_fn", None)
-        frame = frame.f_back if frame.f_code.co_qualname == "Subset.__getitems__" else None
-    return None
-
-
-def forwarding_wrapper(dataset: object) -> Any:
-    """The dataset that torch takes the caller for, if that is another.
+def callers_use(dataset: object) -> tuple[Any, Any]:
+    """If torch called `dataset.__getitems__`: a wrapper that it meant instead, and the collate_fn.
 
     A wrapper whose `__getattr__` forwards to a store hands out the store's `__getitems__`, with
-    which torch would pass over the wrapper's own `__getitem__`.
+    which torch would pass over the wrapper's own `__getitem__`. And a collate_fn of the user's may
+    need a real list. DataLoader tells a dataset neither, so this looks at the stack.
     """
-    frame: Any = sys._getframe(1).f_back
-    if not frame or not frame.f_globals.get("__name__", "").startswith("torch.utils.data."):
-        return None
-    names = frame.f_locals
-    asked = names.get("dataset", getattr(names.get("self"), "dataset", None))
+    first = frame = sys._getframe(1).f_back
+    while frame and frame.f_globals.get("__name__", "").startswith("torch.utils.data."):
+        names = frame.f_locals
+        caller = names.get("self")
+        meant = names.get("dataset", getattr(caller, "dataset", None))
+        if frame is first and meant is not dataset and _has_items(meant):
+            return meant, None
+        if frame.f_code.co_name == "fetch":
+            return None, getattr(caller, "collate_fn", None)
+        frame = frame.f_back if frame.f_code.co_qualname == "Subset.__getitems__" else None
+    return None, None
+
+
+def _has_items(dataset: object) -> bool:
     abstract = sys.modules["torch.utils.data"].Dataset.__getitem__
-    has_items = getattr(type(asked), "__getitem__", abstract) is not abstract
-    return asked if asked is not dataset and has_items else None
+    return getattr(type(dataset), "__getitem__", abstract) is not abstract
 
 
 def is_default_collate(collate_fn: Any) -> bool:
