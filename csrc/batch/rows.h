@@ -20,12 +20,14 @@ typedef struct {
 
 static inline void dls_row_copy(dls_row row, uint8_t *out)
 {
-    dls_preload(row.later, row.size);
-    __builtin_prefetch(out + 4UL * DLS_CACHE_LINE, 1); /* a store that misses holds up all others */
-    if (row.size == sizeof(uint64_t))                  /* labels, which would not repay a call */
+    if (row.size == sizeof(uint64_t)) { /* labels, which would not repay a call */
+        __builtin_prefetch(row.later, 0, 2);
+        __builtin_prefetch(out + 4UL * DLS_CACHE_LINE, 1); /* a store that misses holds up others */
         memcpy(out, row.field, sizeof(uint64_t));
-    else
+    } else {
+        dls_preload(row.later, row.size);
         memcpy(out, row.field, row.size);
+    }
 }
 
 #ifdef __SSE2__

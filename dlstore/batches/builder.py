@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from operator import itemgetter
+from operator import call, itemgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -94,7 +94,7 @@ class BatchBuilder:
         """On this thread, without ops."""
         columns = self.gather.run(indices)
         if self._as_tensors:
-            columns = [to_tensor(column) for column in columns]
+            columns = list(map(call, self._converters, columns))
         return self._assemble(columns + self._read_listed(indices) if self.listed else columns)
 
     def from_samples(self, samples: Sequence[Any]) -> Any:

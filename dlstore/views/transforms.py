@@ -22,7 +22,7 @@ class Transforms(NamedTuple):
     transforms: Transform | None = None
 
     def __bool__(self) -> bool:
-        return any(step is not None for step in self)
+        return not (self.transform is self.target_transform is self.transforms is None)
 
     def completed_by(self, parts: Sequence[Transforms]) -> Transforms:
         """A step that is not given is the one that all the parts have."""
