@@ -22,6 +22,7 @@ from dlstore.views.reader import Reader
 
 # Small batches are gathered several at a time, or handing them to a thread would cost the most.
 _GROUP_BYTES = 8 << 20
+_GROUP_BYTES_WITH_OPS = 4 << 20  # ops write through the cache, which more would overflow
 _MOST_IN_A_GROUP = 64
 _PIECE_BYTES = 256 << 10  # the least work that is worth waking another thread for
 _PATCH_RATIO = 8  # a record this many times its sample is not worth reading whole
@@ -76,9 +77,8 @@ class Gathering:
 
     def _size_groups(self, batch_bytes: int, most: int) -> None:
         if not self._needs_python_threads:
-            self.group_size = max(
-                min(_GROUP_BYTES // max(batch_bytes, 1), most, _MOST_IN_A_GROUP), 1
-            )
+            room = _GROUP_BYTES_WITH_OPS if self.builder.ops else _GROUP_BYTES
+            self.group_size = max(min(room // max(batch_bytes, 1), most, _MOST_IN_A_GROUP), 1)
 
     def start(self, group: Group, threads: Threads) -> Pending:
         if self._reader.is_closed:
