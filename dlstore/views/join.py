@@ -78,21 +78,19 @@ class Join(View):
         return view.pieces(start + path[1:], indices)
 
     def narrowed(self, paths: Sequence[Path]) -> View:
-        keys = [path[0] for path in paths if path]
-        if () in paths or not set() < set(keys) < set(self._origins):
+        keys = dict.fromkeys(path[0] for path in paths if path)
+        wants_only_some = bool(keys) and keys.keys() < self._origins.keys()
+        if () in paths or not wants_only_some:
             return self
         origins = {key: self._origins[key] for key in keys}
         views = list(dict.fromkeys(view for view, _ in origins.values()))
         # C finds a position among the keys of a dict too, so the fields keep their paths.
         return Join(views, _numbered(origins, views), None)
 
-    def origin(self, key: Hashable) -> tuple[View, Path] | None:
-        return self._origins.get(key)
-
 
 def _followed(view: View, path: Path) -> tuple[View, Path]:
     """A field of another join is taken from that one's source, so that joins do not pile up."""
-    origin = view.origin(path[0]) if path and isinstance(view, Join) else None
+    origin = view._origins.get(path[0]) if path and isinstance(view, Join) else None
     return _followed(origin[0], origin[1] + path[1:]) if origin else (view, path)
 
 

@@ -1,4 +1,4 @@
-"""A dataset as a table: taking a column out, making one to add, and splitting the rows."""
+"""A dataset as a table: making a column to add, and splitting the rows."""
 
 from __future__ import annotations
 
