@@ -14,16 +14,18 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dlstore import _core, old_pickles
-from dlstore.batches import collation
+from dlstore.batches import collation, stock_loader
 from dlstore.batches.builder import BatchBuilder
 from dlstore.batches.column import read_column
+from dlstore.errors import note_record
 from dlstore.store import writer
 from dlstore.store.caching import open_cached
 from dlstore.store.shards import PathLike
 from dlstore.store.storage import Storage, class_list
 from dlstore.support.lazy import Overridable, cached_property
 from dlstore.values.indices import Indices, unmasked
-from dlstore.values.tensors import map_leaves, owned
+from dlstore.values.nested import map_deeply
+from dlstore.values.tensors import owned
 from dlstore.views import assigned, columns, combining, tables
 from dlstore.views.decoding import Decode
 from dlstore.views.fields import WHOLE
@@ -181,14 +183,14 @@ class ArenaDataset(_core.Indexable):
 
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The samples of a batch, for DataLoader. Their cold reads are issued together."""
-        wrapper, collate_fn = collation.callers_use(self)
+        wrapper, collate_fn = stock_loader.callers_use(self)
         if wrapper is not None:
             return [wrapper[index] for index in indices]
         if not is_plain(self):
             return read_samples(self, indices)
         if collate_fn is collation.collate:
             return collation.Unread(self._builder(True), self._reader.view.core.indices(indices))
-        if collation.is_default_collate(collate_fn) and len(indices):
+        if stock_loader.is_default_collate(collate_fn) and len(indices):
             builder = self._builder(True, like_default_collate=True)
             if builder.equals_default_collate:
                 return [collation.Unread(builder, self._reader.view.core.indices(indices))]
@@ -365,6 +367,11 @@ def is_plain(dataset: ArenaDataset) -> bool:
     return not dataset._given_transforms and not _is_overridden(dataset)
 
 
+def has_own_items(dataset: ArenaDataset) -> bool:
+    """Whether a subclass's code makes the samples."""
+    return _is_overridden(dataset) or type(dataset).__getitems__ is not ArenaDataset.__getitems__
+
+
 def fetch(dataset: ArenaDataset, indices: Any) -> None:
     core = dataset._reader.needed.core
     with contextlib.suppress(IndexError, TypeError, ValueError):  # a subclass's own indices
@@ -385,8 +392,13 @@ def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
             untransformed = collation.Untransformed(samples)
             untransformed.builder = functools.partial(dataset._builder, True)
             return untransformed
-        samples = list(map(finish, samples))
-    return samples if copies else map_leaves(samples, np.ndarray, owned)
+        for row, sample in enumerate(samples):
+            try:
+                samples[row] = finish(sample)
+            except Exception as error:
+                note_record(error, int(indices[row]), core.describe(indices[row]))
+                raise
+    return samples if copies else map_deeply(samples, np.ndarray, owned)
 
 
 def _is_overridden(dataset: ArenaDataset) -> bool:

@@ -1,8 +1,13 @@
 """The exceptions that dlstore raises for bad data. System failures are plain `OSError`s."""
 
+import contextlib
+
 
 class Error(Exception):
     """The base of dlstore's own exceptions."""
+
+    #: For an error about one record, its index in the dataset that was being read.
+    index: int | None = None
 
 
 class FormatError(Error):
@@ -17,5 +22,11 @@ class SourceError(Error):
     """A source that `build` cannot read. The message names the place and the cause."""
 
 
-def note_record(error: Exception, index: object) -> None:
-    error.add_note(f"while loading record {index}")
+def note_record(error: Exception, index: object, place: str = "") -> None:
+    """`index` is the dataset's. `place` names the record in its store, as `dlstore show` does."""
+    with contextlib.suppress(AttributeError):  # a frozen dataclass takes neither
+        error.index = index  # type: ignore[attr-defined]
+        if not place:
+            error.add_note(f"while loading record {index!r}")
+        elif place not in str(error):
+            error.add_note(f"while loading {place.removesuffix(': ')}, which is dataset[{index}]")

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import bisect
+import contextlib
 import copy
 import sys
 from collections.abc import Iterator, Mapping, Sized
@@ -9,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlstore.dataset import ArenaDataset, is_plain, reader_of
+from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
 from dlstore.values.indices import Selection, as_indices
 from dlstore.views import combining
 from dlstore.views.base import View, hash_of
@@ -51,8 +53,40 @@ def contents(dataset: Any, to_keep: bool = False) -> list[object]:
 
 def is_gatherable(dataset: Any) -> bool:
     """Whether it is a store whose samples are its records."""
-    is_stock = getattr(type(dataset), "__getitems__", None) is ArenaDataset.__getitems__
-    return isinstance(dataset, ArenaDataset) and is_stock and is_plain(dataset)
+    return isinstance(dataset, ArenaDataset) and is_plain(dataset) and not has_own_items(dataset)
+
+
+def has_foreign_batches(dataset: Any) -> bool:
+    """Whether the wrappers' `__getitems__` leads to one that is neither torch's nor ours."""
+    name, parts = _opened(dataset, True)
+    by_batch = getattr(type(dataset), "__getitems__", None)
+    module = getattr(by_batch, "__module__", "") if by_batch else "dlstore."
+    if name and module.startswith("torch.utils.data."):
+        stock = getattr(sys.modules["torch.utils.data"], name)
+        return type(dataset).__getitem__ is stock.__getitem__ and any(
+            map(has_foreign_batches, parts)
+        )
+    return not module.startswith("dlstore.")
+
+
+def describe(dataset: Any, index: Any) -> str:
+    """How an error about a sample begins: with its store and record, if it is from one."""
+    name, parts = _opened(dataset, False)
+    with contextlib.suppress(Exception):  # the index may be what was wrong
+        if name == "Subset":
+            return describe(parts[0], dataset.indices[index])
+        if name == "ConcatDataset":
+            part = bisect.bisect_right(dataset.cumulative_sizes, index % len(dataset))
+            return describe(
+                parts[part], index % len(dataset) - [0, *dataset.cumulative_sizes][part]
+            )
+        if name:
+            return "".join(describe(part, index) for part in parts)
+        if isinstance(dataset, ArenaDataset) and len(view := reader_of(dataset).view) == len(
+            dataset
+        ):
+            return view.core.describe(index)
+    return ""
 
 
 def only_selects(dataset: Any) -> bool:

@@ -1,6 +1,5 @@
-"""Memory that forked DataLoader workers make private, over COCO-like dicts."""
+"""Memory that forked workers make private, over COCO-like dicts."""
 
-import gc
 import pickle
 import warnings
 from collections.abc import Callable, Iterator
@@ -16,7 +15,7 @@ from torch.utils.data import DataLoader
 
 from benchmarks.harness import Bench, check_same, in_child
 from benchmarks.scenarios._coco import SerializedList, annotations, coco_pickles, coco_store
-from dlstore import ArenaDataset
+from dlstore import ArenaDataset, Loader
 
 WORKERS, EPOCHS, BATCH_SIZE = 4, 2, 256
 MIB = 2**20
@@ -71,26 +70,17 @@ def pickle_and_sum_ids(batch: list[dict[str, Any]]) -> int:
     return sum_ids(batch)
 
 
-def collect_garbage(worker: int) -> None:
-    """A worker's first full collection copies the objects of every imported module.
-
-    Any real dataset provokes one in time and the empty one never does, so all begin with one.
-    """
-    gc.collect()
-
-
 def page_tables(process: psutil.Process) -> int:
     status = Path(f"/proc/{process.pid}/status").read_text()
     return int(status.partition("VmPTE:")[2].split()[0]) * 1024
 
 
-def usage_of(make_dataset: Callable[[], Any], collate: Callable[[Any], int]) -> Usage:
+def usage_of(make_dataset: Callable[[], Any], collate: Callable[[Any], int], kind: type) -> Usage:
     dataset = make_dataset()
-    loader = DataLoader(
+    loader = kind(
         dataset,
         batch_sampler=ShuffledBatches(len(dataset)),
         collate_fn=collate,
-        worker_init_fn=collect_garbage,
         num_workers=WORKERS,
         persistent_workers=True,
         multiprocessing_context="fork",
@@ -108,16 +98,16 @@ def usage_of(make_dataset: Callable[[], Any], collate: Callable[[Any], int]) -> 
     )
 
 
-def compare(bench: Bench, count: int, peers: dict[str, Callable[[], Any]]) -> None:
+def compare(bench: Bench, kind: type, count: int, peers: dict[str, Callable[[], Any]]) -> None:
     # The data is made in a child too, so that no side inherits the heap of making it.
     store = in_child(coco_store, bench, count)
     sides = {"empty": partial(Empty, count), "dlstore": partial(ArenaDataset, store), **peers}
     collate = pickle_and_sum_ids if peers else sum_ids  # only a list minds being touched
-    usage = {name: in_child(usage_of, make, collate) for name, make in sides.items()}
+    usage = {name: in_child(usage_of, make, collate, kind) for name, make in sides.items()}
     check_same(EPOCHS * sum(range(count)), *(side.id_sum for side in usage.values()))
     check_same(usage["dlstore"].examples, *(usage[name].examples for name in peers))
 
-    work = f"{count:,} dicts, {WORKERS} workers, {EPOCHS} epochs"
+    work = f"{count:,} dicts, {WORKERS} workers of {kind.__name__}, {EPOCHS} epochs"
     private = bench.result(f"{work}: private memory (USS) of a worker", "MiB")
     private.samples = {name: [side.worker_uss] for name, side in usage.items()}
     for name in list(sides)[1:]:
@@ -137,5 +127,6 @@ def run(bench: Bench) -> None:
         "list": partial(plain_list, count),
         "NumPy-serialized list": partial(SerializedList, in_child(coco_pickles, bench, count)),
     }
-    compare(bench, count, peers)
-    compare(bench, 10 * count, {})
+    for kind in (DataLoader, Loader):
+        compare(bench, kind, count, peers)
+    compare(bench, DataLoader, 10 * count, {})

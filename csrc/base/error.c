@@ -15,6 +15,7 @@ void dls_error_set(dls_error_kind kind, const char *format, ...)
 {
     last.kind = kind;
     last.number = 0;
+    last.index = -1;
     va_list arguments;
     va_start(arguments, format);
     (void)vsnprintf(last.text, sizeof last.text, format, arguments);

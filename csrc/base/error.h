@@ -4,6 +4,7 @@
 #define DLS_ERROR_H
 
 #include <stdbool.h>
+#include <stdint.h>
 
 #define DLS_CHECKED __attribute__((warn_unused_result))
 #define DLS_PRINTF(format_at) __attribute__((cold, format(printf, format_at, format_at + 1)))
@@ -22,6 +23,7 @@ typedef enum {
 typedef struct {
     dls_error_kind kind;
     int number;
+    int64_t index;   /* of the record at fault, in the view that was being read; or -1 */
     char text[4608]; /* room for the longest path and a sentence */
 } dls_error;
 

@@ -21,18 +21,20 @@ PyObject *py_raise(void)
 {
     const dls_error *error = dls_error_last();
     dls_error_kind kind = error->kind;
+    int number = error->number;
+    int64_t index = error->index;
     if (kind == DLS_NO_MEMORY)
         return PyErr_NoMemory();
     PY_SCOPED PyObject *text = PyUnicode_DecodeFSDefault(error->text);
-    if (!text)
+    PyObject *type = !text ? NULL : kind == DLS_SYSTEM ? PyExc_OSError : type_for(kind);
+    if (!type)
         return NULL;
-    if (kind == DLS_SYSTEM) {
-        errno = error->number;
-        return PyErr_SetFromErrnoWithFilenameObject(PyExc_OSError, text);
-    }
-    PyObject *type = type_for(kind);
-    if (type)
-        PyErr_SetObject(type, text);
+    PY_SCOPED PyObject *exception =
+        kind == DLS_SYSTEM ? PyObject_CallFunction(type, "isO", number, strerror(number), text)
+                           : PyObject_CallOneArg(type, text);
+    PY_SCOPED PyObject *value = exception ? PyLong_FromLong(index) : NULL;
+    if (value && (index < 0 || PyObject_SetAttrString(exception, "index", value) == 0))
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
     return NULL;
 }
 

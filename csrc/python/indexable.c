@@ -67,6 +67,42 @@ static PyObject *index_by_other(PyObject *self, PyObject *key)
     return PyObject_CallMethodOneArg(self, name, key);
 }
 
+enum {
+    MOST_HELPERS = 3 /* functions in a row that may lie between two of a dataset's own methods */
+};
+
+/* Torch's fetcher, if it is reading this dataset by any way through others. */
+static PyFrameObject *find_fetcher(void)
+{
+    PyFrameObject *frame = (PyFrameObject *)Py_XNewRef(PyEval_GetFrame());
+    for (int left = MOST_HELPERS; frame && left >= 0; left--) {
+        PY_SCOPED PyCodeObject *code = PyFrame_GetCode(frame);
+        const char *name = PyUnicode_IS_ASCII(code->co_name) ? PyUnicode_DATA(code->co_name) : "";
+        if (name[0] == 'f' && strcmp(name, "fetch") == 0) {
+            PY_SCOPED PyObject *globals = PyFrame_GetGlobals(frame);
+            if (PyDict_GetItemString(globals, "_BaseDatasetFetcher"))
+                return frame;
+        }
+        if (name[0] == '_' && name[1] == '_')
+            left = MOST_HELPERS + 1;
+        Py_SETREF(frame, left ? PyFrame_GetBack(frame) : NULL);
+    }
+    return NULL;
+}
+
+static bool guard_fetcher(bool copies)
+{
+    static PyObject *guard;
+    PY_SCOPED PyFrameObject *fetcher = find_fetcher();
+    if (!fetcher)
+        return !PyErr_Occurred();
+    if (!py_helper("dlstore.batches.stock_loader", "guard_fetcher", &guard))
+        return false;
+    PY_SCOPED PyObject *result =
+        PyObject_CallFunctionObjArgs(guard, fetcher, copies ? Py_True : Py_False, NULL);
+    return result;
+}
+
 static PyObject *item(PyObject *object, PyObject *key)
 {
     py_indexable *self = (py_indexable *)object;
@@ -80,7 +116,7 @@ static PyObject *item(PyObject *object, PyObject *key)
     PY_SCOPED PyObject *on_image = Py_XNewRef(self->on_image);
     PY_SCOPED PyObject *finish = Py_XNewRef(self->finish);
     int64_t index = py_index_from(key, py_view_of(view)->count);
-    if (index < 0)
+    if (index < 0 || !guard_fetcher(self->copies))
         return NULL;
     py_reading reading = {view, (py_fields *)fields, on_image, .copies = self->copies};
     PyObject *record = py_read_record(&reading, (uint64_t)index);

@@ -76,8 +76,10 @@ bool dls_view_set_array_layout(dls_view *view, dls_array_type type)
 
 bool dls_view_blame(const dls_view *view, uint64_t index)
 {
-    view = dls_view_resolve(view, &index);
-    view->kind->blame(view, index);
+    uint64_t resolved = index;
+    view = dls_view_resolve(view, &resolved);
+    view->kind->blame(view, resolved);
+    dls_error_last()->index = (int64_t)index;
     return false;
 }
 

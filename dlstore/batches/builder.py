@@ -14,7 +14,8 @@ from dlstore.errors import note_record
 from dlstore.store.schema import Path
 from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Indices
-from dlstore.values.tensors import converter, map_leaves, to_tensor
+from dlstore.values.nested import map_deeply
+from dlstore.values.tensors import converter, to_tensor
 from dlstore.views.decoding import convert_at
 from dlstore.views.reader import Reader
 
@@ -105,26 +106,40 @@ class BatchBuilder:
             for key in self._reader.names.sample_paths(path)[0]:
                 column = [_field_of(value, key) for value in column]
             columns.append(np.array(column) if len(columns) < len(self.stacked) else column)
-        return self._assemble(map_leaves(columns, np.ndarray, to_tensor))
+        return self._assemble(map_deeply(columns, np.ndarray, to_tensor))
 
-    def from_task(self, columns: list[list[Any]], indices: Iterable[Indices]) -> Iterable[Any]:
+    def from_task(
+        self, columns: list[list[Any]], indices: Iterable[Indices], check: Callable[[], None]
+    ) -> Iterable[Any]:
         """`columns` has, for each output, a value for each batch. Each is built when it is due."""
         if self._is_all_arrays and columns:  # with iterators, no Python code runs for a batch
             return map(self._assemble, zip(*map(map, self._converters, columns), strict=True))
         # Objects that are made far ahead leave the cache, and age into slower collections.
-        return (self.build([column[i] for column in columns], at) for i, at in enumerate(indices))
+        return (
+            self.build([column[i] for column in columns], at, check) for i, at in enumerate(indices)
+        )
 
-    def build(self, columns: list[Any], indices: Indices) -> Any:
-        """One batch, from its value for each output of the gather."""
+    def build(self, columns: list[Any], indices: Indices, check: Callable[[], None]) -> Any:
+        """One batch, from its value for each output of the gather. `check` may raise to stop it."""
+
+        def each_sample(function: Callable[[Any], Any], samples: Iterable[Any]) -> list[Any]:
+            results = []
+            for index, sample in zip(indices.tolist(), samples, strict=True):
+                check()
+                try:
+                    results.append(function(sample))
+                except Exception as error:
+                    note_record(error, index, self._core.describe(index))
+                    raise
+            return results
+
         at = len(self.stacked)
         values = [self._converted(column) for column in columns[:at]]
         values += self._read_listed(indices) if self.listed else ()
         columns = [PerSample(column) if type(column) is list else column for column in columns]
         for each in self.ops:
             outputs = columns[at : (at := at + len(each.pipeline.outputs))]
-            results = each.pipeline.finish(
-                outputs, self._stack, lambda error, row: note_record(error, indices[row])
-            )
+            results = each.pipeline.finish(outputs, self._stack, each_sample)
             values += map(self._converted, results)
         if self._collate_fn is None:
             return self._assemble(values)
@@ -151,7 +166,7 @@ class BatchBuilder:
         if type(value) is np.ndarray:
             return to_tensor(value) if self._as_tensors else value
         if type(value) is PerSample:
-            rows = map_leaves(list(value), np.ndarray, to_tensor) if self._as_tensors else value
+            rows = map_deeply(list(value), np.ndarray, to_tensor) if self._as_tensors else value
             return PerSample(rows) if self._collate_fn else list(rows)
         return type(value)(map(self._converted, value)) if type(value) in (list, tuple) else value
 

@@ -3,19 +3,27 @@
 from __future__ import annotations
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from dlstore.values.tensors import to_array, to_tensor
+from dlstore.values.nested import map_deeply
+from dlstore.values.tensors import is_numpys_own, owned, to_array, to_tensor
+
+Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any] | None]
+
+#: Gives the memory to stack into, or None for any. A worker sets it to its shared memory.
+allocate: ContextVar[Allocate] = ContextVar("allocate", default=lambda shape, dtype: None)
 
 
 def stack_samples(samples: Sequence[Any], as_tensors: bool) -> Any:
     """`default_collate`, which also takes read-only and bfloat16 arrays, and can give arrays."""
     first = samples[0]
     kind = type(first)
-    if isinstance(first, np.ndarray | np.number | np.bool_):
+    if isinstance(first, np.ndarray | np.generic) and not isinstance(first, str | bytes):
         return _stack(samples, as_tensors)
     if kind is dict or (isinstance(first, Mapping) and not as_tensors):
         return {
@@ -39,9 +47,41 @@ def stack_samples(samples: Sequence[Any], as_tensors: bool) -> Any:
     raise TypeError(f"a batch cannot be made of {kind.__name__}; pass a collate_fn")
 
 
+def convert_sample(sample: Any, as_tensors: bool = True) -> Any:
+    """`default_convert`, which also takes read-only and bfloat16 arrays, and can give arrays."""
+    if as_tensors:
+        from torch.utils.data import default_convert
+
+        return default_convert(map_deeply(sample, (np.ndarray, np.generic), convertible))  # type: ignore[no-untyped-call]
+    tensor = getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
+    return map_deeply(
+        sample,
+        (np.ndarray, tensor),
+        lambda x: owned(x) if isinstance(x, np.ndarray) else to_array(x),
+    )
+
+
+def convertible(value: Any) -> Any:
+    """An array or a NumPy number, as something of which torch can safely make a tensor."""
+    if not is_numpys_own(value.dtype):
+        return to_tensor(np.array(value))
+    return owned(value) if isinstance(value, np.ndarray) else value
+
+
 def _stack(arrays: Sequence[Any], as_tensors: bool) -> Any:
+    first = arrays[0]
+    kinds = {getattr(array, "dtype", None) for array in arrays}
+    if as_tensors and len(kinds) > 1 and isinstance(first, np.ndarray):
+        import torch  # whose rules for mixed dtypes are not NumPy's
+
+        return torch.stack([to_tensor(np.array(array)) for array in arrays])
     try:
-        stacked = np.stack(arrays)
+        if len(kinds) > 1 or type(first) is not np.ndarray or first.dtype.hasobject:
+            stacked = np.stack(arrays)
+        elif (out := allocate.get()((len(arrays), *first.shape), first.dtype)) is None:
+            stacked = np.array(arrays)  # several times as fast as np.stack for small ones
+        else:
+            stacked = np.stack(arrays, out=out)
     except ValueError:
         shapes = sorted({np.shape(array) for array in arrays})
         raise RuntimeError(

@@ -1,1 +1,1 @@
-"""`Loader`: batches made ahead on threads."""
+"""`Loader`: batches made ahead, on threads or in worker processes."""

@@ -1,4 +1,4 @@
-"""Batches of whatever a dataset's own Python code returns, made on Python threads."""
+"""Batches of whatever a dataset's own Python code returns."""
 
 from __future__ import annotations
 
@@ -9,73 +9,106 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.batches.stacking import stack_samples
-from dlstore.dataset import ArenaDataset, fetch, is_plain, read_samples, reader_of
+from dlstore import wrappers
+from dlstore.dataset import ArenaDataset, fetch, has_own_items, is_plain, read_samples, reader_of
 from dlstore.errors import note_record
+from dlstore.loader import skipping
 from dlstore.loader.indices import Group
-from dlstore.loader.threads import Pending, Threads
-from dlstore.values.tensors import map_leaves, owned
+from dlstore.loader.making import Context, Made, Maker, Pending
+from dlstore.values.nested import map_deeply
+from dlstore.values.tensors import owned
 
 
-class Calling:
-    group_size = 1
-    calls_python = True
-    reads_patches = False
-
+class Calling(Maker):
     def __init__(
-        self,
-        dataset: Any,
-        collate_fn: Callable[[list[Any]], Any] | None,
-        as_tensors: bool,
+        self, dataset: Any, collate: Callable[[Any], Any], is_users: bool, is_batched: bool
     ) -> None:
-        self._dataset, self._collate_fn, self._as_tensors = dataset, collate_fn, as_tensors
+        """`is_users` says whether `collate` is the user's own."""
+        self._dataset, self._collate, self._is_batched = dataset, collate, is_batched
         self._is_ours = isinstance(dataset, ArenaDataset)
+        # Stacking copies anyway, but a collate_fn may hand the samples on as they are.
+        self._copies_views = is_users
+        inner = list(wrappers.innermost(dataset))
+        if any(not isinstance(each, ArenaDataset) or has_own_items(each) for each in inner):
+            self.code = "foreign"
+        elif is_users or not all(map(is_plain, inner)):
+            self.code = "functions"
+        self.has_python_work = is_batched or bool(self.code)
+        # Going one by one lets an exception name its record, and a closed pass stop soon.
+        self._loads_batches = is_batched and wrappers.has_foreign_batches(dataset)
 
-    def start(self, group: Group, threads: Threads) -> Pending:
-        indices = group.indices if isinstance(group.indices, list) else group.indices.tolist()
-        return threads.submit(functools.partial(self._make, indices, threads), on_a_thread=True)
+    def start(self, group: Group, context: Context) -> Pending:
+        return Pending(functools.partial(self._make_or_remake, group, context))
 
-    def _make(self, indices: list[Any], threads: Threads) -> list[Any]:
-        started, size = time.perf_counter_ns(), 0
-        if self._is_ours:
-            fetch(self._dataset, indices)
-            size = int(len(indices) * reader_of(self._dataset).view.mean_record_size)
-        fetched = time.perf_counter_ns()
-        samples = self._samples(indices, threads)
+    def _make_or_remake(self, group: Group, context: Context) -> Made:
+        is_whole = self._loads_batches or (
+            self._is_batched and wrappers.is_gatherable(self._dataset)
+        )
+        make = functools.partial(self._make, is_whole=is_whole, context=context)
         try:
-            collate = self._collate_fn
-            batch = collate(samples) if collate else stack_samples(samples, self._as_tensors)
+            return make(group)
         except Exception as error:
-            error.add_note(f"while collating the records {_shortened(indices)}")
+            if group.spares is None or not is_whole:
+                raise
+            return skipping.remake(group, make, error)
+
+    def _make(self, group: Group, is_whole: bool, context: Context) -> Made:
+        started, size, indices = time.perf_counter_ns(), 0, group.listed()
+        if self._is_ours and self._is_batched:
+            fetch(self._dataset, group.indices)
+            size = int(len(indices) * reader_of(self._dataset).view.mean_record_size)
+        fetched, replacements = time.perf_counter_ns(), None
+        if is_whole:
+            samples = self._load_all(indices)
+        else:
+            samples, replacements = self._load_each(group, indices, context)
+        try:
+            made = Made([self._collate(samples)])
+        except Exception as error:
+            error.add_note(f"while collating the records {shortened(indices)}")
             raise
         python = time.perf_counter_ns() - fetched
-        threads.meter.add(io=fetched - started, python=python, bytes_read=size)
-        return [batch]
+        context.meter.add(io=fetched - started, python=python, bytes_read=size)
+        return replacements.added_to(made) if replacements else made
 
-    def _samples(self, indices: list[Any], threads: Threads) -> Any:
-        dataset = self._dataset
-        by_batch = getattr(type(dataset), "__getitems__", None)
-        # Going one by one lets an exception name its record, and a closed pass stop soon.
-        is_stock = getattr(by_batch, "__module__", "").startswith(("dlstore.", "torch.utils.data."))
-        if by_batch is not None and not is_stock:
-            try:
-                return dataset.__getitems__(indices)
-            except Exception as error:
-                error.add_note(f"while loading the records {_shortened(indices)}")
-                raise
-        if self._is_ours and is_plain(dataset):
-            return read_samples(dataset, indices)
-        samples = []
+    def _load_all(self, indices: list[Any]) -> Any:
+        if not self._loads_batches:
+            return read_samples(self._dataset, indices)
+        try:
+            return self._dataset.__getitems__(list(indices))
+        except Exception as error:
+            if len(indices) == 1:
+                note_record(error, indices[0])
+            else:
+                error.add_note(f"while loading the records {shortened(indices)}")
+            raise
+
+    def _load_each(
+        self, group: Group, indices: list[Any], context: Context
+    ) -> tuple[list[Any], skipping.Replacements | None]:
+        samples, replacements = [], None
+        dataset, check_open = self._dataset, context.check_open
         for index in indices:
-            threads.check_open()
+            check_open()
             try:
                 samples.append(dataset[index])
             except Exception as error:
-                note_record(error, index)
-                raise
-        # Stacking copies anyway, but a collate_fn may hand the samples on as they are.
-        return map_leaves(samples, np.ndarray, owned) if self._collate_fn else samples
+                note_record(error, index, wrappers.describe(dataset, index))
+                if group.spares is None or not skipping.is_about_a_record(error):
+                    raise
+                replacements = replacements or skipping.Replacements(group)
+                samples.append(replacements.replace(len(samples), error, self._load))
+        if self._copies_views:
+            samples = map_deeply(samples, np.ndarray, owned)
+        return samples, replacements
+
+    def _load(self, index: Any) -> Any:
+        try:
+            return self._dataset[index]
+        except Exception as error:
+            note_record(error, index, wrappers.describe(self._dataset, index))
+            raise
 
 
-def _shortened(indices: list[Any]) -> str:
+def shortened(indices: list[Any]) -> str:
     return ", ".join(map(repr, indices[:16])) + ", ..." * (len(indices) > 16)

@@ -2,49 +2,66 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
+import dataclasses
 import sys
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Literal
 
-from dlstore import _core, wrappers
+from numpy.typing import ArrayLike
+
 from dlstore.batches.collation import collate
-from dlstore.loader.delivery import Delivery
-from dlstore.loader.indices import BatchSampler, IndexSource
-from dlstore.loader.makers import choose_maker
-from dlstore.loader.queue import BatchQueue, Maker
-from dlstore.loader.scheduled import Scheduled, ScheduleSampler
+from dlstore.batches.stacking import convert_sample
+from dlstore.loader.dealing import DealtPass, Split
+from dlstore.loader.indices import IndexPass, batch_count
+from dlstore.loader.iterator import Batches
+from dlstore.loader.options import FIXED, NAMES, Options
+from dlstore.loader.order import choose_order, seeds_for
+from dlstore.loader.queue import BatchQueue
+from dlstore.loader.repeats import Repeats
+from dlstore.loader.runner import Engine, Runner
+from dlstore.loader.scheduled import Scheduled
+from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
 from dlstore.loader.supplied import Supplied
-from dlstore.loader.threads import Threads
+from dlstore.loader.trainers import accelerate, lightning
 from dlstore.ops.binding import Ops
+from dlstore.sampling import ranks
 from dlstore.sampling.plan import Shuffle, Uneven
-from dlstore.sampling.schedule import Schedule
 from dlstore.support import resources
-from dlstore.support.arguments import one_of, whole_number
-from dlstore.values.tensors import has_torch
+
+_OF_A_PREPARED_LOADER = ("use_stateful_dataloader", "total_batch_size", "total_dataset_length")
 
 
 class Loader:
-    """Iterates over batches, which threads make ahead. It stands in for torch's DataLoader.
+    """Iterates over batches, which are made ahead. It stands in for torch's DataLoader.
+
+    DataLoader's keywords mean what they mean there, and each argument is an attribute too.
 
     Args:
-        dataset: A store, torch's wrappers around stores, or any map-style dataset.
-        shuffle, seed, rank, world_size, uneven, infinite, window: As for `Sampler`. Unshuffled,
-            the data is split among ranks only if `world_size` is given.
-        sampler, batch_sampler: Decide the order instead, and are never split again.
-        collate_fn: Gets the list of a batch's samples.
+        dataset: A store, torch's wrappers around stores, any map-style dataset, or an
+            IterableDataset.
+        shuffle, seed, rank, world_size, uneven, infinite, window, weights, group: As for
+            `Sampler`. Unshuffled, the data is split among ranks only if that is asked for.
+        sampler, batch_sampler: Decide the order instead.
         ops: For each field or tuple of fields, a list of `dlstore.ops`; for bare records, a list.
         threads: By default the usable cores, shared among the ranks on the machine.
-        pin_memory: Gather into pinned memory.
+        num_workers: Processes for the Python part of the work, if there is one.
         device: Copy batches there ahead of their use.
         output: "torch" or "numpy", which is the default only where torch is not installed.
+        on_error: "skip" puts another record in the place of one that fails; see `skipped`.
+        with_index: Give `(batch, indices)`.
+        memory: The most bytes of batches that are made ahead, as a number or like "2GiB".
     """
+
+    _options: Options
 
     def __init__(
         self,
         dataset: Any,
-        batch_size: int | None = None,
-        shuffle: Shuffle = False,
+        batch_size: int | None = 1,
+        shuffle: Shuffle | None = False,
         seed: int | None = None,
         drop_last: bool = False,
         rank: int | None = None,
@@ -54,154 +71,181 @@ class Loader:
         window: int | str = "1GiB",
         sampler: Iterable[Any] | None = None,
         batch_sampler: Iterable[Sequence[Any]] | None = None,
-        collate_fn: Callable[[list[Any]], Any] | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
         ops: Ops | None = None,
         threads: int | None = None,
         pin_memory: bool = False,
         device: Any = None,
         output: Literal["torch", "numpy"] | None = None,
+        *,
+        num_workers: int | None = None,
+        persistent_workers: bool = False,
+        prefetch_factor: int | None = None,
+        worker_init_fn: Callable[[int], object] | None = None,
+        generator: Any = None,
+        multiprocessing_context: Any = None,
+        timeout: float = 0,
+        in_order: bool = True,
+        pin_memory_device: str = "",
+        weights: ArrayLike | None = None,
+        group: Any = None,
+        on_error: Literal["raise", "skip"] = "raise",
+        with_index: bool = False,
+        memory: int | str | None = None,
     ) -> None:
-        if not (hasattr(dataset, "__getitem__") and hasattr(dataset, "__len__")):
-            raise TypeError(f"Loader needs a dataset with a length, not {type(dataset).__name__}")
-        if isinstance(dataset, str | bytes):
-            raise TypeError(f"Loader takes a dataset, such as ArenaDataset({dataset!r})")
-        if collate_fn is not None and not callable(collate_fn):
-            raise TypeError(f"collate_fn must be callable, not {type(collate_fn).__name__}")
-        if batch_sampler is None:
-            batch_size = whole_number("batch_size", 1 if batch_size is None else batch_size, 1)
-        elif batch_size not in (None, 1) or drop_last or sampler is not None:
-            raise ValueError("batch_sampler leaves no room for batch_size, drop_last or sampler")
-        self.dataset, self.drop_last, self.pin_memory = dataset, drop_last, pin_memory
-        self.batch_size = None if batch_sampler is not None else batch_size
-        self.threads = threads
-        self._collate_fn = None if collate_fn is collate else collate_fn
-        self._ops, self._device = ops, device
-        self._as_tensors = _wants_tensors(output)
-        if pin_memory or device is not None:
-            if not self._as_tensors:
-                raise ValueError("pin_memory and device need output='torch'")
-            Delivery(False, device)  # refuses a bad device now
-        self._meter = Meter()
-        self._made: tuple[object, Maker] | None = None
-        self._pool: tuple[int, _core.Pool] | None = None
-        reads_whole_records = not self._maker().reads_patches
-
-        self.sampler: Any = sampler
-        self._indices: IndexSource
-        self._seed = None
-        if sampler is None and batch_sampler is None:
-            schedule = Schedule(
-                *(dataset, shuffle, seed, rank, world_size, uneven, infinite, window),
-                split=bool(shuffle),
-                prefetch=reads_whole_records,
-            )
-            self.sampler = ScheduleSampler(schedule)
-            self._indices = Scheduled(schedule, batch_size or 1, drop_last)
-        elif (
-            shuffle or infinite or (rank, world_size, uneven, window) != (None, None, "pad", "1GiB")
-        ):
-            raise ValueError(
-                "a sampler decides the order, so give shuffle, rank, world_size, uneven, infinite "
-                "and window to it, not to the Loader"
-            )
-        else:
-            self._seed = None if seed is None else whole_number("seed", seed, None)
-            self._indices = self._source_for(sampler, batch_sampler)
-        self.batch_sampler: Any = batch_sampler
-        if batch_sampler is None:
-            self.batch_sampler = BatchSampler(self.sampler, batch_size or 1, drop_last)
-
-    def _source_for(self, sampler: Any, batch_sampler: Any) -> IndexSource:
-        batch_size, drop_last = self.batch_size, self.drop_last
-        if _is_exactly(batch_sampler, "dlstore.pytorch.tokens", "TokenBatchSampler"):
-            return Scheduled(_schedule_of(batch_sampler.sampler), 1, False, of_batches=True)
-        if _is_exactly(batch_sampler, "torch.utils.data", "BatchSampler"):
-            sampler, batch_size = batch_sampler.sampler, batch_sampler.batch_size
-            drop_last = batch_sampler.drop_last
-        if _is_exactly(sampler, "dlstore.pytorch.sampler", "Sampler"):
-            return Scheduled(_schedule_of(sampler), batch_size or 1, drop_last)
-        seed = Schedule(self.dataset, seed=self._seed, prefetch=False).seed
-        return Supplied(batch_sampler if sampler is None else sampler, batch_size, drop_last, seed)
-
-    @property
-    def threads(self) -> int:
-        """Unless it was given, it follows the ranks on the machine, which may appear late."""
-        return self._threads or resources.threads()
-
-    @threads.setter
-    def threads(self, count: int | None) -> None:
-        self._threads = None if count is None else whole_number("threads", count, 1)
-
-    def _maker(self) -> Maker:
-        """Looked up for each pass, since a dataset may be given a transform or other indices."""
-        can_gather = all(map(wrappers.is_gatherable, wrappers.innermost(self.dataset)))
-        if self._made is None or self._made[0] != (can_gather and wrappers.contents(self.dataset)):
-            key = can_gather and wrappers.contents(self.dataset, to_keep=True)
-            settings = self._ops, self.batch_size, self._collate_fn, self._as_tensors
-            self._made = key, choose_maker(self.dataset, can_gather, *settings)
-        return self._made[1]
+        given = locals()
+        options = Options(**{name: given[name] for name in NAMES})
+        self._engine: Engine | None = Engine(options)
+        self._order = choose_order(options, reads_ahead=not self._engine.maker.reads_patches)
+        self._meter, self._skipped, self._repeats = Meter(), Skipped(), Repeats()
+        self._prepared: accelerate.Prepared | None = None
+        self._is_lightnings = self._was_measured = False
+        self._options = options
 
     def __iter__(self) -> Iterator[Any]:
-        maker, count = self._maker(), self.threads
-        wants_delivery = self.pin_memory or self._device is not None
-        delivery = Delivery(self.pin_memory, self._device) if wants_delivery else None
-        indices = self._indices.begin()
-        seed = self._indices.seed if self._seed is None else self._seed
-        # Only a pass that runs to its end gives the pool back, so `break` leaves no thread.
-        pool = self._pool[1] if self._pool and self._pool[0] == count else _core.Pool(count)
-        self._pool = None
-        queue = BatchQueue(indices, maker, Threads(pool, count, seed, self._meter, delivery))
-        self._meter.count_pass(+1)
-        try:
-            yield from queue
-            self._pool = count, pool
-        finally:
-            queue.close()
-            self._meter.count_pass(-1)
+        is_lightning = lightning.is_caller(sys._getframe(1))
+        self._is_lightnings |= is_lightning
+        return Batches(self._run(self._split(is_lightning)), self.__len__)
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank, even after a resume."""
-        return len(self._indices)
+        self._was_measured = True
+        source, split = self._order.source, self._split(self._is_lightnings)
+        return split.length(source) if split else batch_count(source.count(), source.batching)
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Naming the epoch of a loaded state keeps its place."""
-        self._indices.set_epoch(epoch)
+        self._order.source.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed over, as JSON-able data."""
-        return self._indices.state_dict()
+        return self._order.source.state_dict()
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, with any number of ranks or batch size."""
-        self._indices.load_state_dict(state)
+        self._order.source.load_state_dict(state)
 
     def stats(self) -> Stats:
         """Where the time has gone since the loader was made, and a sentence on the bottleneck."""
         return self._meter.report()
 
+    @property
+    def skipped(self) -> list[Any]:
+        """The indices of the records that `on_error="skip"` has replaced, each once."""
+        return list(self._skipped.indices)
+
+    def _split(self, is_lightnings: bool) -> Split | None:
+        """How the order is dealt out, where it does not split itself."""
+        if self._order.source.knows_ranks:
+            return None
+        if self._prepared:
+            return self._prepared.split
+        split = lightning.split() if is_lightnings else None
+        if split is None and self._order.awaits_ranks and (job := ranks.find_job()):
+            return Split(job.rank, job.world_size)
+        return split
+
+    def _run(self, split: Split | None, skipped: int = 0) -> Generator[Any, None, None]:
+        options, source, meter = self._options, self._order.source, self._meter
+        if self._engine is None or not self._engine.fits(options):
+            self._engine = Engine(options)
+        device = options.device or (self._prepared.device if self._prepared else None)
+        if split and options.has_sampler and (epoch := lightning.training_epoch()) is not None:
+            source.set_epoch(epoch)
+        if skipped:
+            source.skip(skipped * (split.batches if split else 1))
+        order, is_complete, before = None, False, meter.batches
+        if isinstance(source, Scheduled) and not options.has_sampler:
+            order = source.unnamed_order()
+        if isinstance(source, Supplied):
+            source.gives_spares = options.on_error == "skip"
+            source.draws_from = None if self._engine.workers else options.generator
+        indices: IndexPass = DealtPass(source, split) if split else source.begin()
+        with contextlib.ExitStack() as stack:
+            stack.callback(lambda: indices.close(is_complete))
+            seeds = seeds_for(options, source, indices, split)
+            runner = Runner(self._engine, seeds, meter, device)
+            queue = BatchQueue(indices, runner, options, self._skipped)
+            stack.callback(lambda: queue.close(is_complete))
+            if self._prepared:
+                stack.enter_context(self._prepared.watching(queue))
+            stack.enter_context(meter.timing())
+            key = None if order is None else (id(type(options.dataset)), order, seeds)
+            self._repeats.begin(key, options.shuffle)
+            stack.callback(
+                lambda: self._repeats.end(
+                    meter.batches <= before + 1 and not is_complete, runner.draws
+                )
+            )
+            yield from queue
+            is_complete = True
+
+    def _run_from(self, step: int) -> Iterator[Any]:
+        return Batches(self._run(self._split(False), step), self.__len__)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """`isinstance` asks for it, and `Accelerator.prepare` passes over all but DataLoaders."""
+        if accelerate.is_preparing(sys._getframe(1)):
+            return sys.modules["torch.utils.data"].DataLoader  # type: ignore[no-any-return]
+        return type(self)
+
+    def __getattr__(self, name: str) -> Any:
+        caller, options = sys._getframe(1), vars(self).get("_options")
+        if options and name == "_is_accelerate_prepared" and accelerate.is_preparing(caller):
+            # A stream has no ops to lose, so it is left to Accelerate's own DataLoader.
+            if not options.is_stream and not self._prepared:
+                source, was_measured = self._order.source, self._was_measured
+                self._prepared = accelerate.Prepared(caller, options, source, was_measured)
+            return not options.is_stream
+        if options and self._prepared and name in _OF_A_PREPARED_LOADER:
+            return getattr(self._prepared, name)
+        if not options or name not in NAMES:
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        if accelerate.is_skipping(caller):
+            return accelerate.for_skipping(self, self._run_from, name)
+        if accelerate.is_rebuilding(caller) and not options.is_stream:
+            raise TypeError("this would replace the Loader; pass it to Accelerator.prepare instead")
+        return self._shown(name)
+
+    def _shown(self, name: str) -> Any:
+        options = self._options
+        if name in ("sampler", "batch_sampler"):
+            return getattr(self._order, name)
+        if (value := getattr(options, name)) is not None:
+            return value
+        if name == "threads":  # it follows the ranks on the machine, which may appear late
+            return resources.threads()
+        defaults = {
+            "num_workers": 0,
+            "prefetch_factor": 2 if options.num_workers else None,
+            "collate_fn": collate if options.is_batched else convert_sample,
+        }
+        return defaults.get(name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name not in NAMES or "_options" not in vars(self):
+            super().__setattr__(name, value)
+        elif name not in FIXED:
+            options = dataclasses.replace(self._options, **{name: value})
+            self._engine, self._options = Engine(options), options
+            vars(self).pop(name, None)
+        elif type(self) is not Loader and name not in FIXED[:5]:  # a subclass's own attribute
+            super().__setattr__(name, value)
+        elif not _is_same(value, self._shown(name)):
+            raise ValueError(f"{name} cannot be changed once a Loader is made; make a new one")
+
+    def __dir__(self) -> list[str]:
+        return sorted({*super().__dir__(), *NAMES})
+
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_made": None, "_pool": None, "_meter": None}
+        options = copy.copy(self._options)
+        options.group = None  # the order has taken its ranks from it
+        return {**vars(self), "_options": options, "_engine": None, "_meter": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _meter=Meter())
 
 
-def _is_exactly(value: object, module: str, name: str) -> bool:
-    """`type(value) is module.name`, without importing the module, which may need torch."""
-    return type(value) is getattr(sys.modules.get(module), name, None)
-
-
-def _schedule_of(sampler: Any) -> Schedule:
-    from dlstore.pytorch.sampler import schedule_of
-
-    return schedule_of(sampler)
-
-
-def _wants_tensors(output: str | None) -> bool:
-    if output is not None and one_of("output", output, "torch", "numpy") == "numpy":
-        return False
-    if has_torch():
-        return True
-    if output == "torch":
-        raise ModuleNotFoundError("output='torch' needs torch: pip install torch", name="torch")
-    return False
+def _is_same(a: object, b: object) -> bool:
+    return a is b or (type(a) is type(b) and isinstance(a, int | str) and a == b)

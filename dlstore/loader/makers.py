@@ -2,34 +2,41 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 from dlstore import wrappers
-from dlstore.batches.stacking import stack_samples
+from dlstore.batches.stacking import convert_sample, stack_samples
 from dlstore.dataset import ArenaDataset
 from dlstore.loader.calling import Calling
 from dlstore.loader.gathering import Gathering
-from dlstore.loader.queue import Maker
-from dlstore.ops.binding import Ops
+from dlstore.loader.indices import Batching
+from dlstore.loader.making import Maker
+from dlstore.loader.options import Options
+from dlstore.loader.streamed import Streaming
+from dlstore.values.nested import map_items
 
 _USUAL_BATCH_SIZE = 64
 
 
-def choose_maker(
-    dataset: Any,
-    can_gather: bool,
-    ops: Ops | None,
-    batch_size: int | None,
-    collate_fn: Callable[[list[Any]], Any] | None,
-    as_tensors: bool,
-) -> Maker:
+def choose_maker(options: Options) -> Maker:
+    dataset, ops, as_tensors = options.dataset, options.ops, options.as_tensors
+    is_users, collate = options.collate_fn is not None, options.collate_fn
+    if not options.is_batched:
+        convert = collate or functools.partial(convert_sample, as_tensors=as_tensors)
+        collate = functools.partial(_only_sample, convert)
+    stack = collate or functools.partial(stack_samples, as_tensors=as_tensors)
+    if options.is_stream:
+        batching = Batching(options.batch_size or 1, options.drop_last)
+        return Streaming(dataset, batching, stack)
+    can_gather = all(map(wrappers.is_gatherable, wrappers.innermost(dataset)))
     if ops and not can_gather:
         raise _why_no_ops(dataset)
-    calling = Calling(dataset, collate_fn, as_tensors)
-    if not can_gather or (collate_fn and not ops):
+    calling = Calling(dataset, stack, is_users, options.is_batched)
+    if not can_gather or (collate and not ops):
         return calling
-    settings = ops, batch_size, collate_fn, as_tensors
+    settings = ops, options.batch_size, collate, is_users, as_tensors
     if ops or wrappers.only_selects(dataset):
         return Gathering(wrappers.as_reader(dataset), *settings)
     # Programs rely on ConcatDataset and StackDataset giving what default_collate gives, if it can.
@@ -40,7 +47,24 @@ def choose_maker(
     gathering = Gathering(reader, *settings, like_default_collate=True)
     if gathering.builder.equals_default_collate:
         return gathering
-    return calling if _stacks(dataset, batch_size, as_tensors) else Gathering(reader, *settings)
+    stacks = _stacks(dataset, options.batch_size, as_tensors)
+    return calling if stacks else Gathering(reader, *settings)
+
+
+def inputs_of(options: Options, to_keep: bool = False) -> list[object]:
+    """It differs from one that was kept if `choose_maker` might now choose otherwise."""
+    inner = wrappers.innermost(options.dataset)
+    kinds = [wrappers.is_gatherable(each) for each in inner]
+    return [kinds, wrappers.contents(options.dataset, to_keep), _copied(options.ops)]
+
+
+def _copied(ops: Any) -> Any:
+    """So that a change to one of its lists shows."""
+    return map_items(ops, _copied) if type(ops) in (dict, list, tuple) else ops
+
+
+def _only_sample(convert: Callable[[Any], Any], samples: list[Any]) -> Any:
+    return convert(samples[0])
 
 
 def _stacks(dataset: Any, batch_size: int | None, as_tensors: bool) -> bool:

@@ -3,33 +3,59 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
-from dlstore.loader.indices import Group, IndexPass, batch_count
+from dlstore import _core
+from dlstore.loader.indices import SPARES, Batching, Group, IndexPass
+from dlstore.sampling.plan import Order, Place
+from dlstore.sampling.read_ahead import ReadAhead
 from dlstore.sampling.schedule import Schedule
 
 
 class Scheduled:
-    """With `of_batches`, the schedule's items are the batches of a TokenBatchSampler."""
+    """`cutter` is a BatchSampler. Without one, the schedule's items are batches themselves."""
 
-    def __init__(
-        self, schedule: Schedule, batch_size: int, drop_last: bool, of_batches: bool = False
-    ) -> None:
-        self.schedule, self.batch_size, self.of_batches = schedule, batch_size, of_batches
-        self.drop_last = drop_last and not schedule.infinite
+    def __init__(self, schedule: Schedule, cutter: Any) -> None:
+        self.schedule, self._cutter, self.knows_ranks = schedule, cutter, schedule.knows_ranks
+
+    @property
+    def batching(self) -> Batching | None:
+        if self._cutter is None:
+            return None
+        size, drop_last = Batching.of(self._cutter)
+        return Batching(size, drop_last and not self.schedule.infinite)
 
     @property
     def seed(self) -> int:
         return self.schedule.seed
 
-    def __len__(self) -> int:
-        return batch_count(len(self.schedule), self.batch_size, self.drop_last)
+    @property
+    def world_size(self) -> int:
+        return self.schedule.world_size
 
-    def begin(self) -> IndexPass:
-        return _TokenPass(self) if self.of_batches else _ScheduledPass(self)
+    def unnamed_order(self) -> Hashable | None:
+        """What decides the order, unless `set_epoch` or a loaded state has."""
+        schedule, plan = self.schedule, self.schedule.plan
+        return (
+            None
+            if schedule.is_named
+            else (schedule.digest, plan.shuffle, plan.rank, plan.world_size)
+        )
+
+    def count(self) -> int:
+        return len(self.schedule)
+
+    def begin(self, sharers: int = 0) -> IndexPass:
+        if sharers:
+            self.schedule.share()
+        kind = _ScheduledPass if self.batching else _TokenPass
+        return kind(self.schedule, self.batching, sharers or 1)
+
+    def skip(self, batches: int) -> None:
+        self.schedule.skip(batches * (self.batching.batch_size if self.batching else 1))
 
     def set_epoch(self, epoch: int) -> None:
         self.schedule.set_epoch(epoch)
@@ -42,12 +68,12 @@ class Scheduled:
 
 
 class _ScheduledPass:
-    def __init__(self, source: Scheduled) -> None:
-        self._source, self._pass = source, source.schedule.begin()
-        self._size = source.batch_size
-        self._least = self._size if source.drop_last else 1
-        self.hand_over = self._pass.consume
-        self.finish, self.close = self._pass.finish, self._pass.close
+    def __init__(self, schedule: Schedule, batching: Batching | None, sharers: int) -> None:
+        self._size = batching.batch_size if batching else 1
+        self._least = self._size if batching and batching.drop_last else 1
+        self._schedule, self._pass = schedule, schedule.begin(look=self._size * sharers)
+        self._plan, self._items = schedule.plan, schedule.items
+        self.hand_over, self.finish = self._pass.consume, self._pass.finish
 
     @property
     def has_more(self) -> bool:
@@ -59,19 +85,35 @@ class _ScheduledPass:
     def take(self, batches: int) -> Group:
         whole, rest = divmod(min(batches * self._size, self._pass.remaining), self._size)
         sizes = [self._size] * whole + [rest] * (rest >= self._least)
-        return Group(*self._pass.take(sum(sizes)), sizes, self._source.schedule.reads_ahead)
+        return Group(*self._pass.take(sum(sizes)), sizes, self._schedule.reads_ahead)
+
+    def spares(self, group: Group) -> list[Any]:
+        plan = self._plan
+        key = plan.key(int(group.epochs[0])) ^ plan.key(~int(group.positions[0]))
+        order = Order(plan.count, key, 0, 1, 1, plan.weight_sums)
+        return _core.order_records(order, 0, 1, min(SPARES, plan.count)).tolist()  # type: ignore[no-any-return]
+
+    def first(self, count: int) -> list[Any]:
+        order = ReadAhead(self._plan, self._items, Place(self._pass.start.epoch), prefetch=False)
+        return order.take(min(count, self._plan.count)).indices.tolist()  # type: ignore[no-any-return]
+
+    def close(self, is_complete: bool, /) -> None:
+        self._pass.close(is_complete)
+        if is_complete:
+            self._schedule.check_agreement()
 
 
 class _TokenPass(_ScheduledPass):
-    def __init__(self, source: Scheduled) -> None:
-        super().__init__(source)
-        self.hand_over = lambda count: self._pass.consume(1)
+    _items: Any
+
+    def __init__(self, schedule: Schedule, batching: Batching | None, sharers: int) -> None:
+        super().__init__(schedule, batching, sharers)
+        consume = self._pass.consume
+        self.hand_over = lambda count: consume(1)
 
     def take(self, batches: int) -> Group:
-        numbers, epochs, positions, _, is_read_ahead = super().take(batches)
-        schedule: Any = self._source.schedule
-        keys = map(schedule.plan.key, epochs.tolist())
-        members = list(map(schedule.items.members, numbers, keys))
+        numbers, epochs, positions, _, is_read_ahead, _ = super().take(batches)
+        members = list(map(self._items.members, numbers, map(self._plan.key, epochs.tolist())))
         sizes = [len(batch) for batch in members]
         within = np.concatenate([np.arange(size) for size in sizes])
         return Group(
@@ -81,6 +123,11 @@ class _TokenPass(_ScheduledPass):
             sizes,
             is_read_ahead,
         )
+
+    def spares(self, group: Group) -> list[Any]:
+        """The batch's own records, and then the shortest ones, so that its budget holds."""
+        shortest = self._items.members(self._plan.count - 1, self._plan.key(int(group.epochs[0])))
+        return [*group.listed(), *shortest[-SPARES:].tolist()]
 
 
 class ScheduleSampler:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import threading
 import time
 from collections import Counter
+from collections.abc import Iterator
 from typing import TypedDict
 
 # Below this share of the time, waiting for batches is not worth acting on.
@@ -14,7 +16,7 @@ _ADVICE = {
     "io": "reading from disk is the bottleneck: try shuffle='block' on a disk that seeks",
     "decode": "decoding is the bottleneck: give it more cores, or store smaller images",
     "ops": "gathering and ops are the bottleneck: give them more cores, or keep batches uint8",
-    "python": "Python code is the bottleneck: replace it with ops, or use DataLoader's workers",
+    "python": "Python code is the bottleneck: replace it with ops, or raise num_workers",
 }
 
 
@@ -50,13 +52,27 @@ class Meter:
         """For a forked child, in which a thread that is gone may seem to hold it."""
         self._lock = threading.Lock()
 
-    def count_pass(self, change: int) -> None:
+    def take(self) -> dict[str, int]:
+        """What has been added since the last call, for a worker to send."""
+        totals, self._totals = self._totals, Counter()
+        return dict(totals)
+
+    @contextlib.contextmanager
+    def timing(self) -> Iterator[None]:
+        """For as long as a pass is open."""
+        self._count_pass(+1)
+        try:
+            yield
+        finally:
+            self._count_pass(-1)
+
+    def _count_pass(self, change: int) -> None:
         now = time.perf_counter_ns()
         self._totals["elapsed"] += now - self._since if self._passes else 0
         self._passes, self._since = self._passes + change, now
 
     def report(self) -> Stats:
-        self.count_pass(0)
+        self._count_pass(0)
         totals = self._totals
         return Stats(
             batches=self.batches,

@@ -4,108 +4,132 @@ from __future__ import annotations
 
 import copy
 import itertools
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
+import random
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from typing import Any
 
 import numpy as np
 
-from dlstore.loader.indices import Group, IndexPass, batch_count, cut
-from dlstore.support.arguments import whole_number
-from dlstore.support.resources import job_ranks
+from dlstore.loader import seeding
+from dlstore.loader.indices import SPARES, Batching, Group, IndexPass, cut
+from dlstore.loader.replay import Progress, Replayed
+from dlstore.sampling import ranks
+from dlstore.support.callers import warn
+from dlstore.views.base import hash_of
+
+_SPARES_FROM = 1024  # the first indices of an epoch
+_RANK_COUNTS = ("num_replicas", "world_size", "num_processes")
 
 
-class Supplied:
-    """A sampler, or with `batch_size=None` batch sampler. It resumes by replay."""
+class Supplied(Replayed):
+    """A sampler with the BatchSampler that is its `cutter`, or else a batch sampler."""
 
-    def __init__(self, sampler: Any, batch_size: int | None, drop_last: bool, seed: int) -> None:
+    _owner_key = "sampler"
+
+    def __init__(self, sampler: Any, cutter: Any, seed: int, digest: bytes) -> None:
         if not isinstance(sampler, Iterable | Sized):
             raise TypeError(f"a sampler must be iterable, and {type(sampler).__name__} is not")
         self.sampler: Any = sampler
-        self.batch_size, self.drop_last, self.seed = batch_size, drop_last, seed
+        self._cutter, self._digest = cutter, digest
         inner = getattr(sampler, "sampler", None)
-        self.epoch_owner: Any = (
-            inner if not hasattr(sampler, "set_epoch") and inner is not None else sampler
-        )
-        self.epoch = 0
-        self.handed_over = 0  # samples, or a batch sampler's batches
-        self.is_begun = self.is_finished = False
-        self._start_state: Any = None
+        has_inner = inner is not None and not hasattr(sampler, "set_epoch")
+        super().__init__(inner if has_inner else sampler, seed)
+        found = [getattr(each, name, None) for each in (sampler, inner) for name in _RANK_COUNTS]
+        counts = [count for count in found if isinstance(count, int)]
+        self.knows_ranks, self.world_size = bool(counts), max(counts, default=1)
+        #: The loader's `generator`, if DataLoader would draw from it before the next pass.
+        self.draws_from: Any = None
+        self._agreement = ranks.Agreement()
+        self.gives_spares = self._has_warned = False
 
-    def __len__(self) -> int:
-        if self.batch_size is None:
-            return len(self.sampler)
-        return batch_count(len(self.sampler), self.batch_size, self.drop_last)
+    @property
+    def batching(self) -> Batching | None:
+        return None if self._cutter is None else Batching.of(self._cutter)
 
-    def begin(self) -> IndexPass:
-        epoch = self._next_epoch()
-        if self.is_begun or epoch != self.epoch:
-            self.handed_over = 0
-        self.epoch, self.is_begun, self.is_finished = epoch, True, False
-        self._start_state = self._sampler_state()
-        return _SuppliedPass(self)
+    def count(self) -> int:
+        return len(self.sampler)
 
-    def set_epoch(self, epoch: int) -> None:
-        epoch = whole_number("epoch", epoch)
-        if hasattr(self.epoch_owner, "set_epoch"):
-            self.epoch_owner.set_epoch(epoch)
-        if self.is_begun or epoch != self.epoch:
-            self.epoch, self.handed_over, self.is_begun, self.is_finished = epoch, 0, False, False
+    def begin(self, sharers: int = 0) -> IndexPass:
+        start = self._upcoming(is_shared=sharers > 0)
+        if start.state is not None and self._passes.latest:
+            self._set_state(start.state)
+        start = start._replace(state=self._owner_state())
+        if start.handed_over and start.state is None and not sharers:
+            self._warn_unless_it_repeats()
+        if self.draws_from is not None:
+            seeding.draw_seed(self.draws_from)
+        size = self.batching.batch_size if self.batching else 1
+        progress = self._begin(start, size * (sharers or 1))
+        # Ranks that share an order need the same one, whatever their global generators hold.
+        with seeding.seeded(self.seed, start.epoch, only_if=sharers > 0):
+            keeps = max(size * sharers, _SPARES_FROM * self.gives_spares)
+            begun = _SuppliedPass(self, progress, sharers > 0, keeps)
+        if sharers:
+            self._agreement.check(hash_of(self._digest, start.epoch, begun.first(SPARES)))
+        return begun
 
-    def state_dict(self) -> dict[str, Any]:
-        is_under_way = self.is_begun and not self.is_finished
-        return {
-            "seed": self.seed,
-            "epoch": self._next_epoch() if self.is_finished else self.epoch,
-            "handed_over": 0 if self.is_finished else self.handed_over,
-            "sampler": self._start_state if is_under_way else self._sampler_state(),
-        }
+    def skip(self, batches: int) -> None:
+        self._skip(batches * (self.batching.batch_size if self.batching else 1))
 
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        if not isinstance(state, Mapping) or state.keys() != self.state_dict().keys():
-            raise ValueError("this is not the state of a Loader with a sampler of this kind")
-        self.set_epoch(state["epoch"])
-        self.seed = whole_number("seed", state["seed"], None)
-        self.handed_over = whole_number("handed_over", state["handed_over"])
-        if state["sampler"] is not None:
-            self.sampler.load_state_dict(state["sampler"])
-        elif self.handed_over and not self._repeats_itself():
-            warnings.warn(
-                f"{type(self.epoch_owner).__name__} has neither set_epoch nor state_dict, so if "
-                "it is random, the resumed epoch has another order; "
-                "dlstore.Sampler resumes exactly",
-                stacklevel=3,
+    def _generator(self) -> Any:
+        generator = getattr(self.owner, "generator", None)
+        return generator if hasattr(generator, "get_state") else None
+
+    def _has_state(self) -> bool:
+        return hasattr(self.sampler, "state_dict") and hasattr(self.sampler, "load_state_dict")
+
+    def _owner_state(self) -> Any:
+        if self._has_state():
+            return copy.deepcopy(self.sampler.state_dict())
+        generator = self._generator()
+        return None if generator is None else generator.get_state().numpy().tobytes().hex()
+
+    def _set_state(self, state: Any) -> None:
+        if self._has_state():
+            self.sampler.load_state_dict(state)
+        elif (generator := self._generator()) is not None:
+            import torch
+
+            generator.set_state(torch.frombuffer(bytearray.fromhex(state), dtype=torch.uint8))
+
+    def _restore_owner(self, state: Any, handed_over: int) -> None:
+        if state is not None:
+            self._set_state(state)
+        elif handed_over and (self._generator() is not None or ranks.find_job() is None):
+            self._warn_unless_it_repeats()
+
+    def _warn_unless_it_repeats(self) -> None:
+        owner, name = self.owner, type(self.owner).__name__
+        is_fixed = isinstance(owner, Sequence | np.ndarray) or name == "SequentialSampler"
+        if not (is_fixed or hasattr(owner, "set_epoch") or self._has_warned):
+            self._has_warned = True
+            warn(
+                f"{name} has neither set_epoch, state_dict nor a generator, so if it is random, "
+                "the resumed epoch has another order; dlstore.Sampler resumes exactly"
             )
-
-    def _repeats_itself(self) -> bool:
-        is_fixed = isinstance(self.epoch_owner, Sequence | np.ndarray)
-        is_sequential = type(self.epoch_owner).__name__ == "SequentialSampler"
-        return is_fixed or is_sequential or hasattr(self.epoch_owner, "set_epoch")
-
-    def _next_epoch(self) -> int:
-        told = getattr(self.epoch_owner, "epoch", None)
-        return told if isinstance(told, int) else self.epoch + self.is_begun
-
-    def _sampler_state(self) -> Any:
-        has_state = hasattr(self.sampler, "state_dict") and hasattr(self.sampler, "load_state_dict")
-        return copy.deepcopy(self.sampler.state_dict()) if has_state else None
 
 
 class _SuppliedPass:
-    def __init__(self, source: Supplied) -> None:
-        self._source, self._epoch = source, source.epoch
-        rank, self._ranks = job_ranks() or (0, 1)
-        self._rank = getattr(source.epoch_owner, "rank", rank)
-        self._ranks = getattr(source.epoch_owner, "num_replicas", self._ranks)
-        items = iter(source.sampler)
-        skipped = itertools.islice(items, source.handed_over)
-        if source.batch_size is None:
-            self._taken = sum(len(list(batch)) for batch in skipped)
-            self._batches: Iterator[list[Any]] = map(list, items)
+    def __init__(self, source: Supplied, progress: Progress, is_shared: bool, keeps: int) -> None:
+        """It `keeps` that many of the epoch's first indices."""
+        self._progress, self._batching = progress, source.batching
+        self.finish, self.close = progress.finish, progress.close
+        job, owner = ranks.find_job() or (0, 1), source.owner
+        self._rank = 0 if is_shared else getattr(owner, "rank", job[0])
+        self._ranks = 1 if is_shared else getattr(owner, "num_replicas", job[1])
+        drawn = iter(source.sampler) if source.batching else map(list, source.sampler)
+        head = list(itertools.islice(drawn, keeps if source.batching else min(keeps, SPARES)))
+        self._head = head if source.batching else [index for batch in head for index in batch]
+        items = itertools.chain(head, drawn)
+        skipped = itertools.islice(items, progress.start.handed_over)
+        if source.batching is None:
+            self._taken = sum(map(len, skipped))
+            self._batches: Iterator[list[Any]] = items
         else:
             self._taken = sum(1 for _ in skipped)
-            self._batches = cut(items, source.batch_size, source.drop_last)
-        self._next = next(self._batches, None)
+            self._batches = cut(items, source.batching.batch_size, source.batching.drop_last)
+        self._next: list[Any] | Exception | None = None
+        self._draw()
 
     @property
     def has_more(self) -> bool:
@@ -115,21 +139,37 @@ class _SuppliedPass:
         return True
 
     def take(self, batches: int) -> Group:
+        if isinstance(error := self._next, Exception):
+            self._next = None
+            raise error
         indices: list[Any] = []
         sizes: list[int] = []
-        while self._next is not None and len(sizes) < batches:
+        while isinstance(self._next, list) and len(sizes) < batches:
             indices += self._next
             sizes.append(len(self._next))
-            self._next = next(self._batches, None)
+            self._draw()
         positions = np.arange(self._taken, self._taken + len(indices)) * self._ranks + self._rank
         self._taken += len(indices)
-        return Group(indices, np.full(len(indices), self._epoch, np.int64), positions, sizes)
+        epochs = np.full(len(indices), self._progress.start.epoch, np.int64)
+        return Group(indices, epochs, positions, sizes)
+
+    def spares(self, group: Group) -> list[Any]:
+        """Only the sampler's own: it may be keeping validation data out."""
+        known = self.first(_SPARES_FROM)
+        chosen = random.Random(int(group.positions[:1].sum())).sample(
+            known, min(len(known), SPARES)
+        )
+        # A batch sampler may have put these together for their length or shape.
+        return chosen if self._batching else [*group.listed(), *chosen]
+
+    def first(self, count: int) -> list[Any]:
+        return self._head[:count]
 
     def hand_over(self, size: int) -> None:
-        self._source.handed_over += 1 if self._source.batch_size is None else size
+        self._progress.used += size if self._batching else 1
 
-    def finish(self) -> None:
-        self._source.is_finished = True
-
-    def close(self) -> None:
-        self._next = None
+    def _draw(self) -> None:
+        try:
+            self._next = next(self._batches, None)
+        except Exception as error:  # it is raised in its turn
+            self._next = error

@@ -1,84 +1,83 @@
-"""The threads of one pass over a loader."""
+"""Python threads that never hold up the end of a program.
+
+Those of `concurrent.futures` are waited for at exit, and refuse work once the main thread is done.
+"""
 
 from __future__ import annotations
 
-import os
+import contextlib
+import ctypes
+import queue
+import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import CancelledError, ThreadPoolExecutor
-from typing import Any, NamedTuple
+import time
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
 
-from dlstore import _core
-from dlstore.loader.delivery import Delivery
-from dlstore.loader.stats import Meter
-
-# Python threads share the GIL, so more would mostly hold more batches in memory.
-MOST_PYTHON_THREADS = 8
-
-_THREAD_NAME = "dlstore-python"
+Result = TypeVar("Result")
 
 
-class Pending(NamedTuple):
-    """The batches of a group, being made."""
+class Task(Generic[Result]):
+    def __init__(self, work: Callable[[], Result]) -> None:
+        self._work = [work]
+        self._results: list[Result] = []
+        self._errors: list[BaseException] = []
+        self._done = threading.Event()
 
-    result: Callable[[], Iterable[Any]]
-    stop: Callable[[], object] | None
+    def run(self) -> None:
+        try:
+            self._results.append(self._work.pop()())
+        except BaseException as error:
+            self._errors.append(error)
+        self._done.set()
+
+    def wait(self, timeout: float | None) -> bool:
+        return self._done.wait(timeout)
+
+    def result(self) -> Result:
+        """It works once, so that the task keeps neither a batch nor a traceback alive."""
+        self._done.wait()
+        if self._errors:
+            raise self._errors.pop()
+        return self._results.pop()
 
 
 class Threads:
-    """With the settings of the pass that the work on them needs."""
+    """They start as work arrives, until there are `count`."""
 
-    def __init__(
-        self, pool: _core.Pool, count: int, seed: int, meter: Meter, delivery: Delivery | None
-    ) -> None:
-        self.pool, self.count, self.seed, self.meter = pool, count, seed % (1 << 64), meter
-        self.delivery = delivery or None
-        self._executors: dict[str, ThreadPoolExecutor] = {}
-        self._is_closed = False
-        self._process = os.getpid()
+    def __init__(self, count: int) -> None:
+        self.count = count
+        self._tasks: queue.SimpleQueue[Task[Any] | None] = queue.SimpleQueue()
+        self._threads: list[threading.Thread] = []
 
-    def submit(
-        self,
-        make: Callable[[], Iterable[Any]],
-        on_a_thread: bool,
-        stop: Callable[[], object] | None = None,
-    ) -> Pending:
-        """`make` runs on a Python thread or, if it has little to do, when its result is wanted."""
-        if not on_a_thread and not self.delivery:
-            return Pending(make, stop)
-        executor = self._executor("batches", min(self.count, MOST_PYTHON_THREADS))
-        if delivery := self.delivery:
-            sent = executor.submit(lambda: [delivery.send(batch) for batch in make()])
-            return Pending(lambda: [delivery.receive(batch) for batch in sent.result()], stop)
-        return Pending(executor.submit(lambda: list(make())).result, stop)
+    def submit(self, work: Callable[[], Result]) -> Task[Result]:
+        self._tasks.put(task := Task(work))
+        if len(self._threads) < self.count:
+            thread = threading.Thread(None, _serve, "dlstore-python", (self._tasks,), daemon=True)
+            thread.start()
+            self._threads.append(thread)
+        return task
 
-    def share(self, function: Callable[[Any], int], items: Iterable[Any]) -> Iterator[int]:
-        """Spreads a part of one batch's work over the threads."""
-        self.check_open()
-        return self._executor("samples", self.count).map(function, items)
+    def close(self, deadline: float) -> None:
+        """They end when the tasks have, but one that is stuck in users' code is left behind."""
+        self._tasks.put(None)
+        for thread in self._threads:
+            # The collector may end a pass on any thread, and none can wait for itself.
+            if thread is not threading.current_thread():
+                thread.join(max(deadline - time.monotonic(), 0))
 
-    def check_open(self) -> None:
-        if self._is_closed:
-            raise CancelledError
 
-    def has_forked(self) -> bool:
-        """True once in a forked child, which has none of the parent's threads."""
-        if self._process == os.getpid():
-            return False
-        self._process, self._executors = os.getpid(), {}
-        self.meter.renew_lock()
-        return True
+def _serve(tasks: queue.SimpleQueue[Task[Any] | None]) -> None:
+    _use_one_torch_thread()
+    while task := tasks.get():
+        task.run()
+        del task
+    tasks.put(None)
 
-    def close(self) -> None:
-        self._is_closed = True
-        self.has_forked()
-        # The collector may end a pass on any thread, and one of ours cannot wait for itself.
-        is_ours = threading.current_thread().name.startswith(_THREAD_NAME)
-        for wait in (False, not is_ours):
-            for executor in list(self._executors.values()):
-                executor.shutdown(wait, cancel_futures=True)
 
-    def _executor(self, purpose: str, threads: int) -> ThreadPoolExecutor:
-        if purpose not in self._executors:
-            self._executors.setdefault(purpose, ThreadPoolExecutor(threads, _THREAD_NAME))
-        return self._executors[purpose]
+def _use_one_torch_thread() -> None:
+    """For this thread alone: `torch.set_num_threads` would reach all that start later."""
+    if torch := sys.modules.get("torch"):
+        torch.get_num_threads()  # it sets a thread up at its first call
+        with contextlib.suppress(AttributeError, OSError):  # a build without OpenMP
+            ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)

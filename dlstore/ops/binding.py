@@ -68,7 +68,9 @@ class BoundOps:
     def _blame(self, error: Exception, index: int) -> Exception:
         place = self._reader.needed.core.describe(index)
         kind = CorruptError if isinstance(error, CorruptError) else ValueError
-        return error if str(error).startswith(place) else kind(f"{place}{error}")
+        error = error if str(error).startswith(place) else kind(f"{place}{error}")
+        error.index = index  # type: ignore[attr-defined]
+        return error
 
     def run(self, index: int, key: int) -> list[Any]:
         """The outputs for one record whose images need Pillow."""

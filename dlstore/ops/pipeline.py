@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -18,7 +18,8 @@ from dlstore.values.images import RELABEL
 
 Value = NDArray[Any] | bytes
 Stack = Callable[[list[Any]], Any]
-Blame = Callable[[Exception, int], None]
+#: Calls a function on each sample of a batch.
+Map = Callable[[Callable[[Any], Any], Iterable[Any]], Iterable[Any]]
 
 
 class Output(NamedTuple):
@@ -44,17 +45,10 @@ class _Branch:
             for chain in self.chains:
                 chain.add(op, draw)
 
-    def finish(self, columns: Sequence[Any], stack: Stack, blame: Blame | None) -> list[Any]:
+    def finish(self, columns: Sequence[Any], stack: Stack, each_sample: Map) -> list[Any]:
         if not self.callables:
             return list(columns)
-        samples = []
-        for row, arrays in enumerate(zip(*columns, strict=True)):
-            try:
-                samples.append(self.callables(arrays))
-            except Exception as error:
-                if blame:
-                    blame(error, row)
-                raise
+        samples = each_sample(self.callables, zip(*columns, strict=True))
         results = map(list, zip(*samples, strict=True))
         return list(
             map(self._run_batch_op, self.chains, results) if self.batch_op else map(stack, results)
@@ -101,6 +95,8 @@ class Pipeline:
         self.has_images = any(start.kind == "image" for start in starts)
         self.calls_python = any(branch.callables for branch in branches)
         self.concatenates = any(isinstance(branch.batch_op, Concatenate) for branch in branches)
+        #: The bytes of the largest that Pillow has decoded for it.
+        self.largest_image = 0
         #: Whether `finish` gives its columns back as they are.
         self.is_plain = not (self._has_views or self.calls_python)
 
@@ -112,21 +108,18 @@ class Pipeline:
         ]
         while isinstance(result := self.core.run(tuple(inputs), key), int):
             file = bytes(inputs[result])
-            inputs[result] = images.decode(
-                file, self._starts[result].mode, self._asked_modes[result]
-            )
+            pixels = images.decode(file, self._starts[result].mode, self._asked_modes[result])
+            inputs[result], self.largest_image = pixels, max(self.largest_image, pixels.nbytes)
         return result
 
-    def finish(self, columns: list[Any], stack: Stack, blame: Blame | None = None) -> list[Any]:
-        """Turns a batch's outputs into one value for each field.
-
-        `blame` is told which row of the batch a callable's exception came from.
-        """
+    def finish(self, columns: list[Any], stack: Stack, each_sample: Map = map) -> list[Any]:
+        """Turns a batch's outputs into one value for each field."""
         if self.is_plain:
             return columns
         count = len(self._branches)
         made = [
-            each.finish(columns[i::count], stack, blame) for i, each in enumerate(self._branches)
+            each.finish(columns[i::count], stack, each_sample)
+            for i, each in enumerate(self._branches)
         ]
         return [list(field) for field in zip(*made, strict=True)] if self._has_views else made[0]
 

@@ -1,12 +1,14 @@
 """The iterator that torch's loaders draw from, and how it meets the frameworks around them."""
 
-import inspect
 import itertools
+import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, Self, TypeVar
 
 from dlstore.sampling.passes import Pass
+from dlstore.sampling.ranks import running_trainer
 from dlstore.sampling.schedule import Schedule
+from dlstore.support.callers import frames, module_of
 
 Item = TypeVar("Item")
 
@@ -26,10 +28,12 @@ class _Progress:
         if self.schedule.world_size > 1 and _split_by_accelerate():
             raise RuntimeError(
                 f"Accelerate is splitting this sampler among {self.schedule.world_size} ranks a "
-                "second time, so most of the data would never be seen. Leave the DataLoader out "
-                "of accelerator.prepare(), or give the sampler world_size=1."
+                "second time, so most of the data would never be seen. Make the sampler with "
+                "group=accelerator, or world_size=1, to leave the split to accelerator.prepare()."
             )
-        self.current = self.current or self.schedule.begin()
+        if self.current is None and (epoch := _epoch_of_transformers()) is not None:
+            self.schedule.set_epoch(epoch)
+        self.current = self.current or self.schedule.begin(_size_of_a_look())
         yield from itertools.starmap(convert, self.current.runs())
 
 
@@ -59,18 +63,37 @@ class Iteration(itertools.chain[Item]):
         """Goes on with the saved pass itself, even if nothing is left of it."""
         schedule = self._progress.schedule
         schedule.load_state_dict(state)
-        if state["finished"]:
+        # Lightning gives the iterator that it has loaded to the next epoch.
+        if state["finished"] and running_trainer() is None:
             schedule.set_epoch(state["epoch"])
         self._progress.current = schedule.begin()
 
 
 def _split_by_accelerate() -> bool:
     """Accelerate wraps a sampler without telling it, so only the callers can show it."""
-    frame = inspect.currentframe()
-    while frame:
-        if frame.f_globals.get("__name__") == "accelerate.data_loader" and (
-            frame.f_code.co_qualname.startswith(_ACCELERATE_SPLITTERS)
-        ):
-            return True
-        frame = frame.f_back
-    return False
+    return any(
+        module_of(frame) == "accelerate.data_loader"
+        and frame.f_code.co_qualname.startswith(_ACCELERATE_SPLITTERS)
+        for frame in frames()
+    )
+
+
+def _epoch_of_transformers() -> int | None:
+    """Its Trainer names the epoch only to a loader that has `set_epoch`, which torch's lacks."""
+    for frame in frames() if "transformers.trainer" in sys.modules else ():
+        loop = frame.f_back if frame.f_code.co_name == "get_batch_samples" else None
+        if loop and module_of(loop) == "transformers.trainer":
+            return loop.f_locals.get("epoch")
+    return None
+
+
+def _size_of_a_look() -> int:
+    """The items that the calling DataLoader draws to give one batch."""
+    batch_size = ahead = 0
+    for frame in frames(most=10):
+        if module_of(frame).startswith(("torch.utils.data.", "torchdata.")):
+            caller = frame.f_locals.get("self")
+            batch_size = batch_size or getattr(caller, "batch_size", 0)
+            if workers := getattr(caller, "_num_workers", 0):
+                ahead = workers * getattr(caller, "_prefetch_factor", 0)
+    return (batch_size or 1) * (1 + ahead)

@@ -27,6 +27,7 @@ class Sampler(DistributedSampler[int]):
         window: How much data a rank mixes and at most reads ahead, in bytes or like "512MiB".
         weights: A number for each record, or "balanced" to draw all classes equally often.
             Records are then drawn with replacement.
+        group: The data-parallel process group or 1-D device mesh, for `rank` and `world_size`.
     """
 
     # DistributedSampler.__init__ would demand a process group.
@@ -42,10 +43,13 @@ class Sampler(DistributedSampler[int]):
         window: int | str = "1GiB",
         *,
         weights: ArrayLike | None = None,
+        group: Any = None,
     ) -> None:
         self.dataset = dataset
         self._schedule = Schedule(
-            dataset, shuffle, seed, rank, world_size, uneven, infinite, window, weights=weights
+            *(dataset, shuffle, seed, rank, world_size, uneven, infinite, window),
+            weights=weights,
+            group=group,
         )
 
     def __iter__(self) -> Iterator[int]:

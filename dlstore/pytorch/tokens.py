@@ -52,6 +52,7 @@ class TokenBatchSampler(torch.utils.data.Sampler[list[int]]):
         uneven: Uneven = "pad",
         infinite: bool = False,
         window: int | str = "1GiB",
+        group: Any = None,
     ) -> None:
         shuffle = one_of("shuffle", shuffle, False, True)
         max_tokens = whole_number("max_tokens", max_tokens, 1)
@@ -62,7 +63,7 @@ class TokenBatchSampler(torch.utils.data.Sampler[list[int]]):
         self._batches = _Batches(records, found, max_tokens, largest, shuffle)
         # It deals out batch numbers. Lightning and Accelerate call set_epoch on this name.
         self.sampler = Sampler(
-            self._batches, shuffle, seed, rank, world_size, uneven, infinite, window
+            self._batches, shuffle, seed, rank, world_size, uneven, infinite, window, group=group
         )
 
     def __iter__(self) -> Iterator[list[int]]:
@@ -108,6 +109,13 @@ class _Batches(Items):
         self.size = records.size * records.count / max(self.count, 1)
         self.read_size = records.read_size * records.count / max(self.count, 1)
         self.on_disk = records.on_disk
+
+    def renewed(self, thoroughly: bool) -> Items:
+        if self._records.renewed(thoroughly).digest != self._records.digest:
+            raise ValueError(
+                "the dataset has changed since this TokenBatchSampler measured it; make a new one"
+            )
+        return self
 
     def members(self, number: int, key: int) -> Indices:
         return self._by_length(key)[self._cuts[number] : self._cuts[number + 1]]

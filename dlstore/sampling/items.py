@@ -8,18 +8,26 @@ from numpy.typing import NDArray
 from dlstore._core import Ticket
 from dlstore.values.indices import Indices, as_indices
 from dlstore.views import columns
-from dlstore.wrappers import Member, for_ordering
+from dlstore.wrappers import Member, contents, for_ordering
 
 
 class Items:
     """The samples of any dataset with a length. A subclass may stand for batches of them."""
 
     def __init__(self, dataset: Any) -> None:
+        self._dataset, self._contents = dataset, contents(dataset, to_keep=True)
         self.view, self.digest, self.size = for_ordering(dataset)
         self.count = len(self.view)
         self.on_disk = not self.view.core.in_memory
         #: The bytes that are read for one. `size`, which orders depend on, may be a guess.
         self.read_size = self.view.mean_record_size
+
+    def renewed(self, thoroughly: bool) -> "Items":
+        """Itself, unless the dataset has another length or, if asked for, other contents."""
+        is_same = len(self._dataset) == self.count
+        if is_same and (not thoroughly or contents(self._dataset) == self._contents):
+            return self
+        return Items(self._dataset)
 
     def prefetch(self, indices: Indices, key: int) -> Ticket:
         """Starts to read the records that `indices` stand for in the order with this key."""

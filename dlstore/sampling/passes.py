@@ -11,13 +11,18 @@ from dlstore.sampling.read_ahead import ReadAhead, Samples
 class Pass:
     """Samples that were only taken ahead do not count in `place`; `consume` makes them count."""
 
-    def __init__(self, plan: Plan, start: Place, read_ahead: ReadAhead, infinite: bool) -> None:
-        self.start = start
+    def __init__(
+        self, plan: Plan, start: Place, read_ahead: ReadAhead, infinite: bool, look: int
+    ) -> None:
+        """`look` is how many samples `next(iter(loader))` takes."""
+        self.start, self._look = start, look
+        self.is_open, self.is_complete = True, False
         self.read_ahead = read_ahead
         self._end = sys.maxsize if infinite else plan.length(start)
         self._taken = self._consumed = start.consumed
         self._undrawn: Iterator[int] = iter(())
         self.ended = False
+        self.is_passed_on = False  # whether the next pass has been given its read-ahead
 
     @property
     def remaining(self) -> int:
@@ -31,6 +36,15 @@ class Pass:
     @property
     def exhausted(self) -> bool:
         return self.ended or self.place.consumed >= self._end
+
+    @property
+    def used(self) -> int:
+        return self.place.consumed - self.start.consumed
+
+    @property
+    def is_look(self) -> bool:
+        is_over = self.is_complete or (self.is_open and self.exhausted)
+        return self.used <= self._look and not is_over
 
     def ready(self, count: int) -> bool:
         """Whether `take(count)` would return without waiting for the disk."""
@@ -51,8 +65,9 @@ class Pass:
         """Reports that the last batch has been handed over, even if samples are left."""
         self.ended = True
 
-    def close(self) -> None:
+    def close(self, is_complete: bool = False) -> None:
         """Stops the reads of an abandoned pass."""
+        self.is_open, self.is_complete = False, self.is_complete or is_complete
         if not self.exhausted:
             self.read_ahead.cancel()
 
@@ -66,4 +81,4 @@ class Pass:
                 yield int(draw.epochs[0]), self._undrawn
             self.finish()
         finally:
-            self.close()
+            self.close(is_complete=self.exhausted)

@@ -1,19 +1,20 @@
 """Epochs, passes and resuming: the part of a sampler that needs no torch."""
 
 import sys
-import warnings
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 from numpy.typing import ArrayLike
 
-from dlstore.sampling import cycle, labels, state
+from dlstore.sampling import cycle, labels, ranks, state
 from dlstore.sampling.items import Items
+from dlstore.sampling.looks import MOST_LOOKS, Passes
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
 from dlstore.sampling.read_ahead import ReadAhead, warn_if_short
 from dlstore.support import arguments, resources
+from dlstore.support.callers import warn
 from dlstore.views.base import hash_of
 
 _RESTARTS_BEFORE_WARNING = 3
@@ -38,6 +39,7 @@ class Schedule:
         window: int | str = "1GiB",
         *,
         weights: ArrayLike | None = None,
+        group: Any = None,
         split: bool = True,
         prefetch: bool = True,
     ) -> None:
@@ -47,10 +49,16 @@ class Schedule:
         uneven = arguments.one_of("uneven", uneven, "pad", "drop", "keep")
         if weights is not None and not shuffle:
             raise ValueError("weights need shuffle=True or shuffle='block'")
+        self._weights = weights
         sums = None if weights is None else labels.weight_sums(items, weights)
-        self._digest = hash_of(items.digest, sums)
+        self.digest = hash_of(items.digest, sums)
         self.reads_ahead = prefetch
+        self._is_shared = False
+        self._agreement = ranks.Agreement()
         self._seed = None if seed is None else arguments.whole_number("seed", seed, None)
+        rank, world_size = ranks.ranks_of(group, rank, world_size)
+        #: Whether it splits the data among ranks itself, or has been told not to.
+        self.knows_ranks = (split or world_size is not None) and not ranks.is_accelerator(group)
         self._ranks = (0, 1) if world_size is None and not split else (rank, world_size)
         self._job = self._find_job()
         rank, world_size = arguments.resolve_ranks(*self._ranks, self._job)
@@ -68,8 +76,9 @@ class Schedule:
         )
         self._check_endless()
 
-        self._pass: Pass | None = None  # the latest one, until set_epoch or a load supersedes it
-        self._start = Place(0)  # of the next pass, while there is no latest one
+        self._passes = Passes[Pass]()  # until set_epoch or a load supersedes them
+        self._start = Place(0)  # of the next pass, while there is none
+        self._named: Place | None = None  # the start that set_epoch or a load asked for
         self._start_finished = False  # whether `_start` is the end of a finished epoch
         self._repeat_at: Place | None = None  # where set_epoch last named the current epoch
         self._spare: tuple[int, ReadAhead] | None = None  # the read-ahead into an epoch
@@ -107,7 +116,17 @@ class Schedule:
         """The samples that this rank has handed over in `epoch`."""
         return self._now().consumed
 
+    @property
+    def is_named(self) -> bool:
+        """Whether `set_epoch` or a loaded state has ever chosen a start."""
+        return self._named is not None
+
+    @property
+    def _pass(self) -> Pass | None:
+        return self._passes.counted
+
     def __len__(self) -> int:
+        self._follow_dataset(thoroughly=False)
         return self.plan.length(Place(0))
 
     def set_epoch(self, epoch: int) -> None:
@@ -119,29 +138,41 @@ class Schedule:
             self._repeat_at = self._pass.place if self._pass else start
         else:
             self._move_to(Place(epoch))
+        self._named = self.upcoming()
 
     def upcoming(self) -> Place:
         """Where the next pass will start."""
-        plan, latest = self.plan, self._pass
-        if latest is None:
+        plan, latest, newest = self.plan, self._passes.latest, self._passes.newest
+        if latest is None or newest is None:
             if not self._start_finished:
                 return self._start
             if self._repeat_at:
                 return self._start._replace(consumed=plan.steps(self._start))
             return Place(self._start.epoch + 1)
-        place = latest.place
-        if place == self._repeat_at:
-            return Place(place.epoch) if latest.exhausted else latest.start
-        if latest.exhausted or plan.world_size == 1:
-            return Place(self._carried(place).epoch + 1)
-        return latest.start
+        if self._repeat_at and (current := self._pass) and current.place == self._repeat_at:
+            return Place(current.place.epoch) if current.exhausted else current.start
+        if self._is_in_step():
+            if latest.is_look or not latest.exhausted:
+                return latest.start
+        elif latest.is_look and latest.start == self._named and self._restarts < MOST_LOOKS:
+            return latest.start
+        elif newest.exhausted and not newest.is_look:  # two passes side by side take two epochs
+            latest = newest
+        return Place(self._carried(latest.place).epoch + 1)
 
-    def begin(self) -> Pass:
-        """Starts a pass. Call it when the first sample is wanted, and not in `__iter__`."""
+    def begin(self, look: int = 0) -> Pass:
+        """Starts a pass. Call it when the first sample is wanted, and not in `__iter__`.
+
+        `look` is how many samples `next(iter(loader))` would take.
+        """
+        self._follow_dataset(thoroughly=True)
         plan, start = self.plan, self.upcoming()
+        self.check_agreement()
         self._note_restart(start)
-        self._move_to(start)
-        spare, self._spare = self._spare, None
+        if self._repeat_at and self._pass and self._pass.place == self._repeat_at:
+            self._move_to(start)
+        self._keep_read_ahead()
+        spare, self._spare, self._repeat_at = self._spare, None, None
         if spare and start == Place(spare[0]) and spare[1].skip_to(start.epoch):
             read_ahead = spare[1]
         else:
@@ -149,11 +180,32 @@ class Schedule:
                 spare[1].cancel()
             kind = cycle.Cycle if self.infinite and cycle.is_small(plan) else ReadAhead
             read_ahead = kind(plan, self.items, self._carried(start), self.reads_ahead)
-        self._pass = Pass(plan, start, read_ahead, self.infinite)
-        return self._pass
+        self._passes.add(begun := Pass(plan, start, read_ahead, self.infinite, look))
+        self._start, self._start_finished = start, False
+        return begun
+
+    def share(self) -> None:
+        """From now on all ranks go through this one order, and each keeps a part."""
+        self._is_shared = True
+        # Ranks on other machines would have all records read into each of their caches.
+        if self._plan.shuffle is True and resources.local_ranks() < self._processes():
+            self.reads_ahead = False
+
+    def check_agreement(self) -> None:
+        if self._is_shared or (self._ranks[1] is None and self._plan.world_size > 1):
+            self._agreement.check(hash_of(self.digest, self._plan.seed))
+
+    def _is_in_step(self) -> bool:
+        """Whether other processes must come to the same epoch, whatever each has looked at."""
+        follows_job = self._ranks[1] is None and self._processes() > 1
+        return self._plan.world_size > 1 or self._is_shared or follows_job
+
+    def _processes(self) -> int:
+        return self._job.processes if self._job else 1
 
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         self._follow_job()
+        self._follow_dataset(thoroughly=False)
         latest = self._pass
         place = latest.place if latest else self._start
         finished = latest.ended if latest else self._start_finished
@@ -165,10 +217,11 @@ class Schedule:
     def state_at(self, place: Place, finished: bool = False) -> dict[str, Any]:
         plan = self.plan
         finished = not self.infinite and (finished or 0 < place.consumed >= plan.steps(place))
-        return state.encode(plan, self._digest, place, finished)
+        return state.encode(plan, self.digest, place, finished)
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        old, place, finished = state.decode(saved, self.plan, self._digest)
+        self._follow_dataset(thoroughly=True)
+        old, place, finished = state.decode(saved, self.plan, self.digest)
         if not self.infinite and place.consumed > old.steps(place):
             place = old.carry(place)
         self._seed = old.seed
@@ -177,23 +230,51 @@ class Schedule:
             self._move_to(Place(place.epoch + 1))
         else:
             self._move_to(state.hand_over(place, old, self._plan), finished)
-        self._spare = None
+        self._spare, self._named, self._restarts = None, self.upcoming(), 0
+
+    def skip(self, count: int) -> None:
+        """Makes the next pass begin `count` samples later."""
+        start = self.upcoming()
+        end = sys.maxsize if self.infinite else self._plan.steps(start)
+        self._move_to(start._replace(consumed=min(start.consumed + count, end)))
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy starts where the next pass would, and reads ahead for itself."""
-        fresh = {"_start": self.upcoming(), "_pass": None, "_repeat_at": None} if self._pass else {}
-        return {**vars(self), **fresh, "_spare": None}
+        fresh = {"_start": self.upcoming(), "_start_finished": False, "_repeat_at": None}
+        return {**vars(self), **(fresh if self._pass else {}), "_passes": Passes(), "_spare": None}
 
     def _now(self) -> Place:
-        return self._pass.place if self._pass and not self._pass.exhausted else self.upcoming()
+        current = self._pass
+        if current is None or current.exhausted:
+            return self.upcoming()
+        was_a_look = current.is_look and not current.is_open and self.upcoming() == current.start
+        return current.start if was_a_look else current.place
 
     def _move_to(self, start: Place, finished: bool = False) -> None:
-        if latest := self._pass:
-            latest.close()
-            if latest.exhausted:
-                self._spare = latest.start.epoch + 1, latest.read_ahead
-        self._pass, self._repeat_at = None, None
+        if current := self._pass:
+            current.close()
+        self._keep_read_ahead()
+        self._passes, self._repeat_at = Passes(), None
         self._start, self._start_finished = start, finished
+
+    def _keep_read_ahead(self) -> None:
+        if (current := self._pass) and current.exhausted and not current.is_passed_on:
+            current.is_passed_on = True
+            self._spare = current.start.epoch + 1, current.read_ahead
+
+    def _follow_dataset(self, thoroughly: bool) -> None:
+        """Takes up a new length or other records, unless a pass is going through the old ones."""
+        current = self._pass
+        if not thoroughly and current and current.is_open and not current.exhausted:
+            return
+        if (items := self.items.renewed(thoroughly)) is self.items:
+            return
+        sums = None if self._weights is None else labels.weight_sums(items, self._weights)
+        if items.count != self.items.count:
+            self._move_to(Place(self._carried(self.upcoming()).epoch))
+        self.items, self.digest, self._spare = items, hash_of(items.digest, sums), None
+        self._plan = replace(self._plan, count=items.count, mean_size=items.size, weight_sums=sums)
+        self._check_endless()
 
     def _carried(self, place: Place) -> Place:
         return self._plan.carry(place) if self.infinite else place
@@ -215,16 +296,16 @@ class Schedule:
         self._move_to(state.hand_over(start, old, self._plan), self._start_finished)
         self._spare = None
 
-    def _find_job(self) -> tuple[int, int] | None:
+    def _find_job(self) -> ranks.Job | None:
         rank, world_size = self._ranks
         given = rank is not None and world_size not in (None, 1)
-        return None if given else resources.job_ranks()
+        return None if given else ranks.find_job()
 
     def _choose_seed(self, world_size: int) -> int:
         if self._seed is not None:
             return self._seed
         torch = sys.modules.get("torch")
-        alone = world_size == 1 and not (self._job and self._job[1] > 1)
+        alone = world_size == 1 and self._processes() == 1
         entropy = torch.initial_seed() if torch and alone else 0
         # 53 bits survive any JSON reader.
         return int.from_bytes(hash_of(self.items.digest, entropy)[:8], "little") >> 11
@@ -252,12 +333,13 @@ class Schedule:
         return start._replace(consumed=consumed)
 
     def _note_restart(self, start: Place) -> None:
-        again = self._pass and self._pass.start == start and not self._repeat_at
+        latest = self._passes.latest
+        is_inside = latest is not self._passes.newest
+        again = latest and latest.start == start and not self._repeat_at and not is_inside
         self._restarts = self._restarts + 1 if again else 0
         if self._restarts == _RESTARTS_BEFORE_WARNING and self._plan.shuffle:
-            warnings.warn(
+            warn(
                 f"epoch {start.epoch} has been started {self._restarts + 1} times and never "
                 "finished, so each pass gives the same samples. On several ranks, call set_epoch "
-                "before a pass that stops early, or use infinite=True.",
-                stacklevel=4,
+                "before a pass that stops early, or use infinite=True."
             )

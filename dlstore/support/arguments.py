@@ -31,7 +31,7 @@ def byte_size(name: str, size: int | str) -> int:
 
 
 def resolve_ranks(
-    rank: int | None, world_size: int | None, job: tuple[int, int] | None
+    rank: int | None, world_size: int | None, job: tuple[int, ...] | None
 ) -> tuple[int, int]:
     """Completes the caller's `rank` and `world_size` from the job's."""
     if world_size is None:

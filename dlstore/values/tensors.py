@@ -35,6 +35,11 @@ def to_array(tensor: Any) -> NDArray[Any]:
     return np.asarray(bits.numpy().view(getattr(ml_dtypes, name)))
 
 
+def is_numpys_own(dtype: np.dtype[Any]) -> bool:
+    """As opposed to bfloat16 and its like, of which torch itself makes no tensor."""
+    return dtype.isbuiltin != 2
+
+
 @functools.cache
 def torch_dtype(dtype: np.dtype[Any]) -> Any:
     """None where torch has no such dtype."""
@@ -52,7 +57,7 @@ def converter(dtype: np.dtype[Any]) -> Converter:
     target = torch_dtype(dtype)
     if target is None:
         return np.asarray
-    if dtype.isbuiltin != 2:
+    if is_numpys_own(dtype):
         return torch.from_numpy
     bits = np.int16 if dtype.itemsize == 2 else np.uint8
     return lambda array: torch.from_numpy(array.view(bits)).view(target)
@@ -64,18 +69,3 @@ def to_tensor(array: NDArray[Any]) -> Any:
 
 def owned(array: NDArray[Any]) -> NDArray[Any]:
     return array if array.flags.writeable else array.copy()
-
-
-def map_leaves(
-    value: Any, kind: type, change: Callable[[Any], Any], other: Callable[[Any], Any] | None = None
-) -> Any:
-    """Changes each value of this kind inside dicts, tuples and lists, and the rest by `other`."""
-    if isinstance(value, kind):
-        return change(value)
-    if type(value) is dict:
-        return {key: map_leaves(item, kind, change, other) for key, item in value.items()}
-    if type(value) in (list, tuple):
-        return type(value)([map_leaves(item, kind, change, other) for item in value])
-    if isinstance(value, tuple) and hasattr(value, "_fields"):
-        return type(value)(*[map_leaves(item, kind, change, other) for item in value])
-    return value if other is None else other(value)

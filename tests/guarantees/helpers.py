@@ -13,7 +13,7 @@ from PIL.Image import Image
 
 from dlstore import Error, _core
 from dlstore.cli import verify
-from dlstore.values.tensors import map_leaves
+from dlstore.values.nested import map_deeply
 from tests.store.helpers import assert_same, run_python
 
 SHORT_TRANSFER, KILL = -1, -2
@@ -30,7 +30,7 @@ def labelled(values):
 
 
 def comparable(value):
-    return map_leaves(value, Image, lambda image: (image.mode, image.size, image.tobytes()))
+    return map_deeply(value, Image, lambda image: (image.mode, image.size, image.tobytes()))
 
 
 def assert_same_values(actual, expected):

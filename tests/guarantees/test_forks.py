@@ -96,7 +96,7 @@ def test_a_child_inherits_no_lock_from_a_reader(store):
 def count_threads_after_reading(path):
     """Python 3.12 and later warn if the kernel counts other threads just after a fork."""
     warnings.simplefilter("always")  # to stderr, which fails the test
-    everything = range(0, COUNT, 2)
+    everything, seeds = range(0, COUNT, 2), itertools.count()
     reads = {
         "index": lambda ds: ds[7],
         "batch": lambda ds: ds.batch(everything),
@@ -104,7 +104,7 @@ def count_threads_after_reading(path):
         "column": lambda ds: ds.column(0),
         "iter": list,
         "peek": lambda ds: next(iter(ds)),
-        "loader": lambda ds: list(Loader(ds, 64, True, output="numpy", threads=2)),
+        "loader": lambda ds: list(Loader(ds, 64, True, next(seeds), output="numpy", threads=2)),
     }
     for _, io, name in itertools.product(range(20 if IS_LONG else 2), ("mmap", "read"), reads):
         drop_from_cache(path)

@@ -22,14 +22,14 @@ def ragged(recipe, shape, dtype=BYTES):
     return compile_ops([("x", Schema("array", 1, np.dtype(dtype), shape))], recipe, list)
 
 
-def batch(plan, *fields, blame=None):
+def batch(plan, *fields):
     """What a loader does with a plan; each of `fields` lists one field's samples."""
     rows = [plan.run(values, key) for key, values in enumerate(zip(*fields, strict=True))]
     columns = [
         list(column) if output.shape is None else np.stack(column)
         for output, column in zip(plan.outputs, zip(*rows, strict=True), strict=True)
     ]
-    return plan.finish(columns, default_collate, blame)
+    return plan.finish(columns, default_collate)
 
 
 def loaded(recipe, samples):
@@ -141,15 +141,6 @@ def test_a_callable_gets_all_fields_of_a_tuple_key():
     assert_array_equal(masks[0], np.asarray(pillow(mask, "P"))[::-1, ::-1])
     with pytest.raises(TypeError, match="tuple of its 2 fields"):
         batch(compiled([lambda image, mask: image], image=image, mask=mask), [image], [mask])
-
-
-def test_a_callables_exception_is_traced_to_its_row():
-    rows = []
-    plan = ragged([lambda x: 1 // int(x[0])], (1,))
-    samples = list(np.array([[1], [0], [1]], np.uint8))
-    with pytest.raises(ZeroDivisionError):
-        batch(plan, samples, blame=lambda _, row: rows.append(row))
-    assert rows == [1]
 
 
 @pytest.mark.parametrize(

@@ -121,7 +121,7 @@ def test_a_collate_fn_gets_padded_samples_but_nothing_concatenated():
         ([1, 2], 2),
         ([3, -1], 1),
     ]
-    with pytest.raises(ValueError, match="no samples for a collate_fn"):
+    with pytest.raises(ValueError, match="takes no collate_fn"):
         one_batch(ds, CONCATENATE, collate_fn=list)
 
 

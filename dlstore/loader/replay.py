@@ -1,0 +1,119 @@
+"""Epochs and resuming for what can only be iterated: a user's sampler, or an IterableDataset."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from dlstore.sampling.looks import MOST_LOOKS, Passes
+from dlstore.support.arguments import whole_number
+
+
+class Start(NamedTuple):
+    epoch: int
+    #: What a pass leaves out: samples, or batches where they are not cut from samples.
+    handed_over: int = 0
+    #: What makes the owner repeat itself, if anything has to.
+    state: Any = None
+
+
+class Progress:
+    """How far a pass has come. `look` is what `next(iter(loader))` takes."""
+
+    def __init__(self, start: Start, look: int) -> None:
+        self.start, self._look, self.used = start, look, 0
+        self.is_open, self.is_finished, self.is_complete = True, False, False
+
+    @property
+    def is_look(self) -> bool:
+        is_over = self.is_complete or (self.is_open and self.is_finished)
+        return self.used <= self._look and not is_over
+
+    def finish(self) -> None:
+        self.is_finished = True
+
+    def close(self, is_complete: bool, /) -> None:
+        self.is_open, self.is_complete = False, is_complete
+
+
+class Replayed:
+    """A pass resumes by going through its epoch again, and leaving out what was handed over."""
+
+    #: The key of the owner's state.
+    _owner_key: str
+
+    def __init__(self, owner: Any, seed: int) -> None:
+        """`owner` may have `epoch` and `set_epoch`."""
+        self.owner, self.seed = owner, seed
+        self._start, self._passes = Start(0), Passes[Progress]()
+        self._named: Start | None = None
+        self._looks = 0
+
+    def _owner_state(self) -> Any:
+        return None
+
+    def _restore_owner(self, state: Any, handed_over: int) -> None:
+        """For a loaded state. The state of a pass that is repeated goes in its `Start`."""
+
+    def _upcoming(self, is_shared: bool = False) -> Start:
+        told, latest = getattr(self.owner, "epoch", None), self._passes.latest
+        start = self._start
+        if latest is not None:
+            is_named = self._named is not None and self._looks < MOST_LOOKS
+            is_repeated = latest.is_look and (is_shared or is_named)
+            start = latest.start if is_repeated else Start(latest.start.epoch + 1)
+        if not isinstance(told, int) or told == start.epoch:
+            return start
+        return Start(told)
+
+    def _begin(self, start: Start, look: int) -> Progress:
+        if latest := self._passes.latest:
+            self._looks += 1
+            self._named = self._named if latest.is_look else None
+        self._passes.add(progress := Progress(start, look))
+        return progress
+
+    def _move_to(self, start: Start) -> None:
+        self._start = self._named = start
+        self._passes, self._looks = Passes(), 0
+
+    def _skip(self, count: int) -> None:
+        start = self._upcoming()
+        self._move_to(start._replace(handed_over=start.handed_over + count))
+
+    def set_epoch(self, epoch: int) -> None:
+        epoch, latest = whole_number("epoch", epoch), self._passes.latest
+        if hasattr(self.owner, "set_epoch"):
+            self.owner.set_epoch(epoch)
+        start = self._start if latest is None else latest.start if latest.is_look else None
+        keeps_resume = start is not None and start.epoch == epoch and start.handed_over
+        self._move_to(start if start and keeps_resume else Start(epoch))
+
+    def state_dict(self) -> dict[str, Any]:
+        current = self._passes.counted
+        if current is None or current.is_finished:
+            start = self._start if current is None else Start(current.start.epoch + 1)
+            told = getattr(self.owner, "epoch", None)
+            start = Start(told) if current and isinstance(told, int) else start
+            start = start._replace(state=start.state or self._owner_state())
+        else:
+            start = current.start._replace(handed_over=current.start.handed_over + current.used)
+        return {
+            "seed": self.seed,
+            "epoch": start.epoch,
+            "handed_over": start.handed_over,
+            self._owner_key: start.state,
+        }
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        if not isinstance(state, Mapping) or state.keys() != self.state_dict().keys():
+            raise ValueError(f"this is not the state of a Loader with this {self._owner_key}")
+        seed = whole_number("seed", state["seed"], None)
+        handed_over = whole_number("handed_over", state["handed_over"])
+        self.set_epoch(state["epoch"])
+        self.seed = seed
+        self._restore_owner(state[self._owner_key], handed_over)
+        self._move_to(Start(self._start.epoch, handed_over, state[self._owner_key]))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "_start": self._upcoming(), "_passes": Passes()}

@@ -1,0 +1,87 @@
+"""The global random generators of Python, NumPy and torch, which users' code draws from."""
+
+from __future__ import annotations
+
+import contextlib
+import random
+import sys
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlstore.views.base import hash_of
+
+
+class Seeds(NamedTuple):
+    """Of one pass."""
+
+    ops: int
+    #: For the global generators, in each batch.
+    draws: int
+    #: For `get_worker_info()`; None to derive it from `draws`.
+    workers: int | None
+
+
+def as_seed(digest: bytes) -> int:
+    """53 bits survive any JSON reader."""
+    return int.from_bytes(digest[:8], "little") >> 11
+
+
+def draw_seed(generator: Any) -> int:
+    """As DataLoader does for each pass. None stands for torch's global generator."""
+    import torch
+
+    return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
+
+
+def was_seeded() -> bool:
+    """Whether `torch.manual_seed` seems to have been called: torch's own seeds have 64 bits."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.initial_seed() < 1 << 32
+
+
+def seed_all(*key: object) -> None:
+    # Python and NumPy use one algorithm, so the same seed would give both the same numbers.
+    digest = hash_of(*key)
+    random.seed(int.from_bytes(digest, "little"))
+    np.random.seed(np.frombuffer(digest, np.uint32, 2))
+    if torch := sys.modules.get("torch"):
+        torch.default_generator.manual_seed(int.from_bytes(digest[8:], "little"))
+
+
+def seed_worker(seed: int) -> None:
+    """Python's and torch's get the seed itself, as in DataLoader's workers."""
+    seed_all(seed)
+    random.seed(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed)
+
+
+def states() -> tuple[Any, ...]:
+    torch = sys.modules.get("torch")
+    return random.getstate(), np.random.get_state(legacy=False), torch and torch.get_rng_state()
+
+
+def have_moved(before: tuple[Any, ...]) -> bool:
+    (python, numpy, torch), now = before, states()
+    with np.printoptions(threshold=8, edgeitems=4):  # a draw moves the position, or all the words
+        has_numpy_moved = repr(numpy) != repr(now[1])
+    return python != now[0] or has_numpy_moved or (torch is not None and not torch.equal(now[2]))
+
+
+@contextlib.contextmanager
+def seeded(*key: object, only_if: bool) -> Iterator[None]:
+    """Puts the caller's own states back afterwards."""
+    if not only_if:
+        yield
+        return
+    python, numpy, torch = states()
+    try:
+        seed_all(*key)
+        yield
+    finally:
+        random.setstate(python)
+        np.random.set_state(numpy)
+        if torch is not None:
+            sys.modules["torch"].set_rng_state(torch)

@@ -1,0 +1,1 @@
+"""What Lightning and Accelerate do to a DataLoader, done to a `Loader`."""
