@@ -215,3 +215,6 @@ class Mapping:
 
 def keep_freed_memory() -> None:
     """Has malloc keep what is freed, for this process to use again."""
+
+def stream_copy(to: NDArray[Any], source: NDArray[Any], /) -> None:
+    """Copies the bytes of one contiguous array to another, without bringing that into the cache."""

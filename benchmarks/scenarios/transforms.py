@@ -92,7 +92,7 @@ def apart(dataset: Any) -> int:
 
 
 def heavy(bench: Bench) -> None:
-    dataset = Transformed(noise(1000, 2048), count_pairs, bench.size(32_000, quick=2000))
+    dataset = Transformed(noise(1000, 2048), count_pairs, bench.size(12_800, quick=2000))
     sides = racing(dataset, 64)
     stock, bound = list(sides)[1:], f"{WORKERS} independent processes"
     result = bench.rates("a heavy pure-Python transform", sides | {bound: partial(apart, dataset)})
@@ -101,7 +101,7 @@ def heavy(bench: Bench) -> None:
 
 
 def light(bench: Bench) -> None:
-    dataset = Transformed(noise(60_000, 28, 28), scale, bench.size(240_000, quick=10_000))
+    dataset = Transformed(noise(60_000, 28, 28), scale, bench.size(64_000, quick=10_000))
     result = bench.rates("a light transform on 28x28 records, batches of 64", racing(dataset, 64))
     result.ratio(OURS, "DataLoader, 0 workers", target=1.2)
     result.ratio(OURS, TWO, target=4)
@@ -113,7 +113,7 @@ def kernel_seconds() -> float:
 
 
 def large(bench: Bench) -> None:
-    dataset = Transformed(noise(1000, 3, 224, 224), to_float, bench.size(6400, quick=320))
+    dataset = Transformed(noise(1000, 3, 224, 224), to_float, bench.size(3200, quick=320))
     sides = racing(dataset, 32)
     result = bench.rates("batches of 32x3x224x224 floats from a cheap transform", sides)
     result.ratio(OURS, *list(sides)[1:], target=1.5)
@@ -144,7 +144,7 @@ def gan(bench: Bench) -> None:
         return loaders(patches, 100, sampler=RandomSampler(patches, True, 10**9))
 
     first, second = endless(images[:20]), endless(images[20:])
-    count = bench.size(300, quick=20)
+    count = bench.size(150, quick=20)
     sides = {name: partial(steps, [iter(first[name]), iter(second[name])], count) for name in first}
     work = f"two loaders of {PATCH}x{PATCH} patches that Python chooses by their content"
     bench.rates(work, sides, unit="patches/s").ratio(OURS, *list(sides)[1:], target=2)

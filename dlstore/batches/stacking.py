@@ -5,7 +5,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,16 +13,33 @@ from numpy.typing import NDArray
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import is_numpys_own, owned, to_array, to_tensor
 
+_NUMBERS = {int: np.int64, float: np.float64, bool: np.bool_}
+
 Allocate = Callable[[tuple[int, ...], np.dtype[Any]], NDArray[Any] | None]
 
 #: Gives the memory to stack into, or None for any. A worker sets it to its shared memory.
 allocate: ContextVar[Allocate] = ContextVar("allocate", default=lambda shape, dtype: None)
 
 
+class Row(NamedTuple):
+    """Stands for an array or a tensor that is in its batch already."""
+
+    column: Any
+    number: int
+
+
 def stack_samples(samples: Sequence[Any], as_tensors: bool) -> Any:
     """`default_collate`, which also takes read-only and bfloat16 arrays, and can give arrays."""
     first = samples[0]
     kind = type(first)
+    if kind is Row:
+        if all(type(sample) is Row for sample in samples):
+            return _as_wanted(first.column, as_tensors)
+        return stack_samples(
+            [s.column[s.number] if type(s) is Row else s for s in samples], as_tensors
+        )
+    if kind in _NUMBERS and len(set(map(type, samples))) == 1:
+        return _as_wanted(np.array(samples, _NUMBERS[kind]), as_tensors)
     if isinstance(first, np.ndarray | np.generic) and not isinstance(first, str | bytes):
         return _stack(samples, as_tensors)
     if kind is dict or (isinstance(first, Mapping) and not as_tensors):
@@ -30,7 +47,7 @@ def stack_samples(samples: Sequence[Any], as_tensors: bool) -> Any:
             key: stack_samples([sample[key] for sample in samples], as_tensors) for key in first
         }
     if kind in (tuple, list) or (isinstance(first, tuple) and hasattr(first, "_fields")):
-        if any(len(sample) != len(first) for sample in samples):
+        if len(set(map(len, samples))) > 1:
             raise RuntimeError("the samples of a batch hold sequences of different lengths")
         columns = [stack_samples(column, as_tensors) for column in zip(*samples, strict=True)]
         return columns if kind in (tuple, list) else kind(*columns)
@@ -68,23 +85,31 @@ def convertible(value: Any) -> Any:
     return owned(value) if isinstance(value, np.ndarray) else value
 
 
+def _as_wanted(column: Any, as_tensors: bool) -> Any:
+    if isinstance(column, np.ndarray):
+        return to_tensor(column) if as_tensors else column
+    return column if as_tensors else to_array(column)
+
+
 def _stack(arrays: Sequence[Any], as_tensors: bool) -> Any:
-    first = arrays[0]
-    kinds = {getattr(array, "dtype", None) for array in arrays}
+    first, kinds = arrays[0], {getattr(array, "dtype", None) for array in arrays}
     if as_tensors and len(kinds) > 1 and isinstance(first, np.ndarray):
         import torch  # whose rules for mixed dtypes are not NumPy's
 
         return torch.stack([to_tensor(np.array(array)) for array in arrays])
+    is_plain = len(kinds) == 1 and type(first) is np.ndarray and not first.dtype.hasobject
     try:
-        if len(kinds) > 1 or type(first) is not np.ndarray or first.dtype.hasobject:
-            stacked = np.stack(arrays)
-        elif (out := allocate.get()((len(arrays), *first.shape), first.dtype)) is None:
-            stacked = np.array(arrays)  # several times as fast as np.stack for small ones
+        # np.stack takes several times as long as these for small arrays.
+        if is_plain and first.ndim and set(map(len, arrays)) == {len(first)}:
+            shape = (len(arrays) * len(first), *first.shape[1:])
+            joined = np.concatenate(arrays, out=allocate.get()(shape, first.dtype))
+            stacked = joined.reshape(len(arrays), *first.shape)
         else:
-            stacked = np.stack(arrays, out=out)
-    except ValueError:
-        shapes = sorted({np.shape(array) for array in arrays})
+            stacked = np.array(arrays) if isinstance(first, np.generic) else np.stack(arrays)
+    except (ValueError, TypeError):
+        if len(shapes := sorted({np.shape(array) for array in arrays})) == 1:
+            raise
         raise RuntimeError(
             f"arrays of shapes {shapes[0]} and {shapes[-1]} cannot be stacked; pass a collate_fn"
         ) from None
-    return to_tensor(stacked) if as_tensors else stacked
+    return _as_wanted(stacked, as_tensors)

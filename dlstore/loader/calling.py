@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from dlstore import wrappers
+from dlstore.batches.filling import Filling
 from dlstore.dataset import ArenaDataset, fetch, has_own_items, is_plain, read_samples, reader_of
 from dlstore.errors import note_record
 from dlstore.loader import skipping
@@ -26,8 +27,7 @@ class Calling(Maker):
         """`is_users` says whether `collate` is the user's own."""
         self._dataset, self._collate, self._is_batched = dataset, collate, is_batched
         self._is_ours = isinstance(dataset, ArenaDataset)
-        # Stacking copies anyway, but a collate_fn may hand the samples on as they are.
-        self._copies_views = is_users
+        self._is_users = is_users
         inner = list(wrappers.innermost(dataset))
         if any(not isinstance(each, ArenaDataset) or has_own_items(each) for each in inner):
             self.code = "foreign"
@@ -36,29 +36,27 @@ class Calling(Maker):
         self.has_python_work = is_batched or bool(self.code)
         # Going one by one lets an exception name its record, and a closed pass stop soon.
         self._loads_batches = is_batched and wrappers.has_foreign_batches(dataset)
+        self._is_whole = self._loads_batches or (is_batched and wrappers.is_gatherable(dataset))
 
     def start(self, group: Group, context: Context) -> Pending:
         return Pending(functools.partial(self._make_or_remake, group, context))
 
     def _make_or_remake(self, group: Group, context: Context) -> Made:
-        is_whole = self._loads_batches or (
-            self._is_batched and wrappers.is_gatherable(self._dataset)
-        )
-        make = functools.partial(self._make, is_whole=is_whole, context=context)
+        make = functools.partial(self._make, context=context)
         try:
             return make(group)
         except Exception as error:
-            if group.spares is None or not is_whole:
+            if group.spares is None or not self._is_whole:
                 raise
             return skipping.remake(group, make, error)
 
-    def _make(self, group: Group, is_whole: bool, context: Context) -> Made:
+    def _make(self, group: Group, context: Context) -> Made:
         started, size, indices = time.perf_counter_ns(), 0, group.listed()
         if self._is_ours and self._is_batched:
             fetch(self._dataset, group.indices)
             size = int(len(indices) * reader_of(self._dataset).view.mean_record_size)
         fetched, replacements = time.perf_counter_ns(), None
-        if is_whole:
+        if self._is_whole:
             samples = self._load_all(indices)
         else:
             samples, replacements = self._load_each(group, indices, context)
@@ -86,21 +84,23 @@ class Calling(Maker):
     def _load_each(
         self, group: Group, indices: list[Any], context: Context
     ) -> tuple[list[Any], skipping.Replacements | None]:
-        samples, replacements = [], None
-        dataset, check_open = self._dataset, context.check_open
-        for index in indices:
+        samples: list[Any] = []
+        dataset, check_open, replacements, filling = self._dataset, context.check_open, None, None
+        for row, index in enumerate(indices):
             check_open()
             try:
-                samples.append(dataset[index])
+                sample = dataset[index]
             except Exception as error:
                 note_record(error, index, wrappers.describe(dataset, index))
                 if group.spares is None or not skipping.is_about_a_record(error):
                     raise
                 replacements = replacements or skipping.Replacements(group)
-                samples.append(replacements.replace(len(samples), error, self._load))
-        if self._copies_views:
-            samples = map_deeply(samples, np.ndarray, owned)
-        return samples, replacements
+                sample = replacements.replace(row, error, self._load)
+            if not row and self._is_batched and not self._is_users:
+                filling = Filling.like(sample, len(indices))
+            samples.append(filling.add(sample, row) if filling else sample)
+        # Stacking copies anyway, but a collate_fn may hand the samples on as they are.
+        return map_deeply(samples, np.ndarray, owned) if self._is_users else samples, replacements
 
     def _load(self, index: Any) -> Any:
         try:

@@ -96,11 +96,9 @@ class Runner:
         self._threads = Threads(threads)
         self._seeds_batches = bool(maker.code) and not threads and options.seed is not None
 
-        if self._workers:
-            count = options.num_workers or 1
-            most = count * (options.prefetch_factor or 2)
-            self.look_ahead.set_depth(most, needed=most if options.prefetch_factor else count)
-        elif threads:
+        if self._workers:  # they pace themselves
+            return
+        if threads:
             most = threads + 1 if maker.is_mostly_python else 3
             self.look_ahead.set_depth(options.prefetch_factor or most)
         else:

@@ -42,10 +42,10 @@ def was_seeded() -> bool:
 
 
 def seed_all(*key: object) -> None:
-    # Python and NumPy use one algorithm, so the same seed would give both the same numbers.
+    # All three use one algorithm, so with one seed they could give the same numbers.
     digest = hash_of(*key)
     random.seed(int.from_bytes(digest, "little"))
-    np.random.seed(np.frombuffer(digest, np.uint32, 2))
+    np.random.seed(int.from_bytes(digest[:4], "little"))
     if torch := sys.modules.get("torch"):
         torch.default_generator.manual_seed(int.from_bytes(digest[8:], "little"))
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from collections.abc import Callable
 from importlib.util import find_spec
@@ -21,6 +22,8 @@ def has_torch() -> bool:
 def to_array(tensor: Any) -> NDArray[Any]:
     import torch
 
+    with contextlib.suppress(TypeError, RuntimeError):  # it refuses all but the plain case
+        return np.asarray(tensor.numpy())
     if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested or tensor.is_meta:
         raise TypeError("only a dense tensor that holds plain numbers can be stored")
     tensor = tensor.detach().cpu().resolve_conj().resolve_neg()

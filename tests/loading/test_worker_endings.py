@@ -67,7 +67,7 @@ def test_a_dead_workers_stream_is_not_begun_again():
 def test_a_timeout_loses_no_batch():
     go = multiprocessing.Event()
     batches = iter(Loader(Function(2, lambda i: go.wait() and i), num_workers=1, timeout=0.05))
-    with pytest.raises(RuntimeError, match="timed out after 0.05 seconds"):
+    with pytest.raises(RuntimeError, match=r"timed out after 0.05 seconds"):
         next(batches)
     go.set()
     assert [each for each in outcomes(batches) if each is not RuntimeError] == [[0], [1]]

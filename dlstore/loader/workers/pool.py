@@ -18,10 +18,11 @@ from dlstore.loader.making import Context, Made, Maker, Pending
 from dlstore.loader.options import Options
 from dlstore.loader.workers import pickling, process
 from dlstore.loader.workers.changes import Snapshot
-from dlstore.loader.workers.worker import Request, Worker, end
+from dlstore.loader.workers.worker import MOST_IN_A_BUNDLE, Request, Worker, end
 from dlstore.views.base import hash_of
 
 _LOOK_FOR_DEATHS = 0.2  # seconds
+_BUNDLE_NS = 8_000_000
 _SPARE_SLOTS = 3  # for the batch that is due, the one in use, and one on its way back
 
 
@@ -52,7 +53,8 @@ class Workers(Maker):
         self._settings: process.Settings | None = None
         self._turns, self._ended = itertools.cycle(range(self._count)), set[int]()
         #: Whether the user's code has been seen to draw from the global generators.
-        self.draws = False
+        self.draws, self._busy = False, 0
+        self._pace(_BUNDLE_NS)
 
     @property
     def has_streams(self) -> bool:
@@ -68,7 +70,7 @@ class Workers(Maker):
         number = next(turn for turn in self._turns if turn not in self._ended)
         request = Request(next(self._numbers), group, self._settings)
         with self._lock:
-            self._send(number, request)
+            self._add(number, request)
         wait = functools.partial(self._wait, number, request, context)
         return Pending(functools.partial(self._result, number, request, context), None, wait)
 
@@ -85,20 +87,44 @@ class Workers(Maker):
         share = max(context.threads // self._count, 1), context.memory // self._count
         return process.Settings(context.seed, draws, workers, *share)
 
-    def _send(self, number: int, request: Request) -> None:
+    def _add(self, number: int, request: Request) -> None:
         if number not in self._workers:
             self._workers[number] = Worker(self._work, number)
+        (worker := self._workers[number]).add(request)
+        if len(worker.unsent) >= self._bundle:
+            self._send(worker)
+
+    def _send(self, worker: Worker) -> None:
         look_ahead, is_in_bounds = self._look_ahead, True
         if look_ahead.is_given and look_ahead.size:
-            slots = sum(len(worker.slots) for worker in self._workers.values())
+            slots = sum(len(each.slots) for each in self._workers.values())
             is_in_bounds = slots <= look_ahead.batches + _SPARE_SLOTS
-        self._workers[number].send(request, is_in_bounds)
+        worker.send(is_in_bounds)
+
+    def _send_all(self) -> None:
+        with self._lock:
+            for worker in self._workers.values():
+                if worker.unsent:
+                    self._send(worker)
+
+    def _pace(self, busy: int) -> None:
+        """Waking a process costs as much as a cheap batch, so those are asked for in bundles."""
+        options, look_ahead = self._work.options, self._look_ahead
+        self._busy = max(busy, self._busy * 3 // 4)
+        most = min(MOST_IN_A_BUNDLE, look_ahead.batches // (2 * self._count))
+        # A stream may be slow to give what a bundle would have to wait for.
+        is_free = options.prefetch_factor is None and not self._is_stream
+        self._bundle = max(min(_BUNDLE_NS // max(self._busy, 1), most), 1) if is_free else 1
+        depth = self._count * (options.prefetch_factor or 2) * self._bundle
+        look_ahead.set_depth(depth, needed=depth if options.prefetch_factor else self._count)
 
     def _wait(self, number: int, request: Request, context: Context, timeout: float | None) -> bool:
         deadline = time.monotonic() + (float("inf") if timeout is None else timeout)
         while request.load is None:
             context.check_open()
             worker = self._workers[number]
+            if worker.unsent and len(worker.unsent) == len(worker.waiting):
+                self._send_all()
             try:
                 if worker.receive(min(max(deadline - time.monotonic(), 0), _LOOK_FOR_DEATHS)):
                     continue
@@ -123,6 +149,7 @@ class Workers(Maker):
             wanted = [request for request in worker.waiting if request.settings is self._settings]
             if not wanted:
                 return cause
+            wanted.sort(key=lambda request: request.number != worker.current)
             if not self._is_stream:
                 cause += f"\nIt was to load the records {shortened(wanted[0].group.listed())}."
             wanted[0].load = functools.partial(_fail, cause)
@@ -132,7 +159,7 @@ class Workers(Maker):
                 if self._is_stream:
                     request.load = lambda: (None, Made((), is_end=True), False, {})
                 else:
-                    self._send(number, request)
+                    self._add(number, request)
         return cause
 
     def _result(self, number: int, request: Request, context: Context) -> Made:
@@ -140,6 +167,7 @@ class Workers(Maker):
         assert request.load
         error, parts, draws, totals = request.load()
         self.draws |= draws
+        self._pace(totals.pop("busy", _BUNDLE_NS))
         context.meter.add(**totals)
         if error:
             raise pickling.load_error(error)

@@ -13,12 +13,13 @@ import signal
 import socket
 import struct
 import sys
+import time
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from dlstore import _core
-from dlstore.batches import stacking
+from dlstore.batches import filling, stacking
 from dlstore.loader import seeding
 from dlstore.loader.indices import Group
 from dlstore.loader.makers import choose_maker
@@ -28,7 +29,10 @@ from dlstore.loader.stats import Meter
 from dlstore.loader.workers import pickling
 from dlstore.loader.workers.slots import WorkerSlots, map_and_close
 
-REPLY = struct.Struct("4q")
+REPLY = struct.Struct("5q")
+#: On a worker's board, in shared memory: the request that it is answering, and the last of those
+#: that the loader no longer wants.
+CURRENT, CANCELLED = range(2)
 
 
 class Work:
@@ -68,7 +72,7 @@ def _decode(data: bytes) -> Group:
 
 
 def serve(work: Work, number: int, connection: socket.socket, lifeline: Any) -> None:
-    """Answers each request with one reply, until the loader hangs up."""
+    """Answers each bundle of requests with a bundle of replies, until the loader hangs up."""
     gc.freeze()
     _set_up_signals(lifeline)
     _core.keep_freed_memory()
@@ -78,11 +82,12 @@ def serve(work: Work, number: int, connection: socket.socket, lifeline: Any) -> 
         _, descriptors, _, _ = socket.recv_fds(connection, 1, 1)
         worker = _Worker(work, number, descriptors[0]) if descriptors else None
         while worker and requests.peek(1):
-            reply, descriptor = worker.answer(*pickle.load(requests))
-            if descriptor < 0:
-                connection.sendall(REPLY.pack(*reply), socket.MSG_NOSIGNAL)
-            else:
-                socket.send_fds(connection, [REPLY.pack(*reply)], [descriptor])
+            released, bundle = pickle.load(requests)
+            worker.slots.release(released)
+            answers = [worker.answer(*request) for request in bundle]
+            descriptors = [descriptor for _, descriptor in answers if descriptor >= 0]
+            socket.send_fds(connection, [REPLY.pack(*reply) for reply, _ in answers], descriptors)
+            for descriptor in descriptors:
                 os.close(descriptor)
 
 
@@ -102,41 +107,39 @@ def _set_up_signals(lifeline: Any) -> None:
 
 
 class _WorkerContext(Context):
-    #: The request being answered, and the last that the loader no longer wants.
-    request: int
-    cancelled: memoryview
+    board: memoryview
 
     def check_open(self) -> None:
-        if self.request <= self.cancelled[0]:
+        if self.board[CURRENT] <= self.board[CANCELLED]:
             raise Closed
 
 
 class _Worker:
-    def __init__(self, work: Work, number: int, cancelled: int) -> None:
+    def __init__(self, work: Work, number: int, board: int) -> None:
         self._work, self._number = work, number
-        self._cancelled = memoryview(map_and_close(cancelled)).cast("q")
-        self._slots = WorkerSlots()
+        self._board = memoryview(map_and_close(board)).cast("q")
+        self.slots = WorkerSlots()
         self._context: _WorkerContext | None = None
         self._is_set_up = self._is_first = False
         self._set_up_error: Exception | None = None
-        stacking.allocate.set(self._slots.allocate)
+        stacking.allocate.set(self.slots.allocate)
 
     def answer(
-        self, request: int, released: list[Any], settings: Settings | None, group: bytes
+        self, request: int, settings: Settings | None, group: bytes
     ) -> tuple[tuple[int, ...], int]:
-        self._slots.release(released)
-        self._slots.open()
+        self.slots.open()
         if settings:
             self._begin(settings)
-        return self._slots.close(functools.partial(self._pickled, request, _decode(group)))
+        return self.slots.close(functools.partial(self._pickled, request, _decode(group)))
 
     def _pickled(self, request: int, group: Group) -> tuple[bytes, list[Any]]:
         context, draws = self._context, False
         assert context
-        context.request = request
+        self._board[CURRENT], started = request, time.perf_counter_ns()
         try:
             context.check_open()
             made, draws = self._make(group, context)
+            context.meter.add(busy=time.perf_counter_ns() - started)
             try:
                 return pickling.dumps((None, tuple(made), draws, context.meter.take()))
             except Exception as error:
@@ -165,7 +168,7 @@ class _Worker:
         context = _WorkerContext(
             pool, settings.threads, settings.ops_seed, settings.memory, Meter()
         )
-        context.cancelled, self._context = self._cancelled, context
+        context.board, self._context = self._board, context
         self._draws_seed, self._is_stream = settings.draws_seed, options.is_stream
         self._is_first = True
         seed = settings.worker_seed + self._number
@@ -199,16 +202,4 @@ def _act_as_torchs_worker(number: int, seed: int, options: Options) -> None:
     # In a worker, torch's own would make a segment in /dev/shm for each tensor.
     table = collate.default_collate_fn_map
     if table[torch.Tensor] is collate.collate_tensor_fn:
-        table[torch.Tensor] = _stack_tensors
-
-
-def _stack_tensors(batch: list[Any], collate_fn_map: object = None) -> Any:
-    import torch
-
-    first, out = batch[0], None
-    kinds = {(type(each), each.dtype, each.requires_grad) for each in batch}
-    if kinds == {(torch.Tensor, first.dtype, False)} and first.is_cpu and not first.is_sparse:
-        size = len(batch) * first.nbytes
-        if (memory := stacking.allocate.get()((size,), np.dtype(np.uint8))) is not None:
-            out = torch.from_numpy(memory).view(first.dtype).view(len(batch), *first.shape)
-    return torch.stack(batch, out=out)
+        table[torch.Tensor] = filling.stack_tensors

@@ -35,6 +35,8 @@ class Reply(NamedTuple):
     start: int
     arrays: int
     end: int
+    #: Whether a descriptor comes with it.
+    is_new: bool
 
 
 def new_memory(size: int) -> tuple[_core.Mapping, int]:
@@ -115,7 +117,7 @@ class WorkerSlots:
         if watch() is not None and not is_moved:
             self._renew(end)
             _bytes_of(self._all[self._slot])[:end] = memory[:end]
-        return Reply(self._slot, start, len(spans), end), self._descriptor
+        return Reply(self._slot, start, len(spans), end, self._descriptor >= 0), self._descriptor
 
     def _renew(self, size: int) -> None:
         if self._descriptor >= 0:
@@ -142,16 +144,17 @@ class LoaderSlots:
     def __init__(self) -> None:
         self._all: dict[int, _core.Mapping] = {}
         self._lent: dict[int, weakref.ref[Any]] = {}
+        self._with_caller: list[weakref.ref[Any]] = []
         self._returned: deque[tuple[int, int]] = deque()
 
     def __len__(self) -> int:
         return len(self._all)
 
-    def receive(self, reply: Reply, descriptors: list[int]) -> Callable[[], Any]:
+    def receive(self, reply: Reply, descriptors: deque[int]) -> Callable[[], Any]:
         """The result unpickles the reply. Dropping it instead frees the slot too."""
         slot, returned, forks = reply.slot, self._returned, _forks
-        if descriptors:
-            self._all[slot] = map_and_close(descriptors[0])
+        if reply.is_new:
+            self._all[slot] = map_and_close(descriptors.popleft())
         memory = _bytes_of(self._all[slot])
         self._lent[slot] = weakref.ref(memory, lambda _: returned.append((slot, forks)))
         held = [memory]
@@ -162,8 +165,10 @@ class LoaderSlots:
         if reply.arrays:
             spans = np.frombuffer(memory, np.int64, 2 * reply.arrays, reply.start).reshape(-1, 2)
             buffers = [memory[offset : offset + size] for offset, size in spans.tolist()]
-            if len(self._lent) - len(self._returned) > _MOST_LENT:
+            self._with_caller = [each for each in self._with_caller if each() is not None]
+            if len(self._with_caller) >= _MOST_LENT:
                 buffers = [buffer.copy() for buffer in buffers]
+            self._with_caller.append(weakref.ref(memory))
         return pickle.loads(
             memory[reply.start + 16 * reply.arrays : reply.end].data, buffers=buffers
         )

@@ -22,6 +22,8 @@ from dlstore.loader.indices import Group
 from dlstore.loader.workers import process
 from dlstore.loader.workers.slots import LoaderSlots, Reply, new_memory
 
+MOST_IN_A_BUNDLE = 6
+
 _PROMPT_END = 0.3  # seconds; Ctrl-C must not wait longer
 _LAST_END = 5.0
 
@@ -41,6 +43,8 @@ class Worker:
         self.number, self.slots = number, LoaderSlots()
         #: The requests that it has not answered, oldest first.
         self.waiting: deque[Request] = deque()
+        self.unsent: list[tuple[Any, ...]] = []
+        self._descriptors: deque[int] = deque()
         self._settings: process.Settings | None = None
         context = work.options.multiprocessing_context or multiprocessing.get_context()
         self._socket, theirs = socket.socketpair()
@@ -53,43 +57,55 @@ class Worker:
             target=process.serve, args=(work, number, theirs, their_lifeline), daemon=True
         )
         _running.add(self)
-        memory, descriptor = new_memory(8)
-        self._cancelled = memoryview(memory).cast("q")
+        memory, descriptor = new_memory(16)
+        self._board = memoryview(memory).cast("q")
         with theirs, their_lifeline, os.fdopen(descriptor, "rb", 0):
             socket.send_fds(self._socket, [b"\0"], [descriptor])
             with _holding_ctrl_c(context.get_start_method() != "forkserver"):
                 self._process.start()
 
-    def send(self, request: Request, may_keep_slots: bool) -> None:
+    def add(self, request: Request) -> None:
+        """It goes with the next `send`."""
         settings = None if request.settings is self._settings else request.settings
-        group = process.encode(request.group)
-        message = request.number, self.slots.returned(may_keep_slots), settings, group
+        self.unsent.append((request.number, settings, process.encode(request.group)))
         self._settings = request.settings
         self.waiting.append(request)
+
+    def send(self, may_keep_slots: bool) -> None:
+        message = pickle.dumps((self.slots.returned(may_keep_slots), self.unsent), 5)
+        self.unsent = []
         with contextlib.suppress(ConnectionError):  # its death is reported when a batch is due
-            self._socket.sendall(pickle.dumps(message, 5), socket.MSG_NOSIGNAL)
+            self._socket.sendall(message, socket.MSG_NOSIGNAL)
 
     def receive(self, timeout: float) -> bool:
-        """Takes one reply, if it comes in time. Raises EOFError if none ever will."""
+        """Takes some replies, if they come in time. Raises EOFError if none ever will."""
         if not self._replies.poll(timeout * 1000):
             return False
         try:
-            data, descriptors, flags, _ = socket.recv_fds(self._socket, process.REPLY.size, 1)
+            data, descriptors, flags, _ = socket.recv_fds(
+                self._socket, process.REPLY.size * MOST_IN_A_BUNDLE, MOST_IN_A_BUNDLE
+            )
         except ConnectionError:
             data = b""
         if not data:
             raise EOFError
-        request, reply = self.waiting.popleft(), Reply(*process.REPLY.unpack(data))
+        self._descriptors += descriptors
         if flags & socket.MSG_CTRUNC:
-            self.waiting.appendleft(request)
             self._process.kill()
             raise OSError(errno.EMFILE, "a worker's shared memory could not be received")
-        request.load, request.size = self.slots.receive(reply, descriptors), reply.end
+        for reply in map(Reply._make, process.REPLY.iter_unpack(data)):
+            load, request = self.slots.receive(reply, self._descriptors), self.waiting.popleft()
+            request.load, request.size = load, reply.end
         return True
 
     def cancel(self, last: int) -> None:
         """It stops work on the requests up to this one, at its next sample."""
-        self._cancelled[0] = last
+        self._board[process.CANCELLED] = last
+
+    @property
+    def current(self) -> int:
+        """The number of the last request that it began."""
+        return self._board[process.CURRENT]
 
     def is_alive(self) -> bool:
         return bool(self._process.is_alive())

@@ -1,8 +1,11 @@
-/* What the Loader's worker processes need of C. */
+/* Memory for the batches that Python code makes, above all in worker processes. */
 #include "python/binding.h"
 
 #include <malloc.h>
 #include <sys/mman.h>
+#ifdef __SSE2__
+#include <emmintrin.h>
+#endif
 
 /* Python's own mmap would hold a descriptor for as long as a batch is kept. */
 typedef struct {
@@ -59,7 +62,39 @@ static PyObject *keep_freed_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNU
     Py_RETURN_NONE;
 }
 
-PyMethodDef py_worker_functions[] = {
+/* Ordinary stores first read what they overwrite, which for a large batch is a third of the time.
+ */
+static void copy_past_the_cache(uint8_t *to, const uint8_t *from, size_t size)
+{
+#ifdef __SSE2__
+    size_t head = dls_min(size, -(uintptr_t)to % sizeof(__m128i));
+    memcpy(to, from, head);
+    for (to += head, from += head, size -= head; size >= sizeof(__m128i); size -= sizeof(__m128i)) {
+        _mm_stream_si128((void *)to, _mm_loadu_si128((const void *)from));
+        to += sizeof(__m128i);
+        from += sizeof(__m128i);
+    }
+    _mm_sfence();
+#endif
+    memcpy(to, from, size);
+}
+
+static PyObject *stream_copy(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyArrayObject *to, *from;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &PyArray_Type, &to, &PyArray_Type, &from))
+        return NULL;
+    if (!PyArray_IS_C_CONTIGUOUS(to) || !PyArray_ISWRITEABLE(to) ||
+        !PyArray_IS_C_CONTIGUOUS(from) || PyArray_NBYTES(to) != PyArray_NBYTES(from))
+        return PyErr_Format(PyExc_ValueError, "the arrays must be contiguous and of one size");
+    PyThreadState *thread = PyEval_SaveThread();
+    copy_past_the_cache(PyArray_DATA(to), PyArray_DATA(from), (size_t)PyArray_NBYTES(to));
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+PyMethodDef py_memory_functions[] = {
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
+    {"stream_copy", stream_copy, METH_VARARGS, NULL},
     {0},
 };
