@@ -18,7 +18,7 @@ export PYTHONPATH := $(CURDIR)
 # Packages are installed without bytecode. If it were never saved, each process would compile torch.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-c test-python lint lint-c lint-python format extension clean venv dev-packages
+.PHONY: demo test test-c test-python test-gpu lint lint-c lint-python format extension clean venv dev-packages
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -32,6 +32,12 @@ test-python: export DLSTORE_WERROR ?= 1
 test-python: $(VENV)/.has-$(TEST_EXTRA) extension
 	@scripts/install-system-packages test
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
+
+# Tests pin_memory and device= on a GPU. It uses $(PYTHON), since $(VENV)'s torch may lack CUDA.
+test-gpu:
+	$(PYTHON) scripts/install_requirements.py gpu
+	$(PYTHON) setup.py -q build_ext --inplace
+	$(PYTHON) -m pytest tests/gpu/on_a_gpu.py
 
 test-c:
 	@scripts/install-system-packages build

@@ -11,6 +11,9 @@ os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ROOT, os.environ.get("P
 # Test processes already fill the cores, and torch's threads would spin waiting for each other.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
+# The trainers must neither fetch nor report anything.
+os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
+
 # A script's background jobs ignore Ctrl-C, and the tests' programs would inherit that.
 if signal.getsignal(signal.SIGINT) is signal.SIG_IGN:
     signal.signal(signal.SIGINT, signal.default_int_handler)

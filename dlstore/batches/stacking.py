@@ -93,9 +93,11 @@ def _as_wanted(column: Any, as_tensors: bool) -> Any:
 
 def _stack(arrays: Sequence[Any], as_tensors: bool) -> Any:
     first, kinds = arrays[0], {getattr(array, "dtype", None) for array in arrays}
-    if as_tensors and len(kinds) > 1 and isinstance(first, np.ndarray):
+    if as_tensors and len(kinds) > 1:
         import torch  # whose rules for mixed dtypes are not NumPy's
 
+        if isinstance(first, np.generic):
+            return torch.as_tensor(arrays)
         return torch.stack([to_tensor(np.array(array)) for array in arrays])
     is_plain = len(kinds) == 1 and type(first) is np.ndarray and not first.dtype.hasobject
     try:

@@ -14,6 +14,11 @@ _FEW_ITEMS = 16  # a collection this short is a way to name things, not a list o
 _MOST_DATASETS = 1_000
 _DEEPEST = 8
 _MOST_SHOWN = 10
+_COLLECTOR = (
+    "A worker's garbage collector also copies every other object of its parent. Importing dlstore "
+    "stops that in the workers of Loader and DataLoader; elsewhere, call gc.freeze() before the "
+    "fork."
+)
 
 
 @dataclass(frozen=True)
@@ -38,7 +43,8 @@ class Audit:
 
     def __repr__(self) -> str:
         if not self.attributes:
-            return "No attribute holds many Python objects, so workers will copy little."
+            little = "No attribute holds many Python objects, so workers will copy little."
+            return f"{little}\n\n{paragraph(_COLLECTOR)}"
         size = format_size(self.bytes_per_worker)
         blocks = [paragraph(f"Each forked worker will copy about {size} as it reads this dataset.")]
         for attribute in self.attributes[:_MOST_SHOWN]:
@@ -49,7 +55,7 @@ class Audit:
             )
         if more := len(self.attributes[_MOST_SHOWN:]):
             blocks.append(f"`.attributes` has {counted(more, 'smaller one')} too.")
-        return "\n\n".join(blocks)
+        return "\n\n".join([*blocks, paragraph(_COLLECTOR)])
 
 
 def audit(dataset: object) -> Audit:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlstore.loader.indices import Batching, Group, IndexPass, IndexSource
+from dlstore.loader.options import Options
 
 
 class Split(NamedTuple):
@@ -20,6 +21,8 @@ class Split(NamedTuple):
     pads: bool = True
     #: Whether one batch is divided among the ranks.
     splits_batches: bool = False
+    #: What a batch sampler says of itself, by which Accelerate evens out the last step.
+    declared: Batching | None = None
 
     @property
     def batches(self) -> int:
@@ -43,17 +46,17 @@ class Split(NamedTuple):
     def length(self, source: IndexSource) -> int:
         size = self.step_size(source.batching)
         whole, rest = divmod(source.count(), size)
-        drops = source.batching is not None and source.batching.drop_last
+        drops = (batching := source.batching or self.declared) is not None and batching.drop_last
         return whole + bool(rest and not drops and self.rows(rest, size))
 
 
 class DealtPass:
     """The source's own state counts the samples of all ranks, so any number can resume it."""
 
-    def __init__(self, source: IndexSource, split: Split) -> None:
+    def __init__(self, source: IndexSource, split: Split, options: Options) -> None:
         self._split, self._batching = split, source.batching
         self._size = split.step_size(source.batching)
-        self._whole: IndexPass = source.begin(split.batches)
+        self._whole: IndexPass = source.begin(options, split.batches)
         self._steps: deque[list[int]] = deque()  # the batches in each that has not been handed over
         self._drawn: deque[Group] = deque()
         self.spares, self.first = self._whole.spares, self._whole.first
@@ -88,16 +91,24 @@ class DealtPass:
         if not self._whole.has_more:
             return None
         step = self._whole.take(self._split.batches)
-        count = len(step.positions if self._batching else step.sizes)
-        rows = self._split.rows(count, self._size)
-        if not rows or (count < self._size and self._batching and self._batching.drop_last):
+        batching, size, declared = self._batching, self._size, self._split.declared
+        count = len(step.positions if batching else step.sizes)
+        if count < size and (either := batching or declared) and either.drop_last:
+            return None
+        if declared and not self._whole.has_more and _is_regular(step.sizes, declared):
+            batching, size, count = declared, size * declared.batch_size, len(step.positions)
+        if not (rows := self._split.rows(count, size)):
             return None
         self._steps.append(step.sizes)
-        if not self._batching:
+        if not batching:
             return step.part(step.slices()[rows[0] % count])
         if (lacking := rows[-1] + 1 - count) > 0:
             step = _padded(step, self._whole.first(lacking), lacking)
         return step.part(slice(rows.start, rows.stop, rows.step))
+
+
+def _is_regular(sizes: list[int], batching: Batching) -> bool:
+    return set(sizes[:-1]) <= {batching.batch_size} and sizes[-1] <= batching.batch_size
 
 
 def _padded(step: Group, padding: list[Any], count: int) -> Group:

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from dlstore.loader.options import Options
 from dlstore.values.indices import Indices
 
 #: How many spare indices a batch is given, to stand in for records that fail.
@@ -78,6 +79,10 @@ class IndexSource(Protocol):
     @property
     def seed(self) -> int: ...
     @property
+    def is_shuffled(self) -> bool:
+        """Whether its seed and epoch decide a random order."""
+
+    @property
     def knows_ranks(self) -> bool:
         """Whether it splits the data among ranks by itself, or has been told not to."""
 
@@ -88,7 +93,10 @@ class IndexSource(Protocol):
     def count(self) -> int:
         """The samples of an epoch; without `batching`, the batches."""
 
-    def begin(self, sharers: int = 0) -> IndexPass:
+    def unnamed_pass(self) -> Hashable | None:
+        """What decides the next pass, unless `set_epoch` or a loaded state has ever done so."""
+
+    def begin(self, options: Options, sharers: int = 0) -> IndexPass:
         """With `sharers`, all ranks go through this same pass, that many batches a step."""
 
     def skip(self, batches: int) -> None: ...

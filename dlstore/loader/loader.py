@@ -21,16 +21,14 @@ from dlstore.loader.order import choose_order, seeds_for
 from dlstore.loader.queue import BatchQueue
 from dlstore.loader.repeats import Repeats
 from dlstore.loader.runner import Engine, Runner
-from dlstore.loader.scheduled import Scheduled
 from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
-from dlstore.loader.supplied import Supplied
 from dlstore.loader.trainers import accelerate, lightning
 from dlstore.ops.binding import Ops
-from dlstore.sampling import ranks
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.support import resources
 
+_ALWAYS_OURS = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "threads", "ops")
 _OF_A_PREPARED_LOADER = ("use_stateful_dataloader", "total_batch_size", "total_dataset_length")
 
 
@@ -105,7 +103,7 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         is_lightning = lightning.is_caller(sys._getframe(1))
         self._is_lightnings |= is_lightning
-        return Batches(self._run(self._split(is_lightning)), self.__len__)
+        return Batches(self._run(is_lightning), self.__len__)
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank, even after a resume."""
@@ -140,27 +138,20 @@ class Loader:
             return None
         if self._prepared:
             return self._prepared.split
-        split = lightning.split() if is_lightnings else None
-        if split is None and self._order.awaits_ranks and (job := ranks.find_job()):
-            return Split(job.rank, job.world_size)
-        return split
+        return lightning.split() if is_lightnings else None
 
-    def _run(self, split: Split | None, skipped: int = 0) -> Generator[Any, None, None]:
+    def _run(self, is_lightning: bool, skipped: int = 0) -> Generator[Any, None, None]:
+        split = self._split(is_lightning)
         options, source, meter = self._options, self._order.source, self._meter
         if self._engine is None or not self._engine.fits(options):
             self._engine = Engine(options)
         device = options.device or (self._prepared.device if self._prepared else None)
-        if split and options.has_sampler and (epoch := lightning.training_epoch()) is not None:
-            source.set_epoch(epoch)
+        if is_lightning:
+            lightning.begin_pass(source, is_dealt_sampler=bool(split) and options.has_sampler)
         if skipped:
             source.skip(skipped * (split.batches if split else 1))
-        order, is_complete, before = None, False, meter.batches
-        if isinstance(source, Scheduled) and not options.has_sampler:
-            order = source.unnamed_order()
-        if isinstance(source, Supplied):
-            source.gives_spares = options.on_error == "skip"
-            source.draws_from = None if self._engine.workers else options.generator
-        indices: IndexPass = DealtPass(source, split) if split else source.begin()
+        order, is_complete, before = source.unnamed_pass(), False, meter.batches
+        indices: IndexPass = DealtPass(source, split, options) if split else source.begin(options)
         with contextlib.ExitStack() as stack:
             stack.callback(lambda: indices.close(is_complete))
             seeds = seeds_for(options, source, indices, split)
@@ -170,18 +161,22 @@ class Loader:
             if self._prepared:
                 stack.enter_context(self._prepared.watching(queue))
             stack.enter_context(meter.timing())
-            key = None if order is None else (id(type(options.dataset)), order, seeds)
-            self._repeats.begin(key, options.shuffle)
-            stack.callback(
-                lambda: self._repeats.end(
-                    meter.batches <= before + 1 and not is_complete, runner.draws
-                )
-            )
+            if order is not None:
+                key, kind = (order, seeds), type(options.dataset)
+                self._repeats.begin(key, kind, source.is_shuffled and options.seed is None)
+
+                @stack.callback
+                def _() -> None:
+                    is_look = meter.batches <= before + 1 and not is_complete
+                    self._repeats.end(
+                        key, kind, not is_look and (source.is_shuffled or runner.draws)
+                    )
+
             yield from queue
             is_complete = True
 
     def _run_from(self, step: int) -> Iterator[Any]:
-        return Batches(self._run(self._split(False), step), self.__len__)
+        return Batches(self._run(False, step), self.__len__)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:
@@ -225,15 +220,19 @@ class Loader:
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name not in NAMES or "_options" not in vars(self):
-            super().__setattr__(name, value)
-        elif name not in FIXED:
-            options = dataclasses.replace(self._options, **{name: value})
-            self._engine, self._options = Engine(options), options
+            return super().__setattr__(name, value)
+        try:
+            if name in FIXED and not _is_same(value, self._shown(name)):
+                raise ValueError(f"{name} cannot be changed once a Loader is made; make a new one")
+            if name not in FIXED:
+                options = dataclasses.replace(self._options, **{name: value})
+                self._engine, self._options = Engine(options), options
             vars(self).pop(name, None)
-        elif type(self) is not Loader and name not in FIXED[:5]:  # a subclass's own attribute
+        except (TypeError, ValueError, RuntimeError):
+            # A subclass may mean something of its own by a name that Loader did not always have.
+            if name in _ALWAYS_OURS or sys._getframe(1).f_locals.get("self") is not self:
+                raise
             super().__setattr__(name, value)
-        elif not _is_same(value, self._shown(name)):
-            raise ValueError(f"{name} cannot be changed once a Loader is made; make a new one")
 
     def __dir__(self) -> list[str]:
         return sorted({*super().__dir__(), *NAMES})

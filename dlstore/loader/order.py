@@ -23,39 +23,21 @@ class Order(NamedTuple):
     #: What `Loader` shows under these names.
     sampler: Any
     batch_sampler: Any
-    #: Whether it must be dealt out if ranks appear, although no trainer asks for that.
-    awaits_ranks: bool = False
 
 
 def choose_order(options: Options, reads_ahead: bool) -> Order:
-    size, drop_last = options.batch_size or 1, options.drop_last
+    size, drop_last, seed = options.batch_size or 1, options.drop_last, options.seed
     if options.is_stream:
-        batching = Batching(size, drop_last)
-        source = Streamed(options.dataset, batching, options.seed, options.generator)
-        return Order(source, None, None)
+        return Order(Streamed(options.dataset, Batching(size, drop_last), seed), None, None)
+    generator = options.generator if seed is None else None
 
-    is_plain = _leaves_the_order_plain(options)
-    if options.has_sampler and (options.shuffle or not is_plain):
-        raise ValueError(
-            "a sampler decides the order, so give shuffle, rank, world_size, group, uneven, "
-            "infinite, window and weights to it, not to the Loader"
-        )
-    seed, sampler = options.seed, options.sampler
-    follows_generator = seed is None and options.generator is not None
-    # Ranks often seed their generators apart, and then they could not split one order.
-    if follows_generator and not _has_company():
-        seed = seeding.as_seed(hash_of(options.generator.initial_seed()))
-        if options.shuffle is True and is_plain:
-            from torch.utils.data import RandomSampler
-
-            sampler = RandomSampler(options.dataset, generator=options.generator)
-
-    if sampler is None and options.batch_sampler is None:
+    if not options.has_sampler:
         schedule = Schedule(
             *(options.dataset, options.shuffle, seed, options.rank, options.world_size),
             *(options.uneven, options.infinite, options.window),
             weights=options.weights,
             group=options.group,
+            entropy=None if generator is None else seeding.draw_seed(generator),
             split=bool(options.shuffle),
             prefetch=reads_ahead,
         )
@@ -63,10 +45,17 @@ def choose_order(options: Options, reads_ahead: bool) -> Order:
         shown = cutter if options.is_batched else None
         return Order(Scheduled(schedule, cutter), cutter.sampler, shown)
 
+    if options.shuffle or not _leaves_the_order_plain(options):
+        raise ValueError(
+            "a sampler decides the order, so give shuffle, rank, world_size, group, uneven, "
+            "infinite, window and weights to it, not to the Loader"
+        )
+    sampler = options.sampler
     batches = options.batch_sampler if sampler is None else BatchSampler(sampler, size, drop_last)
-    shown = batches if options.is_batched else None
-    awaits_ranks = bool(options.shuffle) and options.group is None
-    return Order(_source_of(batches, options.dataset, seed), sampler, shown, awaits_ranks)
+    # It is only read, since the sampler may draw from it too.
+    entropy = None if generator is None else seeding.as_seed(hash_of(generator.get_state().numpy()))
+    source = _source_of(batches, options.dataset, seed, entropy)
+    return Order(source, sampler, batches if options.is_batched else None)
 
 
 def _has_company() -> bool:
@@ -79,7 +68,7 @@ def _leaves_the_order_plain(options: Options) -> bool:
     return given == (None, None, "pad", "1GiB", False) and options.weights is None and not has_group
 
 
-def _source_of(batches: Any, dataset: Any, seed: int | None) -> IndexSource:
+def _source_of(batches: Any, dataset: Any, seed: int | None, entropy: int | None) -> IndexSource:
     if _is_exactly(batches, "dlstore.pytorch.tokens", "TokenBatchSampler"):
         return _scheduled(batches.sampler, None)
     is_cut = type(batches) is BatchSampler or _is_exactly(
@@ -87,7 +76,9 @@ def _source_of(batches: Any, dataset: Any, seed: int | None) -> IndexSource:
     )
     if is_cut and _is_exactly(batches.sampler, "dlstore.pytorch.sampler", "Sampler"):
         return _scheduled(batches.sampler, batches)
-    schedule = Schedule(dataset if isinstance(dataset, Sized) else (), seed=seed, prefetch=False)
+    schedule = Schedule(
+        dataset if isinstance(dataset, Sized) else (), seed=seed, entropy=entropy, prefetch=False
+    )
     sampler, cutter = (batches.sampler, batches) if is_cut else (batches, None)
     return Supplied(sampler, cutter, schedule.seed, schedule.digest)
 
@@ -107,10 +98,8 @@ def seeds_for(
     options: Options, source: IndexSource, begun: IndexPass, split: Split | None
 ) -> seeding.Seeds:
     seed = draws = options.seed if options.has_sampler and options.seed is not None else source.seed
-    if options.seed is None and options.generator is not None:
-        draws = seeding.as_seed(hash_of(seed, options.generator.initial_seed()))
-    elif options.seed is None and not (split or source.knows_ranks) and _has_company():
+    if options.seed is None and not (split or source.knows_ranks) and _has_company():
         # Ranks that go through the same positions draw alike only if they were seeded alike.
-        torch = sys.modules.get("torch")
-        draws = seeding.as_seed(hash_of(seed, torch and torch.initial_seed()))
+        seeded = options.generator or sys.modules.get("torch")
+        draws = seeding.as_seed(hash_of(seed, seeded and seeded.initial_seed()))
     return seeding.Seeds(seed, draws, getattr(begun, "worker_seed", None))

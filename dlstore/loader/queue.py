@@ -55,9 +55,10 @@ class BatchQueue:
             group, done = None, 0
             try:
                 pending = self._wait()
-                group, is_last = self._pop()
+                group = self._pop()
                 batches, samples = self._open(group, pending.result())
                 del pending
+                is_last = not (entries or self._is_stream or indices.has_more)
                 for batch in batches:
                     hand_over(size := group.sizes[done])
                     done += 1
@@ -135,11 +136,10 @@ class BatchQueue:
         except Exception as error:
             entry.pending = _failing(error)
 
-    def _pop(self) -> tuple[Group, bool]:
-        is_last = len(self._entries) == 1 and not self._indices.has_more and not self._is_stream
+    def _pop(self) -> Group:
         group = self._entries.popleft().group
         self._queued -= len(group.sizes)
-        return group, is_last
+        return group
 
     def _open(self, group: Group, made: Made) -> tuple[Any, int]:
         """The batches as the caller gets them, and for a stream its count of samples."""
@@ -167,14 +167,18 @@ class BatchQueue:
     def _replays(self) -> bool:
         """Whether a stream gave this batch before it was resumed."""
         self._replayed -= 1
+        if self._replayed == 0:
+            self._runner.warn_unless_it_repeats()
         return self._replayed >= 0
 
     def _shown(self, indices: Any) -> Any:
         if not self._options.is_batched:
             return indices[0] if isinstance(indices, list) else int(indices[0])
-        if isinstance(indices, list) and not all(isinstance(i, int | np.integer) for i in indices):
+        if isinstance(indices, list) and not all(hasattr(i, "__index__") for i in indices):
             return indices
-        array = np.array(indices, np.int64)
+        array = np.array(
+            [int(i) for i in indices] if isinstance(indices, list) else indices, np.int64
+        )
         return to_tensor(array) if self._options.as_tensors else array
 
     def _fail(self, group: Group | None, done: int, error: BaseException) -> bool:

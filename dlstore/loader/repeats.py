@@ -1,35 +1,50 @@
-"""A warning for a new loader in each epoch, which starts at epoch 0 each time."""
+"""Warnings for passes that are meant to be random, and are the same as another."""
 
+from collections import Counter
 from collections.abc import Hashable
 
 from dlstore.support.callers import warn
 
 _MOST_REMEMBERED = 256
 
-# The first epochs of loaders that have had no second.
-_first_epochs: dict[Hashable, None] = {}
+# Each loader's last random pass, and the shuffled ones that are under way.
+_finished: dict[Hashable, None] = {}
+_under_way: Counter[Hashable] = Counter()
 
 
 class Repeats:
+    """For one loader."""
+
     def __init__(self) -> None:
-        self._key: Hashable = None
-        self._is_first, self._is_shuffled = True, False
+        self._last: Hashable = None
+        self._open = 0
 
-    def begin(self, key: Hashable | None, shuffle: object) -> None:
-        """`key` is what decides the pass; None if the user has chosen its epoch."""
-        _first_epochs.pop(self._key, None)
-        self._key, self._is_shuffled = key if self._is_first else None, bool(shuffle)
-        if self._key in _first_epochs:
+    def begin(self, key: Hashable, kind: type, is_unseeded_shuffle: bool) -> None:
+        """`key` is what decides the pass, over a dataset of that `kind`."""
+        is_repeat = (key, kind) in _finished and self._last in (None, (key, kind))
+        if is_repeat:
+            cause = "it has the same epoch" if self._last else "each starts at epoch 0"
             warn(
-                "this Loader repeats the order and the random draws of an earlier one, since each "
-                "starts at epoch 0. Make one Loader for all epochs, or call set_epoch(epoch) on "
-                "each new one."
+                f"this Loader repeats the order and the random draws of an earlier pass, since "
+                f"{cause}. Call set_epoch(epoch) before each pass, on the Loader or its sampler."
             )
+        elif is_unseeded_shuffle and _under_way[key] and not self._open:
+            warn(
+                "this Loader has the same shuffled order as another that is under way, so their "
+                "records always meet in the same pairs. Give each a seed of its own."
+            )
+        _under_way[key] += 1
+        self._open += 1
 
-    def end(self, is_look: bool, draws: bool) -> None:
-        """`draws` says whether seeded code drew random numbers."""
-        self._is_first = self._is_first and is_look
-        if self._key is not None and not is_look and (self._is_shuffled or draws):
-            if len(_first_epochs) >= _MOST_REMEMBERED:
-                del _first_epochs[next(iter(_first_epochs))]
-            _first_epochs[self._key] = None
+    def end(self, key: Hashable, kind: type, was_random: bool) -> None:
+        """A mere look does not count as random."""
+        self._open -= 1
+        _under_way[key] -= 1
+        if not _under_way[key]:
+            del _under_way[key]
+        if was_random:
+            _finished.pop(self._last, None)
+            if len(_finished) >= _MOST_REMEMBERED:
+                del _finished[next(iter(_finished))]
+            self._last = key, kind
+            _finished[self._last] = None

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from dlstore.sampling.looks import MOST_LOOKS, Passes
+from dlstore.sampling.looks import MOST_LOOKS, Passes, warn_of_restarts
 from dlstore.support.arguments import whole_number
+from dlstore.support.callers import is_in_a_call_of_next
 
 
 class Start(NamedTuple):
@@ -23,6 +24,7 @@ class Progress:
     def __init__(self, start: Start, look: int) -> None:
         self.start, self._look, self.used = start, look, 0
         self.is_open, self.is_finished, self.is_complete = True, False, False
+        self.was_a_peek = False
 
     @property
     def is_look(self) -> bool:
@@ -34,6 +36,7 @@ class Progress:
 
     def close(self, is_complete: bool, /) -> None:
         self.is_open, self.is_complete = False, is_complete
+        self.was_a_peek = self.is_look and is_in_a_call_of_next()
 
 
 class Replayed:
@@ -41,13 +44,14 @@ class Replayed:
 
     #: The key of the owner's state.
     _owner_key: str
+    is_shuffled = False
 
     def __init__(self, owner: Any, seed: int) -> None:
         """`owner` may have `epoch` and `set_epoch`."""
         self.owner, self.seed = owner, seed
         self._start, self._passes = Start(0), Passes[Progress]()
-        self._named: Start | None = None
-        self._looks = 0
+        self._is_named = self._was_named = False
+        self._looks, self._before = 0, self._start
 
     def _owner_state(self) -> Any:
         return None
@@ -55,26 +59,32 @@ class Replayed:
     def _restore_owner(self, state: Any, handed_over: int) -> None:
         """For a loaded state. The state of a pass that is repeated goes in its `Start`."""
 
+    def _can_repeat(self) -> bool:
+        return True
+
     def _upcoming(self, is_shared: bool = False) -> Start:
         told, latest = getattr(self.owner, "epoch", None), self._passes.latest
         start = self._start
         if latest is not None:
-            is_named = self._named is not None and self._looks < MOST_LOOKS
-            is_repeated = latest.is_look and (is_shared or is_named)
+            is_kept = self._is_named and self._looks < MOST_LOOKS
+            is_repeated = latest.is_look and (is_shared or is_kept)
             start = latest.start if is_repeated else Start(latest.start.epoch + 1)
-        if not isinstance(told, int) or told == start.epoch:
-            return start
-        return Start(told)
+        return Start(told) if isinstance(told, int) and told != start.epoch else start
 
     def _begin(self, start: Start, look: int) -> Progress:
         if latest := self._passes.latest:
-            self._looks += 1
-            self._named = self._named if latest.is_look else None
+            self._looks = self._looks + 1 if latest.is_look and latest.start == start else 0
+            self._is_named &= self._looks > 0
+        if self._looks == MOST_LOOKS + 1:
+            warn_of_restarts(start.epoch, self._looks + 1)
         self._passes.add(progress := Progress(start, look))
         return progress
 
+    def unnamed_pass(self) -> Hashable | None:
+        return None if self._was_named else (id(type(self.owner)), self._upcoming().epoch)
+
     def _move_to(self, start: Start) -> None:
-        self._start = self._named = start
+        self._start, self._is_named, self._was_named = start, True, True
         self._passes, self._looks = Passes(), 0
 
     def _skip(self, count: int) -> None:
@@ -89,15 +99,20 @@ class Replayed:
         keeps_resume = start is not None and start.epoch == epoch and start.handed_over
         self._move_to(start if start and keeps_resume else Start(epoch))
 
+    def _saved_start(self) -> Start:
+        if (current := self._passes.counted) is None:
+            return self._start._replace(state=self._start.state or self._owner_state())
+        if current.was_a_peek and (current.start.handed_over or self._can_repeat()):
+            return self._before
+        if not current.is_finished:
+            return current.start._replace(handed_over=current.start.handed_over + current.used)
+        told = getattr(self.owner, "epoch", None)
+        epoch = told if isinstance(told, int) else current.start.epoch + 1
+        return Start(epoch, 0, self._owner_state())
+
     def state_dict(self) -> dict[str, Any]:
-        current = self._passes.counted
-        if current is None or current.is_finished:
-            start = self._start if current is None else Start(current.start.epoch + 1)
-            told = getattr(self.owner, "epoch", None)
-            start = Start(told) if current and isinstance(told, int) else start
-            start = start._replace(state=start.state or self._owner_state())
-        else:
-            start = current.start._replace(handed_over=current.start.handed_over + current.used)
+        self._passes.warn_if_unclear()
+        start = self._saved_start()
         return {
             "seed": self.seed,
             "epoch": start.epoch,

@@ -78,6 +78,15 @@ class Runner:
         """Whether any is left, now that one has ended."""
         return self._workers is not None and self._workers.has_streams
 
+    def warn_unless_it_repeats(self) -> None:
+        """For a stream that has been replayed up to where it was saved."""
+        is_unseeded = self._engine.draws and not self._seeds_batches
+        if is_unseeded or (self.draws and self._engine.options.persistent_workers):
+            warn(
+                "this IterableDataset draws from a global generator, so its resumed order may not "
+                "be the saved one. Pass seed=, and leave persistent_workers out."
+            )
+
     def _place(self) -> None:
         """Chooses how many Python threads work, 0 for the caller's, and how far ahead."""
         options, maker = self._engine.options, self.maker
@@ -123,8 +132,7 @@ class Runner:
 
     def _complete_here(self, group: Group, pending: Pending) -> Made:
         with seeding.seeded(*group.key(self._seeds.draws), only_if=self._seeds_batches):
-            is_watched = self._is_probing or (self._seeds_batches and self._engine.draws is None)
-            before = seeding.states() if is_watched else None
+            before = seeding.states() if self._engine.draws is None else None
             made = pending.result().built()
             if before:
                 self._engine.draws = seeding.have_moved(before)

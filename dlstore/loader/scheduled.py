@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 
 from dlstore import _core
+from dlstore.loader import seeding
 from dlstore.loader.indices import SPARES, Batching, Group, IndexPass
+from dlstore.loader.options import Options
 from dlstore.sampling.plan import Order, Place
 from dlstore.sampling.read_ahead import ReadAhead
 from dlstore.sampling.schedule import Schedule
@@ -36,19 +38,22 @@ class Scheduled:
     def world_size(self) -> int:
         return self.schedule.world_size
 
-    def unnamed_order(self) -> Hashable | None:
-        """What decides the order, unless `set_epoch` or a loaded state has."""
+    @property
+    def is_shuffled(self) -> bool:
+        return bool(self.schedule.plan.shuffle)
+
+    def unnamed_pass(self) -> Hashable | None:
         schedule, plan = self.schedule, self.schedule.plan
-        return (
-            None
-            if schedule.is_named
-            else (schedule.digest, plan.shuffle, plan.rank, plan.world_size)
-        )
+        order = schedule.digest, plan.shuffle, plan.rank, plan.world_size, schedule.upcoming()
+        return None if schedule.is_named else order
 
     def count(self) -> int:
         return len(self.schedule)
 
-    def begin(self, sharers: int = 0) -> IndexPass:
+    def begin(self, options: Options, sharers: int = 0) -> IndexPass:
+        follows = options.generator is not None and options.seed is None and not options.has_sampler
+        if follows and seeding.is_just_seeded(options.generator):
+            self.schedule.reseed(seeding.draw_seed(options.generator))
         if sharers:
             self.schedule.share()
         kind = _ScheduledPass if self.batching else _TokenPass

@@ -35,6 +35,11 @@ def draw_seed(generator: Any) -> int:
     return int(torch.empty((), dtype=torch.int64).random_(generator=generator).item())
 
 
+def is_just_seeded(generator: Any) -> bool:
+    fresh = type(generator)().manual_seed(generator.initial_seed())
+    return bool(fresh.get_state().equal(generator.get_state()))
+
+
 def was_seeded() -> bool:
     """Whether `torch.manual_seed` seems to have been called: torch's own seeds have 64 bits."""
     torch = sys.modules.get("torch")

@@ -13,30 +13,40 @@ import numpy as np
 from dlstore.loader import seeding
 from dlstore.loader.indices import Batching, Group, IndexPass
 from dlstore.loader.making import Context, Made, Maker, Pending
+from dlstore.loader.options import Options
 from dlstore.loader.replay import Progress, Replayed
 from dlstore.views.base import hash_of
 
 
 class Streamed(Replayed):
-    """The owner's state is the seed of the pass's workers."""
+    """The owner's state is the seed of the pass's workers, and what decides its batches."""
 
     _owner_key = "stream"
     knows_ranks, world_size = True, 1
 
-    def __init__(self, dataset: Any, batching: Batching, seed: int | None, generator: Any) -> None:
+    def __init__(self, dataset: Any, batching: Batching, seed: int | None) -> None:
         super().__init__(dataset, seed or 0)
-        self.batching, self._is_seeded, self._generator = batching, seed is not None, generator
+        self.batching = batching
 
     def count(self) -> int:
         return len(self.owner)
 
-    def begin(self, sharers: int = 0) -> IndexPass:
-        start = self._upcoming()
-        if start.state is None and self._is_seeded:
-            start = start._replace(state=seeding.as_seed(hash_of(self.seed, start.epoch)))
-        elif start.state is None:
-            start = start._replace(state=seeding.draw_seed(self._generator))
-        return StreamPass(self._begin(start, look=1))
+    def begin(self, options: Options, sharers: int = 0) -> IndexPass:
+        self._before, start = self._saved_start(), self._upcoming()
+        settings = {"num_workers": options.num_workers or 0, "batch_size": options.batch_size}
+        for name, value in settings.items():
+            if start.handed_over and start.state and start.state[name] != value:
+                raise ValueError(
+                    f"the state was saved with {name}={start.state[name]}, and an "
+                    f"IterableDataset's batches depend on it: pass that instead of {value}"
+                )
+        if start.state:
+            seed = start.state["seed"]
+        elif options.seed is None:
+            seed = seeding.draw_seed(options.generator)
+        else:
+            seed = seeding.as_seed(hash_of(self.seed, start.epoch))
+        return StreamPass(self._begin(start._replace(state={**settings, "seed": seed}), look=1))
 
     def skip(self, batches: int) -> None:
         self._skip(batches)
@@ -47,7 +57,7 @@ class StreamPass:
 
     def __init__(self, progress: Progress) -> None:
         self._progress, self._positions = progress, itertools.count()
-        self.worker_seed: int = progress.start.state
+        self.worker_seed: int = progress.start.state["seed"]
         self.replayed = progress.start.handed_over
         self.finish, self.close = progress.finish, progress.close
 

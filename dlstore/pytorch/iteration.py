@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.ranks import running_trainer
 from dlstore.sampling.schedule import Schedule
-from dlstore.support.callers import frames, module_of
+from dlstore.support.callers import frames, module_of, warn
 
 Item = TypeVar("Item")
 
@@ -33,6 +33,8 @@ class _Progress:
             )
         if self.current is None and (epoch := _epoch_of_transformers()) is not None:
             self.schedule.set_epoch(epoch)
+        if self.current is None:
+            _warn_if_lightning_lost_the_state()
         self.current = self.current or self.schedule.begin(_size_of_a_look())
         yield from itertools.starmap(convert, self.current.runs())
 
@@ -85,6 +87,17 @@ def _epoch_of_transformers() -> int | None:
         if loop and module_of(loop) == "transformers.trainer":
             return loop.f_locals.get("epoch")
     return None
+
+
+def _warn_if_lightning_lost_the_state() -> None:
+    trainer = running_trainer()
+    loop = trainer.fit_loop if trainer and trainer.training else None
+    if loop and vars(loop).get("_combined_loader_states_to_load") and loop.batch_idx > 0:
+        warn(
+            "Lightning has not loaded this DataLoader's state, as happens when "
+            "estimated_stepping_batches is read before it resumes, so the epoch begins again. "
+            "dlstore.Loader resumes exactly even then."
+        )
 
 
 def _size_of_a_look() -> int:

@@ -2,6 +2,8 @@
 
 from typing import Generic, Protocol, TypeVar
 
+from dlstore.support.callers import is_in_a_call_of_next, warn
+
 
 class Watched(Protocol):
     @property
@@ -38,11 +40,14 @@ class Passes(Generic[Pass]):
         self._outer: Pass | None = None
         self._inner: Pass | None = None
         self._mark = (0, False)
+        self._is_first_inside = self._is_by_next = False
 
     def add(self, new: Pass) -> None:
         current = self.counted
+        is_idle = current is self._outer and self._progress() == self._mark
         self._outer, self._inner = current if current and current.is_open else None, new
-        self._mark = self._progress()
+        self._mark, self._is_first_inside = self._progress(), not is_idle
+        self._is_by_next = self._outer is not None and is_in_a_call_of_next()
 
     @property
     def latest(self) -> Pass | None:
@@ -56,11 +61,32 @@ class Passes(Generic[Pass]):
     @property
     def counted(self) -> Pass | None:
         outer, inner = self._outer, self.latest
-        if outer is None or inner is None or not outer.is_open:
+        if outer is None or inner is None or inner is outer or not outer.is_open:
             return inner
         if inner.is_open:
-            return outer if inner.is_look and inner.used < outer.used else inner
-        return outer if inner.used <= outer.used else inner
+            is_behind = inner.used < outer.used or (inner.used == outer.used and self._is_by_next)
+            return outer if inner.is_look and is_behind else inner
+        if inner.is_complete:
+            return inner
+        # A short loop inside the epoch, unless passes go by while the outer one stands still.
+        is_inside = self._is_first_inside and not outer.is_look
+        return outer if is_inside or inner.used <= outer.used else inner
+
+    def warn_if_unclear(self) -> None:
+        outer, inner = self._outer, self.latest
+        if outer and inner and inner.is_complete and outer.is_open and not outer.is_look:
+            warn(
+                "this state is that of a whole pass which ran while an earlier one is still open. "
+                "If the earlier one is the training loop, give the other a Loader of its own."
+            )
 
     def _progress(self) -> tuple[int, bool]:
         return (self._outer.used, self._outer.is_complete) if self._outer else (0, False)
+
+
+def warn_of_restarts(epoch: int, times: int) -> None:
+    warn(
+        f"epoch {epoch} has been started {times} times and never finished, so each pass gives the "
+        "same samples. On several ranks, call set_epoch before a pass that stops early, or use "
+        "infinite=True."
+    )

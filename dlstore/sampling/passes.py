@@ -6,6 +6,7 @@ from operator import length_hint
 
 from dlstore.sampling.plan import Place, Plan
 from dlstore.sampling.read_ahead import ReadAhead, Samples
+from dlstore.support.callers import is_in_a_call_of_next
 
 
 class Pass:
@@ -22,6 +23,8 @@ class Pass:
         self._taken = self._consumed = start.consumed
         self._undrawn: Iterator[int] = iter(())
         self.ended = False
+        #: Whether it is known to have been `next(iter(loader))`, which no checkpoint counts.
+        self.was_a_peek = False
         self.is_passed_on = False  # whether the next pass has been given its read-ahead
 
     @property
@@ -67,7 +70,12 @@ class Pass:
 
     def close(self, is_complete: bool = False) -> None:
         """Stops the reads of an abandoned pass."""
-        self.is_open, self.is_complete = False, self.is_complete or is_complete
+        was_open, self.is_open, self.is_complete = (
+            self.is_open,
+            False,
+            self.is_complete or is_complete,
+        )
+        self.was_a_peek |= was_open and self.is_look and is_in_a_call_of_next()
         if not self.exhausted:
             self.read_ahead.cancel()
 
@@ -81,4 +89,4 @@ class Pass:
                 yield int(draw.epochs[0]), self._undrawn
             self.finish()
         finally:
-            self.close(is_complete=self.exhausted)
+            self.close(is_complete=self.ended)

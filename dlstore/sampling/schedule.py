@@ -9,12 +9,11 @@ from numpy.typing import ArrayLike
 
 from dlstore.sampling import cycle, labels, ranks, state
 from dlstore.sampling.items import Items
-from dlstore.sampling.looks import MOST_LOOKS, Passes
+from dlstore.sampling.looks import MOST_LOOKS, Passes, warn_of_restarts
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
 from dlstore.sampling.read_ahead import ReadAhead, warn_if_short
 from dlstore.support import arguments, resources
-from dlstore.support.callers import warn
 from dlstore.views.base import hash_of
 
 _RESTARTS_BEFORE_WARNING = 3
@@ -24,6 +23,7 @@ class Schedule:
     """Decides where each pass over a dataset starts. `Sampler` documents the arguments.
 
     With `split=False`, the data is split among ranks only if `world_size` is given.
+    `entropy` takes the place of `torch.manual_seed`.
     With `prefetch=False`, nothing is read ahead.
     """
 
@@ -40,6 +40,7 @@ class Schedule:
         *,
         weights: ArrayLike | None = None,
         group: Any = None,
+        entropy: int | None = None,
         split: bool = True,
         prefetch: bool = True,
     ) -> None:
@@ -60,7 +61,7 @@ class Schedule:
         #: Whether it splits the data among ranks itself, or has been told not to.
         self.knows_ranks = (split or world_size is not None) and not ranks.is_accelerator(group)
         self._ranks = (0, 1) if world_size is None and not split else (rank, world_size)
-        self._job = self._find_job()
+        self._job, self._entropy = self._find_job(), entropy
         rank, world_size = arguments.resolve_ranks(*self._ranks, self._job)
         self._plan = Plan(
             count=items.count,
@@ -83,6 +84,7 @@ class Schedule:
         self._repeat_at: Place | None = None  # where set_epoch last named the current epoch
         self._spare: tuple[int, ReadAhead] | None = None  # the read-ahead into an epoch
         self._restarts = 0
+        self._before = self._start, False  # what a checkpoint had before the newest pass
 
         if shuffle == "block" and items.count * items.size > self._plan.window:
             labels.warn_if_sorted(items)
@@ -167,6 +169,7 @@ class Schedule:
         """
         self._follow_dataset(thoroughly=True)
         plan, start = self.plan, self.upcoming()
+        self._before = self._saved_place()
         self.check_agreement()
         self._note_restart(start)
         if self._repeat_at and self._pass and self._pass.place == self._repeat_at:
@@ -206,9 +209,8 @@ class Schedule:
     def state_dict(self, consumed: int | None = None) -> dict[str, Any]:
         self._follow_job()
         self._follow_dataset(thoroughly=False)
-        latest = self._pass
-        place = latest.place if latest else self._start
-        finished = latest.ended if latest else self._start_finished
+        self._passes.warn_if_unclear()
+        latest, (place, finished) = self._pass, self._saved_place()
         if consumed is not None:
             place = self._check_consumed(arguments.whole_number("consumed", consumed))
             finished = finished and not latest
@@ -232,6 +234,14 @@ class Schedule:
             self._move_to(state.hand_over(place, old, self._plan), finished)
         self._spare, self._named, self._restarts = None, self.upcoming(), 0
 
+    def reseed(self, entropy: int) -> None:
+        """Begins again, as with that `entropy`, unless an epoch is being resumed."""
+        start = self.upcoming()
+        if not start.consumed and self._processes() == self._plan.world_size == 1:
+            self._move_to(start if start == self._named else Place(0))
+            self._seed, self._entropy, self._spare = None, entropy, None
+            self._plan = replace(self._plan, seed=self._choose_seed(1))
+
     def skip(self, count: int) -> None:
         """Makes the next pass begin `count` samples later."""
         start = self.upcoming()
@@ -242,6 +252,11 @@ class Schedule:
         """A copy starts where the next pass would, and reads ahead for itself."""
         fresh = {"_start": self.upcoming(), "_start_finished": False, "_repeat_at": None}
         return {**vars(self), **(fresh if self._pass else {}), "_passes": Passes(), "_spare": None}
+
+    def _saved_place(self) -> tuple[Place, bool]:
+        if (current := self._pass) is None:
+            return self._start, self._start_finished
+        return self._before if current.was_a_peek else (current.place, current.ended)
 
     def _now(self) -> Place:
         current = self._pass
@@ -306,7 +321,8 @@ class Schedule:
             return self._seed
         torch = sys.modules.get("torch")
         alone = world_size == 1 and self._processes() == 1
-        entropy = torch.initial_seed() if torch and alone else 0
+        own = torch and torch.initial_seed() if self._entropy is None else self._entropy
+        entropy = (own or 0) if alone else 0
         # 53 bits survive any JSON reader.
         return int.from_bytes(hash_of(self.items.digest, entropy)[:8], "little") >> 11
 
@@ -338,8 +354,4 @@ class Schedule:
         again = latest and latest.start == start and not self._repeat_at and not is_inside
         self._restarts = self._restarts + 1 if again else 0
         if self._restarts == _RESTARTS_BEFORE_WARNING and self._plan.shuffle:
-            warn(
-                f"epoch {start.epoch} has been started {self._restarts + 1} times and never "
-                "finished, so each pass gives the same samples. On several ranks, call set_epoch "
-                "before a pass that stops early, or use infinite=True."
-            )
+            warn_of_restarts(start.epoch, self._restarts + 1)

@@ -36,6 +36,7 @@ def members_of(instance):
     kind = type(instance)
     ours = [base for base in kind.__mro__ if base.__module__.startswith("dlstore")]
     names = {name for owner in [*ours, instance] for name in getattr(owner, "__dict__", ())}
+    names |= set(dir(instance)) if "__dir__" in names else set()
     for name in sorted(names):
         if name in PROTOCOLS:
             yield f"    .{name}"

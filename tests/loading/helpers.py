@@ -1,6 +1,12 @@
+import io
 import subprocess
 import sys
 import textwrap
+
+import numpy as np
+from PIL import Image
+
+from dlstore import ImageFile
 
 
 def labels_of(batches):
@@ -26,3 +32,11 @@ def outcomes(loader):
             found.append(type(error))
         else:
             found.append(batch.tolist() if hasattr(batch, "tolist") else batch)
+
+
+def png(broken=False):
+    """A broken one has a sound header."""
+    pixels = np.random.default_rng(0).integers(0, 256, (16, 16, 3), np.uint8)
+    Image.fromarray(pixels).save(file := io.BytesIO(), "PNG")
+    data = file.getvalue()
+    return ImageFile(data[:200] + bytes(300) + data[500:] if broken else data)

@@ -3,12 +3,14 @@
 import shutil
 import traceback
 
+import numpy as np
 import pytest
-import torch
-from torch.utils.data import ConcatDataset
+from PIL import Image
+from torch.utils.data import ConcatDataset, Subset
 
-from dlstore import ArenaDataset, CorruptError, Loader, Sampler, ops
-from tests.loading.helpers import labels_of
+from dlstore import ArenaDataset, CorruptError, Loader, Sampler, build, ops
+from tests.loading.datasets import Function
+from tests.loading.helpers import labels_of, outcomes, png
 from tests.store.helpers import flip_bit, write
 
 
@@ -19,6 +21,19 @@ from tests.store.helpers import flip_bit, write
         ({"batch_size": 2.5}, TypeError, "batch_size"),
         ({"threads": 0}, ValueError, "threads"),
         ({"shuffle": "yes"}, ValueError, "shuffle"),
+        ({"num_workers": -1}, ValueError, "num_workers"),
+        ({"num_workers": 1, "prefetch_factor": 0}, ValueError, "prefetch_factor"),
+        ({"num_workers": 1, "timeout": -1}, ValueError, "timeout"),
+        ({"timeout": 5}, ValueError, "needs num_workers"),
+        ({"multiprocessing_context": "thread"}, ValueError, "'fork', 'forkserver', 'spawn'"),
+        ({"worker_init_fn": 3}, TypeError, "worker_init_fn"),
+        ({"generator": 3}, TypeError, "torch.Generator"),
+        ({"batch_size": None, "drop_last": True}, ValueError, "drop_last"),
+        ({"on_error": "ignore"}, ValueError, "'raise', 'skip'"),
+        ({"memory": "lots"}, ValueError, "memory must be"),
+        ({"weights": "balanced"}, ValueError, "need shuffle"),
+        ({"group": "dp"}, TypeError, "process group"),
+        ({"group": "dp", "rank": 0}, ValueError, "either group"),
         ({"output": "jax"}, ValueError, "output"),
         ({"collate_fn": 3}, TypeError, "collate_fn"),
         ({"sampler": [0], "shuffle": True}, ValueError, "a sampler decides"),
@@ -103,16 +118,96 @@ def test_a_samplers_bad_index_is_an_index_error(ds):
         list(Loader(ds, 2, sampler=[0, 1000]))
 
 
-def test_without_a_gpu_pinning_warns_and_cuda_fails_as_in_torch(ds, monkeypatch):
-    monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    with pytest.warns(UserWarning, match="no GPU"):
-        assert labels_of(Loader(ds, 400, pin_memory=True)) == list(range(1000))
-    with pytest.raises((AssertionError, RuntimeError), match=r"CUDA|NVIDIA"):
-        Loader(ds, 4, device="cuda:63")
+@pytest.mark.parametrize("options", [{}, {"num_workers": 0}, {"num_workers": 2}], ids=str)
+@pytest.mark.parametrize("where", ["transform", "op", "collate_fn", "dataset", "sampler's index"])
+def test_the_pass_and_its_checkpoint_go_on_after_an_exception(where, options):
+    def picky(value):
+        return value if np.ravel(value)[0] != 25 else 1 // 0
+
+    def make():
+        ds = ArenaDataset.from_records(np.arange(100).reshape(-1, 1))
+        ds.transform = picky if where == "transform" else None
+        given = {
+            "op": {"ops": [picky]},
+            "collate_fn": {"collate_fn": lambda samples: np.stack(list(map(picky, samples)))},
+            "sampler's index": {"sampler": [i if i != 25 else 999 for i in range(100)]},
+        }
+        ds = Function(100, lambda i: picky(np.array([i]))) if where == "dataset" else ds
+        return Loader(ds, 10, output="numpy", **given.get(where, {}), **options)
+
+    expected = np.arange(100).reshape(10, 10, 1).tolist()
+    expected[2] = IndexError if where == "sampler's index" else ZeroDivisionError
+    assert outcomes(make()) == expected
+
+    stopped, resumed = make(), make()
+    with pytest.raises(expected[2]):
+        list(stopped)
+    resumed.load_state_dict(stopped.state_dict())
+    assert outcomes(resumed) == expected[3:]
 
 
-def test_batches_arrive_on_the_device():
-    ds = ArenaDataset.from_records([{"x": torch.ones(i), "y": i, "name": "a"} for i in range(4)])
-    (batch,) = Loader(ds, 4, device="meta")
-    assert {tensor.device.type for tensor in (batch["y"], *batch["x"])} == {"meta"}
-    assert batch["name"] == ["a"] * 4
+def test_damage_costs_only_its_own_batches(store_path, tmp_path, images):
+    path = shutil.copy(store_path, tmp_path / "damaged.dls")
+    flip_bit(path, path.read_bytes().index(images[650].tobytes()))
+    found = outcomes(Loader(ArenaDataset(path, fields=["label"]), 100, with_index=True))
+    assert [each is CorruptError for each in found] == [number == 6 for number in range(10)]
+    assert [each[1][0] for each in found[7:]] == [700, 800, 900]
+
+
+def test_a_samplers_exception_arrives_in_its_turn(ds):
+    def indices():
+        yield from range(30)
+        raise OSError("the sampler's file is gone")
+
+    found = outcomes(Loader(ArenaDataset(ds, fields=["label"]), 10, sampler=indices()))
+    assert len(found) == 4 and found[3] is OSError
+
+
+def test_an_interrupted_batch_is_made_again():
+    interrupts = [KeyboardInterrupt]
+
+    def sample(index):
+        if index == 3 and interrupts:
+            raise interrupts.pop()
+        return index
+
+    batches = iter(Loader(Function(6, sample), 2))
+    next(batches)
+    with pytest.raises(KeyboardInterrupt):
+        next(batches)
+    assert outcomes(batches) == [[2, 3], [4, 5]]
+
+
+WRAPPERS = {
+    "selection": lambda ds: ds[ds.column("id") % 2 == 1],
+    "Subset": lambda ds: Subset(ds, range(1, 100, 2)),
+    "ConcatDataset": lambda ds: ConcatDataset([ds[:38], ds[77:]]),
+}
+
+
+@pytest.mark.parametrize("wrapper", WRAPPERS)
+@pytest.mark.parametrize("fault", ["transform", "op", "image"])
+def test_an_error_has_the_datasets_index_and_names_the_stores_record(tmp_path, fault, wrapper):
+    def picky(value):
+        if np.ravel(value["id"] if fault == "transform" else value)[0] == 77:
+            raise ValueError("bad")
+        return 0
+
+    files = [png(broken=fault == "image" and i == 77) for i in range(100)]
+    records = ({"id": i, "x": np.array([i]), "image": files[i]} for i in range(100))
+    ds = ArenaDataset(write(tmp_path / "a.dls", records), picky if fault == "transform" else None)
+    recipe = {"op": {"x": [picky]}, "image": {"image": [ops.Resize((2, 2))]}}.get(fault)
+    with pytest.raises((ValueError, CorruptError), match=r"a\.dls: record 77") as caught:
+        list(Loader(WRAPPERS[wrapper](ds), 8, shuffle=True, ops=recipe))
+    assert caught.value.index == 38
+
+
+def test_a_missing_linked_file_is_an_error_with_an_index(tmp_path):
+    (folder := tmp_path / "files" / "cats").mkdir(parents=True)
+    for name in "abc":
+        Image.new("L", (2, 2)).save(folder / f"{name}.png")
+    ds = build(tmp_path / "files", tmp_path / "a.dls", link=True, quiet=True)
+    (folder / "a.png").unlink()
+    with pytest.raises((FileNotFoundError, CorruptError)) as caught:
+        ds[::-1].batch([0, 1, 2])
+    assert caught.value.index == 2

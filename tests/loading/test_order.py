@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from torch.utils.data import BatchSampler, DistributedSampler, RandomSampler
+from torchdata.stateful_dataloader.sampler import StatefulDistributedSampler
 
 from dlstore import ArenaDataset, Loader, Sampler, TokenBatchSampler, ops
 from tests.loading.helpers import labels_of
@@ -143,3 +144,39 @@ def test_a_sampler_that_cannot_repeat_itself_warns_on_resume(ds):
 def test_a_supplied_sampler_still_gets_new_augmentations_each_pass(ds):
     loader = Loader(ds, 50, sampler=range(100), ops=AUGMENT)
     assert by_label(loader) != by_label(loader)
+
+
+@pytest.mark.parametrize("steps", [2, None])
+@pytest.mark.parametrize("kind", ["shuffle", "RandomSampler", "torchdata"])
+def test_a_later_epoch_resumes_with_a_generator_and_persistent_workers(kind, steps):
+    def make():
+        options = {"generator": torch.Generator().manual_seed(0), "persistent_workers": True}
+        samplers = {
+            "RandomSampler": RandomSampler(range(24), generator=options["generator"]),
+            "torchdata": StatefulDistributedSampler(range(24), 1, 0),
+        }
+        sampler = samplers.get(kind)
+        return Loader(range(24), 4, sampler is None, sampler=sampler, num_workers=1, **options)
+
+    stopped, resumed = make(), make()
+    list(stopped)
+    stopped.set_epoch(1)
+    next(iter(stopped))
+    used = list(itertools.islice(batches := iter(stopped), steps))
+    resumed.load_state_dict(through_json(stopped.state_dict()))
+    rest = list(batches if steps else stopped)
+    assert len(used + rest) == (6 if steps else 12)
+    torch.testing.assert_close(list(resumed), rest)
+
+
+def test_a_sampler_may_set_the_dataset_up_for_each_batch():
+    class Scales:
+        generator, rank = np.random.RandomState(0), None
+
+        def __iter__(self):
+            for size in range(4):
+                sizes[0] = size
+                yield [0]
+
+    sizes = [None]
+    assert [batch.item() for batch in Loader(sizes, batch_sampler=Scales())] == [0, 1, 2, 3]

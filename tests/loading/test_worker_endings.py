@@ -202,3 +202,19 @@ def test_both_sides_of_a_fork_read_on_and_keep_their_batches():
     """
     result = run_python(code, env=os.environ | QUIET)
     assert (result.stdout, result.stderr) == ("True\n", "")
+
+
+def test_many_requests_ahead_do_not_block_the_loader():
+    assert sum(map(len, Loader(range(60_000), 32, num_workers=2, prefetch_factor=700))) == 60_000
+    stuck = Function(10**5, lambda _: time.sleep(999))
+    with pytest.raises(RuntimeError, match="timed out"):
+        next(iter(Loader(stuck, 20_000, num_workers=1, prefetch_factor=4, timeout=0.05)))
+
+
+@pytest.mark.parametrize("device", [None, "cpu"])
+def test_a_death_is_reported_once_and_in_its_turn(device):
+    def sample(index):
+        return os._exit(1) if index == 1 else time.sleep(0.5 * (index == 0)) or index
+
+    found = outcomes(Loader(Function(4, sample), num_workers=2, device=device))
+    assert found == [[0], RuntimeError, [2], [3]]

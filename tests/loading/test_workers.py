@@ -188,7 +188,7 @@ def test_a_few_slots_carry_every_batch_and_dev_shm_none(sample, is_users):
         return batch, next(name[0] for (a, b), name in ranges if a <= batch.data_ptr() < b)
 
     loader = Loader(Function(200, sample), 4, collate_fn=collate if is_users else None)
-    loader.num_workers, addresses = 1, set()
+    loader.num_workers, loader.prefetch_factor, addresses = 1, 2, set()
     for step, batch in enumerate(loader):
         if is_users:
             batch, where = batch

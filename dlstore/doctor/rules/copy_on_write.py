@@ -28,9 +28,12 @@ def copy_on_write(job: Job) -> Iterator[Finding]:
         "workers are copying the main process's memory",
         f"A worker has made private copies of {format_size(each)} that it inherited, about "
         f"{format_size(each * workers)} in {plural(workers, 'worker')}. This is not page cache. "
-        "Merely reading a Python object writes its reference count, which copies its page.",
+        "Merely reading a Python object writes its reference count, which copies its page, "
+        "and a full garbage collection writes to all of them, in the dataset or not.",
         "Keep no Python object per record. `print(dlstore.audit(dataset))` names the attributes "
-        "that do; replace each with `dlstore.ArenaDataset.from_records(...)`.",
+        "that do; replace each with `dlstore.ArenaDataset.from_records(...)`. Against the "
+        "collector, call `gc.freeze()` before the workers start, or `import dlstore`, which does "
+        "that in each DataLoader worker.",
         weight=min(each * workers / limit, 1),
     )
 

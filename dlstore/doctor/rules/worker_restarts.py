@@ -28,7 +28,7 @@ def worker_restarts(job: Job) -> Iterator[Finding]:
         f"others, and the typical one was seen for {life:.2f} s. A DataLoader starts new workers "
         "for every pass over the data, and the loop waits for them.",
         "Without dlstore: pass `persistent_workers=True`, and call `iter(loader)` once an epoch, "
-        "not once a step. `dlstore.Loader(dataset, batch_size, infinite=True)` has no workers "
-        "to restart.",
+        "not once a step. `dlstore.Loader(dataset, batch_size, infinite=True)` never "
+        "restarts its workers.",
         weight=1 / (1 + life),
     )

@@ -14,7 +14,7 @@ from types import FrameType
 from typing import Any
 
 from dlstore.loader.dealing import Split
-from dlstore.loader.indices import IndexSource
+from dlstore.loader.indices import Batching, IndexSource
 from dlstore.loader.options import Options
 from dlstore.loader.queue import BatchQueue
 from dlstore.sampling import ranks
@@ -50,12 +50,14 @@ class Prepared:
         self.split: Split | None = None
         if not source.knows_ranks and (world_size > 1 or is_seeded):
             pads, splits = accelerator.even_batches, accelerator.split_batches
-            self.split = Split(rank, world_size, world_size == 1, pads, splits)
+            declared = None if source.batching else _declared_by(options.batch_sampler)
+            self.split = Split(rank, world_size, world_size == 1, pads, splits, declared)
             self.split.step_size(source.batching)
         self._own_ranks = source.world_size if source.knows_ranks else 1
         if self._own_ranks > 1 and accelerator.split_batches:
             warn(f"split_batches does not reach a Loader that splits the data itself. {_ADAPTER}")
-        each = source.batching.batch_size if source.batching else 0
+        self._batching = source.batching or _declared_by(options.batch_sampler)
+        each = self._batching.batch_size if self._batching else 0
         batches = self.split.batches if self.split else self._own_ranks
         self.total_batch_size, self._source, self._options = each * batches, source, options
         # The script may have sized its schedule by a length that was a rank's share already.
@@ -68,9 +70,10 @@ class Prepared:
 
     def remainder(self) -> int:
         """The rows of the last step that are not padding, or -1 if all are to be kept."""
-        batching = self._source.batching
-        if batching is None or batching.drop_last or self._options.infinite:
+        if self._batching is None or self._batching.drop_last or self._options.infinite:
             return -1
+        if self._source.batching is None:
+            return self.total_dataset_length % self.total_batch_size
         if self._own_ranks == 1:
             return self._source.count() % self.total_batch_size
         padding = self._source.count() * self._own_ranks - self.total_dataset_length
@@ -108,6 +111,11 @@ class Prepared:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_suspect": None}
+
+
+def _declared_by(batch_sampler: Any) -> Batching | None:
+    size = getattr(batch_sampler, "batch_size", None)
+    return Batching(size, getattr(batch_sampler, "drop_last", False)) if type(size) is int else None
 
 
 class _Progress:

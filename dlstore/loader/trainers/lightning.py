@@ -5,6 +5,7 @@ from __future__ import annotations
 from types import FrameType
 
 from dlstore.loader.dealing import Split
+from dlstore.loader.indices import IndexSource
 from dlstore.sampling.ranks import running_trainer
 from dlstore.support.callers import module_of
 
@@ -24,6 +25,19 @@ def split() -> Split | None:
     return Split(ranks["rank"], ranks["num_replicas"], pads=not trainer.predicting)
 
 
-def training_epoch() -> int | None:
+def begin_pass(source: IndexSource, is_dealt_sampler: bool) -> None:
+    """Does for a training pass what Lightning leaves undone."""
     trainer = running_trainer()
-    return trainer.current_epoch if trainer and trainer.training else None
+    if not trainer or not trainer.training:
+        return
+    # If `estimated_stepping_batches` set the loaders up early, it never loads their states.
+    loop = vars(trainer.fit_loop)
+    if states := loop.get("_combined_loader_states_to_load"):
+        loaders = [
+            each for each in loop["_combined_loader"].flattened if hasattr(each, "state_dict")
+        ]
+        for loader, state in zip(loaders, states, strict=True):
+            loader.load_state_dict(state)
+        states.clear()
+    if is_dealt_sampler:  # it names the epoch only to a sampler that has `set_epoch`
+        source.set_epoch(trainer.current_epoch)

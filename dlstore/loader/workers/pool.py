@@ -19,10 +19,11 @@ from dlstore.loader.options import Options
 from dlstore.loader.workers import pickling, process
 from dlstore.loader.workers.changes import Snapshot
 from dlstore.loader.workers.worker import MOST_IN_A_BUNDLE, Request, Worker, end
+from dlstore.support.callers import warn
 from dlstore.views.base import hash_of
 
-_LOOK_FOR_DEATHS = 0.2  # seconds
-_BUNDLE_NS = 8_000_000
+_LOOK_FOR_DEATHS, _WAIT_AFTER_A_DEATH = 0.2, 3  # seconds
+_BUNDLE_NS, _BUNDLE_BYTES = 8_000_000, 8 << 20
 _SPARE_SLOTS = 3  # for the batch that is due, the one in use, and one on its way back
 
 
@@ -54,6 +55,7 @@ class Workers(Maker):
         self._turns, self._ended = itertools.cycle(range(self._count)), set[int]()
         #: Whether the user's code has been seen to draw from the global generators.
         self.draws, self._busy = False, 0
+        self._death: tuple[float, str] | None = None  # when to report it out of turn
         self._pace(_BUNDLE_NS)
 
     @property
@@ -101,17 +103,21 @@ class Workers(Maker):
             is_in_bounds = slots <= look_ahead.batches + _SPARE_SLOTS
         worker.send(is_in_bounds)
 
-    def _send_all(self) -> None:
+    def _flush(self, awaited: Worker) -> None:
+        is_idle = len(awaited.unsent) == len(awaited.waiting)
         with self._lock:
             for worker in self._workers.values():
-                if worker.unsent:
+                if worker.unsent and is_idle:
                     self._send(worker)
+                elif worker.outgoing:
+                    worker.flush()
 
     def _pace(self, busy: int) -> None:
         """Waking a process costs as much as a cheap batch, so those are asked for in bundles."""
         options, look_ahead = self._work.options, self._look_ahead
         self._busy = max(busy, self._busy * 3 // 4)
-        most = min(MOST_IN_A_BUNDLE, look_ahead.batches // (2 * self._count))
+        fitting = _BUNDLE_BYTES // max(look_ahead.size, 1)
+        most = min(MOST_IN_A_BUNDLE, fitting, look_ahead.batches // (2 * self._count))
         # A stream may be slow to give what a bundle would have to wait for.
         is_free = options.prefetch_factor is None and not self._is_stream
         self._bundle = max(min(_BUNDLE_NS // max(self._busy, 1), most), 1) if is_free else 1
@@ -123,8 +129,7 @@ class Workers(Maker):
         while request.load is None:
             context.check_open()
             worker = self._workers[number]
-            if worker.unsent and len(worker.unsent) == len(worker.waiting):
-                self._send_all()
+            self._flush(worker)
             try:
                 if worker.receive(min(max(deadline - time.monotonic(), 0), _LOOK_FOR_DEATHS)):
                     continue
@@ -132,23 +137,25 @@ class Workers(Maker):
                 context.check_open()
                 self._bury(worker)
                 continue
-            # This worker may be waiting for a lock that another took with it.
             for dead in [each for each in list(self._workers.values()) if not each.is_alive()]:
-                cause = self._bury(dead)
-                if cause and dead is not worker:
-                    raise RuntimeError(cause)
+                self._bury(dead)
+            # This worker may be waiting for a lock that a dead one took with it.
+            if self._death and request.load is None and time.monotonic() > self._death[0]:
+                cause, self._death = self._death[1], None
+                raise RuntimeError(cause)
             if request.load is None and time.monotonic() >= deadline:
                 return False
         return True
 
-    def _bury(self, worker: Worker) -> str:
+    def _bury(self, worker: Worker) -> None:
         """Fails the batch at which it died, and gives its others to a new worker."""
         cause, number = worker.cause_of_death(), worker.number
         with self._lock:
             del self._workers[number]
             wanted = [request for request in worker.waiting if request.settings is self._settings]
             if not wanted:
-                return cause
+                warn(f"{cause}. It was idle, and another will take its place.")
+                return
             wanted.sort(key=lambda request: request.number != worker.current)
             if not self._is_stream:
                 cause += f"\nIt was to load the records {shortened(wanted[0].group.listed())}."
@@ -160,12 +167,18 @@ class Workers(Maker):
                     request.load = lambda: (None, Made((), is_end=True), False, {})
                 else:
                     self._add(number, request)
-        return cause
+            self._death = time.monotonic() + _WAIT_AFTER_A_DEATH, cause
 
     def _result(self, number: int, request: Request, context: Context) -> Made:
         self._wait(number, request, context, None)
         assert request.load
-        error, parts, draws, totals = request.load()
+        if self._death:  # they are still at work, so its error can wait for its turn
+            self._death = time.monotonic() + _WAIT_AFTER_A_DEATH, self._death[1]
+        try:
+            error, parts, draws, totals = request.load()
+        except RuntimeError:
+            self._death = None
+            raise
         self.draws |= draws
         self._pace(totals.pop("busy", _BUNDLE_NS))
         context.meter.add(**totals)

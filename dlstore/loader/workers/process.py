@@ -14,6 +14,7 @@ import socket
 import struct
 import sys
 import time
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -76,6 +77,8 @@ def serve(work: Work, number: int, connection: socket.socket, lifeline: Any) -> 
     gc.freeze()
     _set_up_signals(lifeline)
     _core.keep_freed_memory()
+    with contextlib.suppress(OSError):  # torch's name, by which `doctor` and people know a worker
+        Path("/proc/self/comm").write_text("pt_data_worker")
     connection.setblocking(True)
     hang_ups = contextlib.suppress(ConnectionError, pickle.UnpicklingError)
     with hang_ups, connection, connection.makefile("rb") as requests:
@@ -174,9 +177,9 @@ class _Worker:
         seed = settings.worker_seed + self._number
         if options.as_tensors or "torch" in sys.modules:
             _act_as_torchs_worker(self._number, seed, options)
-        seeding.seed_worker(seed)
-        if not self._is_set_up:
+        if not self._is_set_up:  # what worker_init_fn seeds must last, as in DataLoader
             self._is_set_up = True
+            seeding.seed_worker(seed)
             try:
                 if options.worker_init_fn:
                     options.worker_init_fn(self._number)

@@ -44,6 +44,7 @@ class Worker:
         #: The requests that it has not answered, oldest first.
         self.waiting: deque[Request] = deque()
         self.unsent: list[tuple[Any, ...]] = []
+        self.outgoing = bytearray()
         self._descriptors: deque[int] = deque()
         self._settings: process.Settings | None = None
         context = work.options.multiprocessing_context or multiprocessing.get_context()
@@ -72,14 +73,24 @@ class Worker:
         self.waiting.append(request)
 
     def send(self, may_keep_slots: bool) -> None:
-        message = pickle.dumps((self.slots.returned(may_keep_slots), self.unsent), 5)
+        self.outgoing += pickle.dumps((self.slots.returned(may_keep_slots), self.unsent), 5)
         self.unsent = []
-        with contextlib.suppress(ConnectionError):  # its death is reported when a batch is due
-            self._socket.sendall(message, socket.MSG_NOSIGNAL)
+        self.flush()
+
+    def flush(self) -> None:
+        """It never waits, because the worker may itself be waiting for its replies to be read."""
+        try:
+            sent = self._socket.send(self.outgoing, socket.MSG_NOSIGNAL | socket.MSG_DONTWAIT)
+        except BlockingIOError:
+            sent = 0
+        except ConnectionError:  # its death is reported when a batch is due
+            sent = len(self.outgoing)
+        del self.outgoing[:sent]
 
     def receive(self, timeout: float) -> bool:
         """Takes some replies, if they come in time. Raises EOFError if none ever will."""
-        if not self._replies.poll(timeout * 1000):
+        self._replies.modify(self._socket, select.POLLIN | select.POLLOUT * bool(self.outgoing))
+        if not any(events & ~select.POLLOUT for _, events in self._replies.poll(timeout * 1000)):
             return False
         try:
             data, descriptors, flags, _ = socket.recv_fds(

@@ -1,0 +1,38 @@
+"""For jobs that torchrun starts on two ranks. Each writes what its rank saw."""
+
+import json
+import os
+import sys
+import warnings
+from pathlib import Path
+
+import numpy as np
+import torch.distributed as dist
+from torch.utils.data import DataLoader
+
+from dlstore import ArenaDataset, Loader
+
+FOLDER, RANK = Path(sys.argv[1]), int(os.environ["RANK"])
+KINDS = {"DataLoader": DataLoader, "Loader": Loader}
+SAW = {}
+
+
+def records(count):
+    return ArenaDataset.from_records({"id": i, "x": np.full((4, 4), i, "f4")} for i in range(count))
+
+
+def ids(batches):
+    return [batch["id"].tolist() for batch in batches]
+
+
+def note(name, work, *arguments):
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        SAW[name] = work(*arguments)
+    SAW[f"{name}: warnings"] = " ".join(str(each.message) for each in caught)
+
+
+def finish():
+    (FOLDER / f"rank{RANK}.json").write_text(json.dumps(SAW))
+    dist.barrier()
+    dist.destroy_process_group()
