@@ -68,7 +68,7 @@ static PyObject *index_by_other(PyObject *self, PyObject *key)
 }
 
 enum {
-    MOST_HELPERS = 3 /* functions in a row that may lie between two of a dataset's own methods */
+    MOST_HELPERS = 2 /* functions in a row that may lie between two of a dataset's own methods */
 };
 
 /* Torch's fetcher, if it is reading this dataset by any way through others. */

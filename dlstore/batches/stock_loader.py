@@ -56,7 +56,11 @@ def is_default_collate(collate_fn: Any) -> bool:
     module: Any = sys.modules.get(_COLLATE)
     if collate_fn is None or collate_fn is not getattr(module, "default_collate", None):
         return False
-    entries = module.default_collate_fn_map.values()
+    return _are_stock(*module.default_collate_fn_map.values())
+
+
+@functools.lru_cache(1)
+def _are_stock(*entries: object) -> bool:
     return all(getattr(e, "__module__", "").startswith((_COLLATE, "dlstore.")) for e in entries)
 
 

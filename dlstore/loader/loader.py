@@ -19,7 +19,7 @@ from dlstore.loader.iterator import Batches
 from dlstore.loader.options import FIXED, NAMES, Options
 from dlstore.loader.order import choose_order, seeds_for
 from dlstore.loader.queue import BatchQueue
-from dlstore.loader.repeats import Repeats
+from dlstore.loader.repeats import Repeats, Watched
 from dlstore.loader.runner import Engine, Runner
 from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
@@ -145,7 +145,8 @@ class Loader:
         options, source, meter = self._options, self._order.source, self._meter
         if self._engine is None or not self._engine.fits(options):
             self._engine = Engine(options)
-        device = options.device or (self._prepared.device if self._prepared else None)
+        device = self._prepared.device if self._prepared else None
+        device = device if options.device is None else options.device
         if is_lightning:
             lightning.begin_pass(source, is_dealt_sampler=bool(split) and options.has_sampler)
         if skipped:
@@ -162,16 +163,17 @@ class Loader:
                 stack.enter_context(self._prepared.watching(queue))
             stack.enter_context(meter.timing())
             if order is not None:
-                key, kind = (order, seeds), type(options.dataset)
-                self._repeats.begin(key, kind, source.is_shuffled and options.seed is None)
-
-                @stack.callback
-                def _() -> None:
-                    is_look = meter.batches <= before + 1 and not is_complete
-                    self._repeats.end(
-                        key, kind, not is_look and (source.is_shuffled or runner.draws)
-                    )
-
+                watched = Watched(
+                    (order, seeds),
+                    type(options.dataset),
+                    source.is_shuffled and options.seed is None,
+                    batches=lambda: meter.batches - before,
+                    was_random=lambda: (
+                        (is_complete or meter.batches > before + 1)
+                        and (source.is_shuffled or runner.draws)
+                    ),
+                )
+                stack.enter_context(self._repeats.watching(watched))
             yield from queue
             is_complete = True
 

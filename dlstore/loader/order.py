@@ -55,6 +55,8 @@ def choose_order(options: Options, reads_ahead: bool) -> Order:
     # It is only read, since the sampler may draw from it too.
     entropy = None if generator is None else seeding.as_seed(hash_of(generator.get_state().numpy()))
     source = _source_of(batches, options.dataset, seed, entropy)
+    if options.world_size == 1 and isinstance(source, Supplied):
+        source.knows_ranks = True  # so no trainer splits it
     return Order(source, sampler, batches if options.is_batched else None)
 
 
@@ -63,9 +65,9 @@ def _has_company() -> bool:
 
 
 def _leaves_the_order_plain(options: Options) -> bool:
-    given = options.rank, options.world_size, options.uneven, options.window, options.infinite
+    given = options.rank, options.world_size or 1, options.uneven, options.window, options.infinite
     has_group = options.group is not None and not ranks.is_accelerator(options.group)
-    return given == (None, None, "pad", "1GiB", False) and options.weights is None and not has_group
+    return given == (None, 1, "pad", "1GiB", False) and options.weights is None and not has_group
 
 
 def _source_of(batches: Any, dataset: Any, seed: int | None, entropy: int | None) -> IndexSource:

@@ -1,15 +1,27 @@
 """Warnings for passes that are meant to be random, and are the same as another."""
 
-from collections import Counter
-from collections.abc import Hashable
+import contextlib
+from collections.abc import Callable, Hashable, Iterator
+from typing import NamedTuple
 
 from dlstore.support.callers import warn
 
 _MOST_REMEMBERED = 256
 
-# Each loader's last random pass, and the shuffled ones that are under way.
+
+class Watched(NamedTuple):
+    #: What decides the pass, and the type of its dataset.
+    key: Hashable
+    kind: type
+    is_unseeded_shuffle: bool
+    #: How many batches it has given, and whether it has turned out to be random.
+    batches: Callable[[], int]
+    was_random: Callable[[], bool]
+
+
+# Each loader's last random pass, and the passes that are under way.
 _finished: dict[Hashable, None] = {}
-_under_way: Counter[Hashable] = Counter()
+_under_way: list[tuple["Repeats", Watched]] = []
 
 
 class Repeats:
@@ -17,34 +29,34 @@ class Repeats:
 
     def __init__(self) -> None:
         self._last: Hashable = None
-        self._open = 0
 
-    def begin(self, key: Hashable, kind: type, is_unseeded_shuffle: bool) -> None:
-        """`key` is what decides the pass, over a dataset of that `kind`."""
-        is_repeat = (key, kind) in _finished and self._last in (None, (key, kind))
-        if is_repeat:
+    @contextlib.contextmanager
+    def watching(self, new: Watched) -> Iterator[None]:
+        name = new.key, new.kind
+        if name in _finished and self._last in (None, name):
             cause = "it has the same epoch" if self._last else "each starts at epoch 0"
             warn(
-                f"this Loader repeats the order and the random draws of an earlier pass, since "
+                "this Loader repeats the order and the random draws of an earlier pass, since "
                 f"{cause}. Call set_epoch(epoch) before each pass, on the Loader or its sampler."
             )
-        elif is_unseeded_shuffle and _under_way[key] and not self._open:
+        elif new.is_unseeded_shuffle and any(
+            owner is not self and other.key == new.key and other.batches() == 1
+            for owner, other in list(_under_way)
+        ):
             warn(
-                "this Loader has the same shuffled order as another that is under way, so their "
+                "this Loader has the same shuffled order as another that has just begun, so their "
                 "records always meet in the same pairs. Give each a seed of its own."
             )
-        _under_way[key] += 1
-        self._open += 1
+        _under_way.append(entry := (self, new))
+        try:
+            yield
+        finally:
+            _under_way.remove(entry)
+            if new.was_random():
+                self._remember(name)
 
-    def end(self, key: Hashable, kind: type, was_random: bool) -> None:
-        """A mere look does not count as random."""
-        self._open -= 1
-        _under_way[key] -= 1
-        if not _under_way[key]:
-            del _under_way[key]
-        if was_random:
-            _finished.pop(self._last, None)
-            if len(_finished) >= _MOST_REMEMBERED:
-                del _finished[next(iter(_finished))]
-            self._last = key, kind
-            _finished[self._last] = None
+    def _remember(self, name: Hashable) -> None:
+        _finished.pop(self._last, None)
+        if len(_finished) >= _MOST_REMEMBERED:
+            del _finished[next(iter(_finished))]
+        self._last, _finished[name] = name, None

@@ -137,6 +137,7 @@ class Runner:
             if before:
                 self._engine.draws = seeding.have_moved(before)
         if self._is_probing:
+            made = made._replace(size=made.size + size_of(made.batches))
             self._end_probe()
         return self._sent(made)
 

@@ -22,6 +22,7 @@ class Scheduled:
 
     def __init__(self, schedule: Schedule, cutter: Any) -> None:
         self.schedule, self._cutter, self.knows_ranks = schedule, cutter, schedule.knows_ranks
+        self.is_shuffled = bool(schedule.plan.shuffle)
 
     @property
     def batching(self) -> Batching | None:
@@ -38,14 +39,12 @@ class Scheduled:
     def world_size(self) -> int:
         return self.schedule.world_size
 
-    @property
-    def is_shuffled(self) -> bool:
-        return bool(self.schedule.plan.shuffle)
-
     def unnamed_pass(self) -> Hashable | None:
-        schedule, plan = self.schedule, self.schedule.plan
-        order = schedule.digest, plan.shuffle, plan.rank, plan.world_size, schedule.upcoming()
-        return None if schedule.is_named else order
+        schedule = self.schedule
+        if schedule.is_named:
+            return None
+        plan = schedule.plan
+        return schedule.digest, plan.shuffle, plan.rank, plan.world_size, schedule.upcoming()
 
     def count(self) -> int:
         return len(self.schedule)
@@ -77,7 +76,7 @@ class _ScheduledPass:
         self._size = batching.batch_size if batching else 1
         self._least = self._size if batching and batching.drop_last else 1
         self._schedule, self._pass = schedule, schedule.begin(look=self._size * sharers)
-        self._plan, self._items = schedule.plan, schedule.items
+        self._plan, self._items = self._pass.plan, schedule.items
         self.hand_over, self.finish = self._pass.consume, self._pass.finish
 
     @property

@@ -16,7 +16,7 @@ class Pass:
         self, plan: Plan, start: Place, read_ahead: ReadAhead, infinite: bool, look: int
     ) -> None:
         """`look` is how many samples `next(iter(loader))` takes."""
-        self.start, self._look = start, look
+        self.plan, self.start, self._look = plan, start, look
         self.is_open, self.is_complete = True, False
         self.read_ahead = read_ahead
         self._end = sys.maxsize if infinite else plan.length(start)

@@ -168,7 +168,7 @@ class Schedule:
         `look` is how many samples `next(iter(loader))` would take.
         """
         self._follow_dataset(thoroughly=True)
-        plan, start = self.plan, self.upcoming()
+        start, plan = self.upcoming(), self._plan
         self._before = self._saved_place()
         self.check_agreement()
         self._note_restart(start)

@@ -28,8 +28,7 @@ def job_ranks() -> tuple[int, int] | None:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
-    rank, world_size = os.environ.get("RANK"), os.environ.get("WORLD_SIZE")
-    if not rank or not world_size:
+    if not (rank := os.environ.get("RANK")) or not (world_size := os.environ.get("WORLD_SIZE")):
         return None
     if not (rank.isdecimal() and world_size.isdecimal() and int(rank) < int(world_size)):
         raise ValueError(

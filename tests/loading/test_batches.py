@@ -181,8 +181,7 @@ def test_collate_fn_gets_samples_after_ops(ds, images):
 def test_a_loader_can_be_pickled(ds):
     loader = Loader(ds, 100, shuffle=True, ops={"image": [ops.RandomCrop(4)]})
     copy = pickle.loads(pickle.dumps(loader))
-    for ours, theirs in zip(loader, copy, strict=True):
-        torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(list(loader), list(copy))
 
 
 def test_numpy_is_the_output_without_torch(store_path):

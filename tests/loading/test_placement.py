@@ -119,9 +119,11 @@ def most_ahead(dataset, batch_size, **options):
         return max(len(started) - step for step, _ in zip(range(1, 13), loader, strict=False))
 
 
+@pytest.mark.parametrize("seed", [None, 1])
 @pytest.mark.parametrize("kind", ONE_MIB_A_SAMPLE)
-def test_memory_bounds_the_batches_that_are_made_ahead(kind):
+def test_memory_bounds_the_batches_that_are_made_ahead(kind, seed):
     dataset, options = ONE_MIB_A_SAMPLE[kind]()
+    options["seed"] = seed
     assert most_ahead(dataset, 2, memory="5MiB", **options) == 2
     assert most_ahead(dataset, 2, memory="1MiB", **options) == 0
     assert most_ahead(dataset, 2, **options) > 2

@@ -61,8 +61,9 @@ def test_a_group_or_a_mesh_gives_the_split(saw):
 
 def test_ranks_that_would_split_their_own_shards_again_get_a_warning(saw):
     assert all("world_size=1" in text for text in saw["own shard: warnings"])
-    assert sorted(flat(map(flat, saw["own shard, told"]))) == list(range(36))
-    assert saw["own shard, told: warnings"] == ["", ""]
+    for case in ("own shard, told", "own sampler, told"):
+        assert sorted(flat(map(flat, saw[case]))) == list(range(36))
+        assert saw[f"{case}: warnings"] == ["", ""]
 
 
 @pytest.mark.parametrize("loader", ["Loader", "prepared", "Sampler"])

@@ -181,6 +181,8 @@ if __name__ == "__main__":
     shard = DS[RANK:36:2]
     note("own shard", lambda: [(ids(Loader(shard, 4, True, 1)), dist.barrier())[0] for _ in "ab"])
     note("own shard, told", ids, Loader(shard, 4, True, world_size=1))
+    own = Loader(DS, 4, sampler=range(RANK, 36, 2), world_size=1)
+    note("own sampler, told", ids, accelerator().prepare(own))
     for name, make in TRAIN_LOADERS.items():
         note(f"Trainer, {name}", train, make)
         note(
