@@ -10,11 +10,11 @@ from typing import Any
 import numpy as np
 import psutil
 import torch
-from torch.utils.data import RandomSampler, default_collate
+from torch.utils.data import RandomSampler
 
 from benchmarks.harness import Bench, check_same
 from benchmarks.scenarios._stock import epochs, stock_loaders
-from dlstore import Loader
+from dlstore import Loader, collate
 
 WORKERS = 2
 OURS, TWO = f"Loader, {WORKERS} workers", f"DataLoader, {WORKERS} workers"
@@ -76,11 +76,11 @@ def racing(dataset: Any, batch_size: int) -> dict[str, Callable[[], int]]:
 def make_batches(dataset: Any, indices: range) -> None:
     torch.set_num_threads(1)
     for start in range(0, len(indices), 64):
-        default_collate([dataset[index] for index in indices[start : start + 64]])
+        collate([dataset[index] for index in indices[start : start + 64]])
 
 
 def apart(dataset: Any) -> int:
-    """Each process makes its share of the batches, and sends them nowhere."""
+    """Each process makes its share of the batches, with our quicker collate, and sends them nowhere."""
     shares = [range(number, len(dataset), WORKERS) for number in range(WORKERS)]
     fork = multiprocessing.get_context("fork")
     processes = [fork.Process(target=make_batches, args=(dataset, share)) for share in shares]

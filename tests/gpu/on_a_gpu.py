@@ -8,7 +8,7 @@ from dlstore import ArenaDataset, Loader, ops
 from tests.loading.devices import moved_tensors, odd_batch
 from tests.loading.helpers import run_python
 
-PLACES = [{}, {"num_workers": 0}, {"num_workers": 2}]
+PLACES = [{}, {"num_workers": 0}, {"num_workers": 2, "multiprocessing_context": "fork"}]
 
 
 def planes(transform=None):

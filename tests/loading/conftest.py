@@ -1,3 +1,5 @@
+import multiprocessing
+
 import numpy as np
 import pytest
 
@@ -23,3 +25,12 @@ def store_path(tmp_path_factory, images):
 @pytest.fixture
 def ds(store_path):
     return ArenaDataset(store_path)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def forked_workers():
+    """Most tests give workers local functions, and Python 3.14 would have them pickled."""
+    before = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(before, force=True)

@@ -158,7 +158,8 @@ def test_one_ctrl_c_ends_a_stuck_job_in_silence(tmp_path, method):
 
 def test_open_passes_print_nothing_at_exit():
     code = """
-        import threading, time, torch
+        import multiprocessing, threading, torch
+        multiprocessing.set_start_method("fork")
         from dlstore import ArenaDataset, Loader
         ds = ArenaDataset.from_records(range(99), transform=lambda i: torch.ones(300, 300).sum())
         kinds = [{}, {"num_workers": 0}, {"num_workers": 2}, {"num_workers": 1, "device": "meta"}]
@@ -187,7 +188,7 @@ def test_both_sides_of_a_fork_read_on_and_keep_their_batches():
         import os, sys, numpy as np
         from dlstore import ArenaDataset, Loader
         ds = ArenaDataset.from_records(range(60), transform=lambda i: np.full(20_000, i))
-        batches = iter(Loader(ds, 2, num_workers=2, output="numpy"))
+        batches = iter(Loader(ds, 2, num_workers=2, multiprocessing_context="fork", output="numpy"))
         kept, (done, tell) = next(batches), os.pipe()
         if (child := os.fork()) == 0:
             os.read(done, 1)

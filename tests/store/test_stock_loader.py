@@ -114,7 +114,8 @@ def test_forwarding_wrappers_keep_their_own_items_however_they_nest(batch_size, 
 @pytest.mark.parametrize("kind", ["stock", "other"])
 def test_only_a_dataloaders_workers_have_their_inherited_objects_frozen(ds, kind):
     if kind == "stock":
-        loader = data.DataLoader(ds, 4, num_workers=1, collate_fn=lambda _: gc.get_freeze_count())
+        options = {"num_workers": 1, "multiprocessing_context": "fork"}
+        loader = data.DataLoader(ds, 4, collate_fn=lambda _: gc.get_freeze_count(), **options)
         assert next(iter(loader)) > 10_000
     else:
         with torch.multiprocessing.get_context("fork").Pool(1) as pool:

@@ -1,6 +1,7 @@
 """For jobs that torchrun starts on two ranks. Each writes what its rank saw."""
 
 import json
+import multiprocessing
 import os
 import sys
 import warnings
@@ -15,6 +16,8 @@ from dlstore import ArenaDataset, Loader
 FOLDER, RANK = Path(sys.argv[1]), int(os.environ["RANK"])
 KINDS = {"DataLoader": DataLoader, "Loader": Loader}
 SAW = {}
+
+multiprocessing.set_start_method("fork")  # for workers with local functions
 
 
 def records(count):
