@@ -80,7 +80,7 @@ def make_batches(dataset: Any, indices: range) -> None:
 
 
 def apart(dataset: Any) -> int:
-    """Each process makes its share of the batches, with our quicker collate, and sends them nowhere."""
+    """Each process makes its share of the batches as we would, and sends them nowhere."""
     shares = [range(number, len(dataset), WORKERS) for number in range(WORKERS)]
     fork = multiprocessing.get_context("fork")
     processes = [fork.Process(target=make_batches, args=(dataset, share)) for share in shares]

@@ -117,7 +117,9 @@ class Loader:
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed over, as JSON-able data."""
-        return self._order.source.state_dict()
+        state = self._order.source.state_dict()
+        is_ahead = self._options.is_stream and lightning.is_caller(sys._getframe(1))
+        return lightning.without_prefetched(state) if is_ahead else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, with any number of ranks or batch size."""

@@ -33,12 +33,8 @@ class BatchQueue:
     def __init__(
         self, indices: IndexPass, runner: Runner, options: Options, skipped: Skipped
     ) -> None:
-        self._indices, self._runner, self._options, self._skipped = (
-            indices,
-            runner,
-            options,
-            skipped,
-        )
+        self._indices, self._runner = indices, runner
+        self._options, self._skipped = options, skipped
         self._entries: deque[_Entry] = deque()
         self._queued = 0  # batches
         self._started = self._starved = 0

@@ -35,7 +35,7 @@ def test_epochs_that_stop_early_have_new_orders(saw):
 
 
 @pytest.mark.parametrize(
-    "loader", ["shuffled", "in order", "weighted", "Stateful, with a plain schedule"]
+    "loader", ["shuffled", "in order", "weighted", "Stateful, with a plain schedule", "a stream"]
 )
 @pytest.mark.parametrize("step", ["5", "7"])
 def test_a_resume_is_exact_at_an_epochs_end_and_inside_one(saw, loader, step):

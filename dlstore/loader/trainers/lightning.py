@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from types import FrameType
+from typing import Any
 
 from dlstore.loader.dealing import Split
 from dlstore.loader.indices import IndexSource
@@ -41,3 +42,11 @@ def begin_pass(source: IndexSource, is_dealt_sampler: bool) -> None:
         states.clear()
     if is_dealt_sampler:  # it names the epoch only to a sampler that has `set_epoch`
         source.set_epoch(trainer.current_epoch)
+
+
+def without_prefetched(state: dict[str, Any]) -> dict[str, Any]:
+    """It takes a batch ahead from a stream of unknown length, which it has not trained on."""
+    trainer = running_trainer()
+    fetcher = trainer and vars(trainer.fit_loop).get("_data_fetcher")
+    ahead = len(getattr(fetcher, "batches", ()))
+    return {**state, "handed_over": max(state["handed_over"] - ahead, 0)}

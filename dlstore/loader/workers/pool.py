@@ -57,6 +57,10 @@ class Workers(Maker):
         self.draws, self._busy = False, 0
         self._death: tuple[float, str] | None = None  # when to report it out of turn
         self._pace(_BUNDLE_NS)
+        if self._process != os.getpid():
+            self._adopt_process()
+        for number in range(self._count):  # before the pass has threads, which a fork waits for
+            self._worker(number)
 
     @property
     def has_streams(self) -> bool:
@@ -89,10 +93,13 @@ class Workers(Maker):
         share = max(context.threads // self._count, 1), context.memory // self._count
         return process.Settings(context.seed, draws, workers, *share)
 
-    def _add(self, number: int, request: Request) -> None:
+    def _worker(self, number: int) -> Worker:
         if number not in self._workers:
             self._workers[number] = Worker(self._work, number)
-        (worker := self._workers[number]).add(request)
+        return self._workers[number]
+
+    def _add(self, number: int, request: Request) -> None:
+        (worker := self._worker(number)).add(request)
         if len(worker.unsent) >= self._bundle:
             self._send(worker)
 

@@ -8,6 +8,7 @@ from torch.utils import data
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from dlstore import Loader, Sampler
+from tests.loading.datasets import Stream
 from tests.trainers.jobs.common import FOLDER, KINDS, RANK, finish, ids, note, records
 
 DS = records(37)
@@ -102,6 +103,7 @@ if __name__ == "__main__":
         note(f"resumed, {name}", resumes, make)
     Model.steps = 99
     note("resumed, Stateful, with a plain schedule", resumes, RESUMED["Stateful"])
+    note("resumed, a stream", resumes, lambda: Loader(Stream(20, lambda i: {"id": i}), 4))
     for name, make in TENSOR_PARALLEL.items():
         torch.manual_seed(RANK)
         note(f"tensor parallel, {name}", fit, make(), None, None, ModelParallelStrategy(1, 2))
