@@ -213,6 +213,9 @@ class Mapping:
     def __new__(cls, descriptor: int, size: int, /) -> Mapping: ...
     def __buffer__(self, flags: int, /) -> memoryview: ...
 
+def memory_file() -> int:
+    """The descriptor of a new, empty memfd."""
+
 def keep_freed_memory() -> None:
     """Has malloc keep what is freed, for this process to use again."""
 

@@ -52,6 +52,13 @@ PyTypeObject py_mapping_type = {
     .tp_as_buffer = &(PyBufferProcs){.bf_getbuffer = mapping_buffer},
 };
 
+/* Conda's Python is built without os.memfd_create. */
+static PyObject *memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
+{
+    int descriptor = memfd_create("dlstore", MFD_CLOEXEC);
+    return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
+}
+
 /* glibc gives a batch's samples back to the kernel, and the next batch faults them in again. */
 static PyObject *keep_freed_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
@@ -94,6 +101,7 @@ static PyObject *stream_copy(PyObject *Py_UNUSED(module), PyObject *arguments)
 }
 
 PyMethodDef py_memory_functions[] = {
+    {"memory_file", memory_file, METH_NOARGS, NULL},
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {"stream_copy", stream_copy, METH_VARARGS, NULL},
     {0},

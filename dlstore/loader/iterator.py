@@ -8,6 +8,8 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Self
 
+from dlstore.support.callers import warn
+
 
 class Failure:
     """An exception on its way to the caller."""
@@ -36,8 +38,8 @@ class Batches:
         try:
             batch = next(self._run)
         except StopIteration:
-            if self._ended_by:
-                raise RuntimeError(f"this pass cannot go on after {self._ended_by}") from None
+            if self._ended_by:  # another exception would hold a loop that skips them for ever
+                warn(f"this pass ends early, because it cannot go on after {self._ended_by}")
             raise
         except BaseException as error:
             self._ended_by = "" if self._run.gi_running else repr(error)  # type: ignore[attr-defined]

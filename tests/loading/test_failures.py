@@ -1,5 +1,6 @@
 """Bad arguments, and errors while batches are made."""
 
+import pickle
 import shutil
 import traceback
 
@@ -211,3 +212,10 @@ def test_a_missing_linked_file_is_an_error_with_an_index(tmp_path):
     with pytest.raises((FileNotFoundError, CorruptError)) as caught:
         ds[::-1].batch([0, 1, 2])
     assert caught.value.index == 2
+
+
+def test_a_pass_that_cannot_start_ends_with_a_warning():
+    loader = Loader(Function(4, lambda i: i), num_workers=1, multiprocessing_context="spawn")
+    with pytest.warns(UserWarning, match=r"ends early.*lambda"):
+        (error,) = outcomes(loader)
+    assert error in (AttributeError, pickle.PicklingError)

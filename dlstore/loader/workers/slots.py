@@ -41,7 +41,7 @@ class Reply(NamedTuple):
 
 def new_memory(size: int) -> tuple[_core.Mapping, int]:
     """And its descriptor, for the caller to close."""
-    descriptor = os.memfd_create("dlstore")
+    descriptor = _core.memory_file()
     os.ftruncate(descriptor, size)
     return _core.Mapping(descriptor, size), descriptor
 
