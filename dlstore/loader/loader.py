@@ -101,13 +101,14 @@ class Loader:
         self._options = options
 
     def __iter__(self) -> Iterator[Any]:
-        is_lightning = lightning.is_caller(sys._getframe(1))
+        is_lightning = lightning.is_caller(sys._getframe(1), self)
         self._is_lightnings |= is_lightning
         return Batches(self._run(is_lightning), self.__len__)
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank, even after a resume."""
         self._was_measured = True
+        self._is_lightnings |= lightning.is_caller(sys._getframe(1), self)
         source, split = self._order.source, self._split(self._is_lightnings)
         return split.length(source) if split else batch_count(source.count(), source.batching)
 
@@ -118,7 +119,7 @@ class Loader:
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed over, as JSON-able data."""
         state = self._order.source.state_dict()
-        is_ahead = self._options.is_stream and lightning.is_caller(sys._getframe(1))
+        is_ahead = self._options.is_stream and lightning.is_caller(sys._getframe(1), self)
         return lightning.without_prefetched(state) if is_ahead else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:

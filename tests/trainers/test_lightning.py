@@ -26,6 +26,10 @@ def test_each_record_comes_once_with_the_same_rates_and_rows(saw, order):
     assert not any("rank 1" in text for text in saw[f"Loader, {order}: warnings"])
 
 
+def test_a_subclass_with_its_own_iter_is_split_too(saw):
+    assert saw["a subclass"] == saw["Loader, in order"]
+
+
 def test_use_distributed_sampler_false_leaves_it_whole(saw):
     assert saw["Loader, left whole"] == saw["DataLoader, left whole"]
 

@@ -11,9 +11,15 @@ from dlstore.sampling.ranks import running_trainer
 from dlstore.support.callers import module_of
 
 _PACKAGES = ("lightning.", "pytorch_lightning.", "lightning_fabric.")
+_METHODS = ("__iter__", "__len__", "state_dict")
 
 
-def is_caller(frame: FrameType) -> bool:
+def is_caller(frame: FrameType, loader: object) -> bool:
+    """A subclass's own method may lie between."""
+    while (
+        frame.f_back and frame.f_code.co_name in _METHODS and frame.f_locals.get("self") is loader
+    ):
+        frame = frame.f_back
     return module_of(frame).startswith(_PACKAGES)
 
 

@@ -49,6 +49,11 @@ class Model(lightning.LightningModule):
         return [optimizer], [{"scheduler": schedule, "interval": "step"}]
 
 
+class Subclass(Loader):
+    def __iter__(self):
+        yield from super().__iter__()
+
+
 def fit(loader, val=None, checkpoint=None, strategy="ddp", **options):
     saver = ModelCheckpoint(
         FOLDER, "{step}", every_n_train_steps=1, save_top_k=-1, enable_version_counter=False
@@ -98,6 +103,7 @@ if __name__ == "__main__":
             lambda kind: fit(kind(DS, 4), use_distributed_sampler=False),
             kind,
         )
+    note("a subclass", fit, Subclass(DS, 4), Subclass(DS, 4))
     note("stopped early", lambda: fit(RESUMED["weighted"](), limit_train_batches=1))
     for name, make in RESUMED.items():
         note(f"resumed, {name}", resumes, make)
