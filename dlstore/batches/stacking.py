@@ -69,7 +69,7 @@ def convert_sample(sample: Any, as_tensors: bool = True) -> Any:
     if as_tensors:
         from torch.utils.data import default_convert
 
-        return default_convert(map_deeply(sample, (np.ndarray, np.generic), convertible))  # type: ignore[no-untyped-call]
+        return default_convert(map_deeply(sample, (np.ndarray, np.generic), _convertible))  # type: ignore[no-untyped-call]
     tensor = getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
     return map_deeply(
         sample,
@@ -78,7 +78,7 @@ def convert_sample(sample: Any, as_tensors: bool = True) -> Any:
     )
 
 
-def convertible(value: Any) -> Any:
+def _convertible(value: Any) -> Any:
     """An array or a NumPy number, as something of which torch can safely make a tensor."""
     if not is_numpys_own(value.dtype):
         return to_tensor(np.array(value))

@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from dlstore.batches.collation import Unread, collate
-from dlstore.batches.stacking import convertible, stack_samples
+from dlstore.batches.stacking import convert_sample, stack_samples
 from dlstore.support.callers import frames, module_of
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import is_numpys_own, owned
@@ -92,19 +92,14 @@ def guard_fetcher(frame: FrameType, copies: bool) -> None:
     fetcher, module = frame.f_locals["self"], sys.modules[_COLLATE]
     collate_fn = fetcher.collate_fn
     if collate_fn is module.default_convert:
-        fetcher.collate_fn = functools.partial(_guarded, collate_fn, convertible)
-    elif not copies and collate_fn is not module.default_collate:
+        fetcher.collate_fn = convert_sample
+    elif not copies and collate_fn not in (module.default_collate, collate, convert_sample):
         is_guarded = getattr(collate_fn, "func", None) is _guarded
-        if not is_guarded and collate_fn is not collate:
-            fetcher.collate_fn = functools.partial(_guarded, collate_fn, _writable)
+        fetcher.collate_fn = collate_fn if is_guarded else functools.partial(_guarded, collate_fn)
 
 
-def _guarded(collate_fn: Callable[[Any], Any], change: Callable[[Any], Any], data: Any) -> Any:
-    return collate_fn(map_deeply(data, (np.ndarray, np.generic), change))
-
-
-def _writable(value: Any) -> Any:
-    return owned(value) if isinstance(value, np.ndarray) else value
+def _guarded(collate_fn: Callable[[Any], Any], data: Any) -> Any:
+    return collate_fn(map_deeply(data, np.ndarray, owned))
 
 
 def _freeze_in_a_worker() -> None:

@@ -14,6 +14,7 @@ from dlstore.loader.scheduled import Scheduled, ScheduleSampler
 from dlstore.loader.streamed import Streamed
 from dlstore.loader.supplied import Supplied
 from dlstore.sampling import ranks
+from dlstore.sampling.plan import as_seed
 from dlstore.sampling.schedule import Schedule
 from dlstore.views.base import hash_of
 
@@ -53,7 +54,7 @@ def choose_order(options: Options, reads_ahead: bool) -> Order:
     sampler = options.sampler
     batches = options.batch_sampler if sampler is None else BatchSampler(sampler, size, drop_last)
     # It is only read, since the sampler may draw from it too.
-    entropy = None if generator is None else seeding.as_seed(hash_of(generator.get_state().numpy()))
+    entropy = None if generator is None else as_seed(hash_of(generator.get_state().numpy()))
     source = _source_of(batches, options.dataset, seed, entropy)
     if options.world_size == 1 and isinstance(source, Supplied):
         source.knows_ranks = True  # so no trainer splits it
@@ -103,5 +104,5 @@ def seeds_for(
     if options.seed is None and not (split or source.knows_ranks) and _has_company():
         # Ranks that go through the same positions draw alike only if they were seeded alike.
         seeded = options.generator or sys.modules.get("torch")
-        draws = seeding.as_seed(hash_of(seed, seeded and seeded.initial_seed()))
+        draws = as_seed(hash_of(seed, seeded and seeded.initial_seed()))
     return seeding.Seeds(seed, draws, getattr(begun, "worker_seed", None))

@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
-from dlstore.sampling.looks import MOST_LOOKS, Passes, warn_of_restarts
+from dlstore.sampling.looks import MOST_LOOKS, Passes, Watched, warn_of_restarts
 from dlstore.support.arguments import whole_number
-from dlstore.support.callers import is_in_a_call_of_next
 
 
 class Start(NamedTuple):
@@ -18,25 +17,18 @@ class Start(NamedTuple):
     state: Any = None
 
 
-class Progress:
-    """How far a pass has come. `look` is what `next(iter(loader))` takes."""
+class Progress(Watched):
+    """How far a pass has come."""
+
+    used: int = 0
+    exhausted: bool = False
 
     def __init__(self, start: Start, look: int) -> None:
-        self.start, self._look, self.used = start, look, 0
-        self.is_open, self.is_finished, self.is_complete = True, False, False
-        self.was_a_peek = False
-
-    @property
-    def is_look(self) -> bool:
-        is_over = self.is_complete or (self.is_open and self.is_finished)
-        return self.used <= self._look and not is_over
+        super().__init__(look)
+        self.start = start
 
     def finish(self) -> None:
-        self.is_finished = True
-
-    def close(self, is_complete: bool, /) -> None:
-        self.is_open, self.is_complete = False, is_complete
-        self.was_a_peek = self.is_look and is_in_a_call_of_next()
+        self.exhausted = True
 
 
 class Replayed:
@@ -104,7 +96,7 @@ class Replayed:
             return self._start._replace(state=self._start.state or self._owner_state())
         if current.was_a_peek and (current.start.handed_over or self._can_repeat()):
             return self._before
-        if not current.is_finished:
+        if not current.exhausted:
             return current.start._replace(handed_over=current.start.handed_over + current.used)
         told = getattr(self.owner, "epoch", None)
         epoch = told if isinstance(told, int) else current.start.epoch + 1

@@ -23,11 +23,6 @@ class Seeds(NamedTuple):
     workers: int | None
 
 
-def as_seed(digest: bytes) -> int:
-    """53 bits survive any JSON reader."""
-    return int.from_bytes(digest[:8], "little") >> 11
-
-
 def draw_seed(generator: Any) -> int:
     """As DataLoader does for each pass. None stands for torch's global generator."""
     import torch

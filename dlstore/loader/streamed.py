@@ -15,6 +15,7 @@ from dlstore.loader.indices import Batching, Group, IndexPass
 from dlstore.loader.making import Context, Made, Maker, Pending
 from dlstore.loader.options import Options
 from dlstore.loader.replay import Progress, Replayed
+from dlstore.sampling.plan import as_seed
 from dlstore.views.base import hash_of
 
 
@@ -45,7 +46,7 @@ class Streamed(Replayed):
         elif options.seed is None:
             seed = seeding.draw_seed(options.generator)
         else:
-            seed = seeding.as_seed(hash_of(self.seed, start.epoch))
+            seed = as_seed(hash_of(self.seed, start.epoch))
         return StreamPass(self._begin(start._replace(state={**settings, "seed": seed}), look=1))
 
     def skip(self, batches: int) -> None:
@@ -63,7 +64,7 @@ class StreamPass:
 
     @property
     def has_more(self) -> bool:
-        return not self._progress.is_finished
+        return not self._progress.exhausted
 
     def ready(self, batches: int) -> bool:
         return True

@@ -15,6 +15,7 @@ from dlstore.loader.indices import SPARES, Batching, Group, IndexPass, cut
 from dlstore.loader.options import Options
 from dlstore.loader.replay import Progress, Replayed
 from dlstore.sampling import ranks
+from dlstore.sampling.plan import as_seed
 from dlstore.support.callers import warn
 from dlstore.views.base import hash_of
 
@@ -62,7 +63,7 @@ class Supplied(Replayed):
         if options.generator is not None and not (is_persistent and start.epoch):
             seeding.draw_seed(options.generator)
         if sharers and options.seed is None:  # its own may be from before there were ranks
-            self.seed = seeding.as_seed(self._digest)
+            self.seed = as_seed(self._digest)
         step = (self.batching.batch_size if self.batching else 1) * (sharers or 1)
         progress = self._begin(start, look=step)
         # Ranks that share an order need the same one, whatever their global generators hold.

@@ -1,26 +1,39 @@
 """Which pass a checkpoint describes, when a second one is begun to look at a batch."""
 
-from typing import Generic, Protocol, TypeVar
+import abc
+from typing import Generic, TypeVar
 
 from dlstore.support.callers import is_in_a_call_of_next, warn
 
 
-class Watched(Protocol):
+class Watched(abc.ABC):
+    """A pass that may turn out to be a look. `look` is what `next(iter(loader))` takes."""
+
+    def __init__(self, look: int) -> None:
+        self._look = look
+        #: Whether its caller may still ask it for more, and has been told that it is over.
+        self.is_open, self.is_complete = True, False
+        #: Whether it is known to have been `next(iter(loader))`, which no checkpoint counts.
+        self.was_a_peek = False
+
     @property
+    @abc.abstractmethod
     def used(self) -> int:
         """How much it has handed over."""
 
     @property
-    def is_open(self) -> bool:
-        """Whether its caller may still ask it for more."""
+    @abc.abstractmethod
+    def exhausted(self) -> bool: ...
 
     @property
     def is_look(self) -> bool:
-        """Whether it has given no more than `next(iter(loader))` takes."""
+        is_over = self.is_complete or (self.is_open and self.exhausted)
+        return self.used <= self._look and not is_over
 
-    @property
-    def is_complete(self) -> bool:
-        """Whether its caller has been told that it is over."""
+    def close(self, is_complete: bool = False) -> None:
+        was_open, self.is_open = self.is_open, False
+        self.is_complete |= is_complete
+        self.was_a_peek |= was_open and self.is_look and is_in_a_call_of_next()
 
 
 Pass = TypeVar("Pass", bound=Watched)

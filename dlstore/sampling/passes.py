@@ -4,27 +4,24 @@ import sys
 from collections.abc import Iterator
 from operator import length_hint
 
+from dlstore.sampling.looks import Watched
 from dlstore.sampling.plan import Place, Plan
 from dlstore.sampling.read_ahead import ReadAhead, Samples
-from dlstore.support.callers import is_in_a_call_of_next
 
 
-class Pass:
+class Pass(Watched):
     """Samples that were only taken ahead do not count in `place`; `consume` makes them count."""
 
     def __init__(
         self, plan: Plan, start: Place, read_ahead: ReadAhead, infinite: bool, look: int
     ) -> None:
-        """`look` is how many samples `next(iter(loader))` takes."""
-        self.plan, self.start, self._look = plan, start, look
-        self.is_open, self.is_complete = True, False
+        super().__init__(look)
+        self.plan, self.start = plan, start
         self.read_ahead = read_ahead
         self._end = sys.maxsize if infinite else plan.length(start)
         self._taken = self._consumed = start.consumed
         self._undrawn: Iterator[int] = iter(())
         self.ended = False
-        #: Whether it is known to have been `next(iter(loader))`, which no checkpoint counts.
-        self.was_a_peek = False
         self.is_passed_on = False  # whether the next pass has been given its read-ahead
 
     @property
@@ -43,11 +40,6 @@ class Pass:
     @property
     def used(self) -> int:
         return self.place.consumed - self.start.consumed
-
-    @property
-    def is_look(self) -> bool:
-        is_over = self.is_complete or (self.is_open and self.exhausted)
-        return self.used <= self._look and not is_over
 
     def ready(self, count: int) -> bool:
         """Whether `take(count)` would return without waiting for the disk."""
@@ -70,12 +62,7 @@ class Pass:
 
     def close(self, is_complete: bool = False) -> None:
         """Stops the reads of an abandoned pass."""
-        was_open, self.is_open, self.is_complete = (
-            self.is_open,
-            False,
-            self.is_complete or is_complete,
-        )
-        self.was_a_peek |= was_open and self.is_look and is_in_a_call_of_next()
+        super().close(is_complete)
         if not self.exhausted:
             self.read_ahead.cancel()
 

@@ -43,6 +43,11 @@ class Order(NamedTuple):
     weight_sums: NDArray[np.float64] | None
 
 
+def as_seed(digest: bytes) -> int:
+    """53 bits survive any JSON reader."""
+    return int.from_bytes(digest[:8], "little") >> 11
+
+
 def cut(runs: list[range], start: int, stop: int) -> list[range]:
     """Slices the concatenation of `runs`."""
     pieces = []

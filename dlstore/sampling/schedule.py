@@ -11,7 +11,7 @@ from dlstore.sampling import cycle, labels, ranks, state
 from dlstore.sampling.items import Items
 from dlstore.sampling.looks import MOST_LOOKS, Passes, warn_of_restarts
 from dlstore.sampling.passes import Pass
-from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven
+from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven, as_seed
 from dlstore.sampling.read_ahead import ReadAhead, warn_if_short
 from dlstore.support import arguments, resources
 from dlstore.views.base import hash_of
@@ -323,8 +323,7 @@ class Schedule:
         alone = world_size == 1 and self._processes() == 1
         own = torch and torch.initial_seed() if self._entropy is None else self._entropy
         entropy = (own or 0) if alone else 0
-        # 53 bits survive any JSON reader.
-        return int.from_bytes(hash_of(self.items.digest, entropy)[:8], "little") >> 11
+        return as_seed(hash_of(self.items.digest, entropy))
 
     def _check_endless(self) -> None:
         plan = self._plan

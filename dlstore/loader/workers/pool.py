@@ -10,7 +10,6 @@ import time
 import weakref
 from typing import Any, NoReturn, Self
 
-from dlstore.loader import seeding
 from dlstore.loader.calling import shortened
 from dlstore.loader.indices import Group
 from dlstore.loader.look_ahead import LookAhead
@@ -19,6 +18,7 @@ from dlstore.loader.options import Options
 from dlstore.loader.workers import pickling, process
 from dlstore.loader.workers.changes import Snapshot
 from dlstore.loader.workers.worker import MOST_IN_A_BUNDLE, Request, Worker, end
+from dlstore.sampling.plan import as_seed
 from dlstore.support.callers import warn
 from dlstore.views.base import hash_of
 
@@ -89,7 +89,7 @@ class Workers(Maker):
     def _settings_for(self, group: Group, context: Context) -> process.Settings:
         draws, workers = self._seeds
         if workers is None:
-            workers = seeding.as_seed(hash_of("workers", *group.key(draws)))
+            workers = as_seed(hash_of("workers", *group.key(draws)))
         share = max(context.threads // self._count, 1), context.memory // self._count
         return process.Settings(context.seed, draws, workers, *share)
 
