@@ -333,8 +333,10 @@ bool dls_gatherer_run(dls_gatherer *self, uint64_t first, uint64_t end)
             dls_preload_records(self->gather->view, indices + sample, end - sample, waits);
             preloaded = sample + DLS_PRELOAD_BURST;
         }
-        if (!gather_sample(self, sample, &waits))
+        if (!gather_sample(self, sample, &waits)) {
+            copy_all_waiting(self, sample);
             return dls_view_blame(self->gather->view, (uint64_t)indices[sample]);
+        }
     }
     copy_all_waiting(self, end);
     self->task->bytes_read += self->bytes_read;
