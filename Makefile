@@ -20,7 +20,7 @@ export PYTHONPATH := $(CURDIR)
 unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-c test-python test-vision test-gpu lint lint-c lint-python format
-.PHONY: extension clean venv dev-packages vision-packages
+.PHONY: extension servers clean venv dev-packages vision-packages
 .DELETE_ON_ERROR:
 .SECONDARY:
 
@@ -31,8 +31,7 @@ demo: $(VENV)/.has-demo extension
 test: test-c test-python test-vision test-fuzz
 
 test-python test-vision: export DLSTORE_WERROR ?= 1
-test-python: $(VENV)/.has-$(TEST_EXTRA) extension
-	@scripts/install-system-packages test
+test-python: $(VENV)/.has-$(TEST_EXTRA) extension servers
 	$(BIN)/python -m pytest $(PYTEST_FLAGS)
 
 # Compares the ops with torchvision's and timm's.
@@ -71,6 +70,11 @@ format: $(VENV)/.has-dev
 extension: $(VENV)/.has-build
 	@scripts/install-system-packages build
 	$(BIN)/python setup.py -q build_ext --inplace
+
+# What the tests of remote stores start on loopback, and the tests' other system packages.
+servers:
+	@scripts/install-system-packages test
+	@scripts/install-minio build/servers
 
 clean:
 	rm -rf build dist *.egg-info dlstore/*.so

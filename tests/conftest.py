@@ -4,6 +4,11 @@ from pathlib import Path
 
 from hypothesis import HealthCheck, settings
 
+from tests.remote.fixtures import *  # noqa: F403
+from tests.remote.isolation import isolate
+
+isolate()
+
 # Programs that the tests start must import this checkout, from whatever folder they run in.
 ROOT = str(Path(__file__).resolve().parent.parent)
 os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ROOT, os.environ.get("PYTHONPATH")]))

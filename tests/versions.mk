@@ -13,8 +13,7 @@ SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 .PHONY: test-oldest test-conda test-aarch64
 
 # The extension is built against NumPy 2, as a wheel's is.
-test-oldest: $(OLDEST_ENV)/.has-test extension
-	@scripts/install-system-packages test
+test-oldest: $(OLDEST_ENV)/.has-test extension servers
 	$(OLDEST_ENV)/bin/python -m pytest $(PYTEST_FLAGS)
 
 # It lies over $(VENV), so that only what differs is installed.

@@ -38,12 +38,17 @@ class Provider:
     """One bucket, container, repository or web server. Its methods may be called from any thread,
     and after a fork. They raise `OSError`s that name the URL and the cause."""
 
+    def spell(self, key: str) -> str:
+        """The key as it is written in a URL."""
+        return key
+
     def address(self, key: str, was_refused: bool) -> Address:
         """`was_refused` says that the last one was, so the credentials may have run out."""
         raise NotImplementedError
 
     def list(self, prefix: str, recursive: bool, after: str) -> Iterator[Entry]:
-        """In the order of their keys, a page at a time. `after` is a hint that it may ignore."""
+        """Objects, never folders, in the order of their keys and a page at a time. `after` is a
+        hint that it may ignore. Raises `io.UnsupportedOperation` if the server cannot list."""
         raise NotImplementedError
 
     def upload(
