@@ -106,7 +106,7 @@ $(VISION_ENV)/.has-vision: pyproject.toml | $(BIN)/python
 C_FILES := $(wildcard csrc/*/*.[ch] tests/*/*.[ch] benchmarks/*.[ch] benchmarks/*/*.[ch])
 C_TESTS := $(patsubst tests/c/test_%.c,%,$(wildcard tests/c/test_*.c))
 C_LIBRARY := $(filter-out csrc/python/%,$(wildcard csrc/*/*.c))
-LIBRARIES := liburing liblz4 libxxhash libjpeg libisal libwebp
+LIBRARIES := liburing liblz4 libxxhash libjpeg libisal libwebp libcurl
 C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -Wall -Wextra -Werror -pthread -ffp-contract=off \
 	$(shell pkg-config --cflags $(LIBRARIES))
 

@@ -13,6 +13,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
@@ -34,13 +35,16 @@ LIBRARIES = {
     "libjpeg": ("libjpeg-dev", "libjpeg-turbo-devel", "libjpeg-turbo"),
     "libisal": ("libisal-dev", "isa-l-devel", "isa-l"),
     "libwebp": ("libwebp-dev", "libwebp-devel", "libwebp"),
+    "libcurl": ("libcurl4-openssl-dev", "libcurl-devel", "curl"),
 }
 # A header, and what other releases lack. Such a build could link, and go wrong only in use.
 FEATURES = {
     "liburing 2.1 or later": ("liburing.h", "io_uring_register_iowq_max_workers"),
     "xxHash 0.8 or later": ("xxhash.h", "char[XXH_VERSION_NUMBER >= 800 ? 1 : -1]"),
+    "libcurl 7.62 or later": ("curl/curl.h", "curl_url_get"),
     "libjpeg-turbo as its libjpeg": ("jpeglib.h", "jpeg_crop_scanline"),
 }
+CURL_LINK = "csrc/python/curl_link.c"
 IS_RELEASE = os.environ.get("DLSTORE_RELEASE") == "1"
 
 
@@ -64,8 +68,8 @@ def check_installed(compiler: str, include_dirs: list[str]) -> None:
         sys.exit(f"dlstore needs {', '.join(missing)} to build. Run one of:{commands}")
 
 
-def library_flags(kind: str) -> list[str]:
-    return shlex.split(subprocess.check_output(["pkg-config", kind, *LIBRARIES], text=True))
+def library_flags(kind: str, names: Iterable[str] = LIBRARIES) -> list[str]:
+    return shlex.split(subprocess.check_output(["pkg-config", kind, *names], text=True))
 
 
 def compile_errors(compiler: list[str], headers: list[str], name: str) -> str:
@@ -115,12 +119,15 @@ def is_current(object_file: Path) -> bool:
 class IncrementalBuild(build_ext):
     """Compiles on all cores, and only what has changed."""
 
-    def build_extension(self, extension: Extension) -> None:
+    def build_extensions(self) -> None:
         check_installed(self.compiler.compiler_so[0], self.compiler.include_dirs)
         check_features([*self.compiler.compiler_so, *library_flags("--cflags")])
-        extension.extra_compile_args += [*library_flags("--cflags"), *switched_flags()]
-        extension.extra_link_args += [*library_flags("--libs"), *switched_flags()]
-        extension.extra_link_args += ["-s"] if IS_RELEASE else []
+        for extension in self.extensions:
+            is_link = extension.sources == [CURL_LINK]
+            linked = [name for name in LIBRARIES if (name == "libcurl") == is_link]
+            extension.extra_compile_args += [*library_flags("--cflags"), *switched_flags()]
+            extension.extra_link_args += [*library_flags("--libs", linked), *switched_flags()]
+            extension.extra_link_args += ["-s"] if IS_RELEASE else []
         compile_serially = self.compiler.compile
 
         def compile_changed(sources: list[str], output_dir: str, **options: object) -> list[str]:
@@ -140,7 +147,7 @@ class IncrementalBuild(build_ext):
 
         self.compiler.compile = compile_changed
         self.compiler.force = self.force = True  # always link: the flags may have changed
-        super().build_extension(extension)
+        super().build_extensions()
 
 
 setup(
@@ -148,7 +155,7 @@ setup(
     ext_modules=[
         Extension(
             "dlstore._core",
-            sorted(glob("csrc/*/*.c")),
+            sorted(set(glob("csrc/*/*.c")) - {CURL_LINK}),
             include_dirs=["csrc", numpy.get_include()],
             define_macros=[("_GNU_SOURCE", None)],
             extra_compile_args=[
@@ -156,7 +163,8 @@ setup(
                 *("-fvisibility=hidden", "-fno-plt"),
                 "-ffp-contract=off",  # vector and portable code must round alike
             ],
-            extra_link_args=["-pthread", "-Wl,--as-needed", "-lm"],
-        )
+            extra_link_args=["-pthread", "-Wl,--as-needed", "-lm", "-ldl"],
+        ),
+        Extension("dlstore._curl", [CURL_LINK], extra_compile_args=["-MMD"]),
     ],
 )

@@ -18,10 +18,13 @@ from dlstore.batches import collation, stock_loader
 from dlstore.batches.builder import BatchBuilder
 from dlstore.batches.column import read_column
 from dlstore.errors import note_record
+from dlstore.remote.cache import Folder
+from dlstore.remote.provider import Options
+from dlstore.remote.session import RemoteStats, Settings, stats_of
 from dlstore.store import writer
 from dlstore.store.caching import open_cached
 from dlstore.store.shards import PathLike
-from dlstore.store.storage import Storage, class_list
+from dlstore.store.storage import Place, Storage, class_list
 from dlstore.support.arguments import one_of
 from dlstore.support.lazy import Overridable, cached_property
 from dlstore.values.indices import Indices, unmasked
@@ -54,6 +57,7 @@ class ArenaDataset(_core.Indexable):
 
     Args:
         path: a store, a folder or glob of shards, a dataset, or a list of stores and datasets.
+            A store, folder or glob may be a URL, such as "s3://bucket/train/".
         transform: gets a tuple's first item, or any other record whole.
         target_transform: gets a tuple's second item.
         transforms: gets both, and returns both.
@@ -66,6 +70,9 @@ class ArenaDataset(_core.Indexable):
         io: "mmap", "read", which never maps the file, or "auto".
         kinds: what fields are to ops, such as {"boxes": "xyxy", "bands": "CHW"}, where the store
             does not say.
+        storage_options: for a URL, what its provider does not find by itself, such as `anon`.
+        cache: the local folder that keeps what is fetched, or False for memory alone.
+        cache_size: the most that the cache takes, such as "200GiB".
     """
 
     _open_reader: Reader | None = None
@@ -77,7 +84,7 @@ class ArenaDataset(_core.Indexable):
 
     def __init__(
         self,
-        path: PathLike | ArenaDataset | Iterable[PathLike | ArenaDataset] | Storage,
+        path: Place | ArenaDataset | Iterable[Place | ArenaDataset] | Storage,
         transform: Transform | None = None,
         target_transform: Transform | None = None,
         transforms: Transform | None = None,
@@ -88,14 +95,18 @@ class ArenaDataset(_core.Indexable):
         io: str = "auto",
         *,
         kinds: Kinds = None,
+        storage_options: Options = None,
+        cache: Folder = None,
+        cache_size: int | str | None = None,
     ) -> None:
+        opening = io, verify, Settings(storage_options, cache, cache_size)
         steps = Transforms(transform, target_transform, transforms)
         inherited = Declared()
         given: Any = [path] if isinstance(path, ArenaDataset) else path
         is_list = isinstance(given, Iterable) and not isinstance(given, str | bytes)
         given = list(given) if is_list else given
         if is_list and any(isinstance(item, ArenaDataset) for item in given):
-            parts = [_as_part(item, verify, io) for item in given]
+            parts = [_as_part(item, opening) for item in given]
             readers = [part._reader for part in parts]
             combining.check_labels_agree(readers, [class_list(part.classes) for part in parts])
             whole = combining.concatenated(readers, None if decode is True else True)
@@ -105,7 +116,7 @@ class ArenaDataset(_core.Indexable):
             copies = any(part._writable_option for part in parts)
             vars(self).update(assigned.concatenated(parts))
         else:
-            storage = given if isinstance(given, Storage) else Storage.open(given, io, verify)
+            storage = given if isinstance(given, Storage) else Storage.open(given, *opening)
             view, copies = Shards(storage), storage.stands_for_a_list
         self._writable_option = (copies or None) if writable is None else writable
         self._open_reader = Reader(view, fields, decode, kinds)
@@ -191,7 +202,7 @@ class ArenaDataset(_core.Indexable):
         step = max(int(_ITERATION_STEP // max(view.mean_record_size, 512)), 1)
         length, ahead = len(self), 0
         for start in range(0, length, step):
-            if not view.core.in_memory and not _is_overridden(self):
+            if not (view.core.in_memory or view.sessions or _is_overridden(self)):
                 self.prefetch(range(ahead, ahead := min(start + 2 * step, length)))
             for index in range(start, min(start + step, length)):
                 yield self[index]
@@ -255,6 +266,10 @@ class ArenaDataset(_core.Indexable):
         """Starts to read these records from disk, and returns at once."""
         core = self._reader.needed.core
         core.prefetch(core.indices(indices))
+
+    def stats(self) -> RemoteStats:
+        """What reading its URLs has cost since they were opened, here and in workers."""
+        return stats_of(self._reader.view.sessions)
 
     def windows(
         self, field: Any = WHOLE, length: int | None = None, stride: int | None = None
@@ -447,9 +462,9 @@ def _made(kind: type[Kind], state: dict[str, Any]) -> Kind:
     return dataset
 
 
-def _as_part(item: Any, verify: bool, io: str) -> ArenaDataset:
+def _as_part(item: Any, opening: tuple[str, bool, Settings]) -> ArenaDataset:
     if not isinstance(item, ArenaDataset):
-        return ArenaDataset([item], verify=verify, io=io)
+        return ArenaDataset(Storage.open([item], *opening))
     if _is_overridden(item):
         raise TypeError(f"{type(item).__name__}'s own __getitem__ would be lost; use ConcatDataset")
     return item

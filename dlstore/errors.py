@@ -1,6 +1,7 @@
 """The exceptions that dlstore raises for bad data. System failures are plain `OSError`s."""
 
 import contextlib
+import errno
 
 
 class Error(Exception):
@@ -30,3 +31,8 @@ def note_record(error: Exception, index: object, place: str = "") -> None:
             error.add_note(f"while loading record {index!r}")
         elif place not in str(error):
             error.add_note(f"while loading {place.removesuffix(': ')}, which is dataset[{index}]")
+
+
+def remote_error(number: int, message: str) -> Exception:
+    """What the core raises when a server refuses or fails."""
+    return CorruptError(message) if number == errno.ESTALE else OSError(number, message)

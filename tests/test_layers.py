@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parent.parent
-C_LAYERS = "base format io store write view order media ops batch python".split()  # noqa: SIM905
+C_LAYERS = "base format remote io store write view order media ops batch python".split()  # noqa: SIM905
 PYTHON_LAYERS = [
     *("errors", "_core", "support", "values", "remote", "store", "views", "ops", "batches"),
     *(

@@ -30,7 +30,7 @@ void dls_error_set_system(int number, const char *path)
 
 void dls_error_add_place(const char *format, ...)
 {
-    if (last.kind == DLS_SYSTEM || last.kind == DLS_NO_MEMORY)
+    if (last.kind == DLS_SYSTEM || last.kind == DLS_REMOTE || last.kind == DLS_NO_MEMORY)
         return;
     char cause[sizeof last.text];
     memcpy(cause, last.text, sizeof cause);

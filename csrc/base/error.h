@@ -18,6 +18,7 @@ typedef enum {
     DLS_CORRUPT, /* damaged data */
     DLS_VALUE,   /* the caller asked for something impossible */
     DLS_INDEX,
+    DLS_REMOTE, /* a server refused or failed: `number` is the nearest errno */
 } dls_error_kind;
 
 typedef struct {
@@ -33,12 +34,15 @@ dls_error *dls_error_last(void);
 void dls_error_set(dls_error_kind kind, const char *format, ...) DLS_PRINTF(2);
 void dls_error_set_system(int number, const char *path) __attribute__((cold));
 
-/* Puts "place: " before the last failure's text. System and memory failures stay as they are. */
+/* Puts "place: " before the last failure's text. System, remote and memory failures stay as they
+ * are. */
 void dls_error_add_place(const char *format, ...) DLS_PRINTF(1);
 
 /* For `return dls_fail(...)`. Macros, so that compilers and analysers see the false. */
 #define dls_fail(...) (dls_error_set(__VA_ARGS__), false)
 #define dls_fail_system(number, path) (dls_error_set_system(number, path), false)
+#define dls_fail_remote(errno_, ...)                                                               \
+    (dls_error_set(DLS_REMOTE, __VA_ARGS__), dls_error_last()->number = (errno_), false)
 #define dls_fail_at(...) (dls_error_add_place(__VA_ARGS__), false)
 
 #endif

@@ -72,7 +72,7 @@ static void after_fork_in_child(void)
 {
     for (dls_pool *pool = pools, *next; pool; pool = next) {
         next = pool->next;
-        *pool = (dls_pool){.name = pool->name, .max_threads = pool->max_threads};
+        *pool = (dls_pool){.name = pool->name, pool->max_threads, pool->waits_for_network};
     }
     pools = NULL;
     forks_waiting = 0;
@@ -176,7 +176,7 @@ static void enqueue(dls_pool *pool, dls_work *work, uint32_t runs)
     *(pool->first ? &pool->last->next : &pool->first) = work;
     pool->last = work;
     pool->unclaimed += runs;
-    if (work->release)
+    if (work->release && !pool->waits_for_network)
         pool->delays_forks_until = dls_now() + LONGEST_DELAY_NS;
 }
 

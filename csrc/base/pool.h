@@ -27,10 +27,11 @@ typedef struct dls_work {
     _Atomic uint32_t state;
 } dls_work;
 
-/* Set `name` and `max_threads`; zero the rest. */
+/* Set the first three members; zero the rest. */
 typedef struct dls_pool {
     const char *name;
     uint32_t max_threads;
+    bool waits_for_network; /* so a fork does not wait for its work */
     uint32_t threads, idle, busy, unclaimed;
     uint64_t delays_forks_until;
     bool is_listed, is_closing;

@@ -112,7 +112,7 @@ bool dls_task_finish(dls_task *task)
     return task->is_finished = true;
 }
 
-static void fetch_records(dls_task *task)
+static void fetch_records(dls_task *task, uint64_t first)
 {
     /* Ops may want just a patch of a large array, and then fetch that themselves. */
     const dls_gather *gather = task->gather;
@@ -121,17 +121,36 @@ static void fetch_records(dls_task *task)
         for (size_t i = 0; i < gather->pipelines[number].field_count; i++)
             if (gather->pipelines[number].fields[i].kind == DLS_ARRAY_FIELD)
                 largest = DLS_LARGEST_READ_WHOLE;
-    if (dls_prefetch_now(gather->view, task->indices, task->count, largest))
+    if (dls_prefetch_now(gather->view, task->indices + first, task->count - first, largest))
         task->missed_the_cache = true;
     task->io_ns += dls_now() - started;
 }
 
-/* The thread that gathers the last sample also runs the batch steps. */
-static bool run_piece(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end)
+/* Each thread waits for the fetch, since it could go on alone only by a round trip for each record.
+ * Even what was read ahead may be gone. The thread has fetched the samples before *fetched. */
+static bool gather_remote(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end,
+                          uint64_t *fetched)
 {
-    if (first == 0 && !task->is_read_ahead)
-        fetch_records(task);
-    if (!dls_gatherer_run(gatherer, first, end))
+    for (; first < end; first = *fetched) {
+        if (first >= *fetched) {
+            fetch_records(task, first);
+            *fetched = first + dls_prefetch_span(task->gather->view);
+        }
+        if (!dls_gatherer_run(gatherer, first, dls_min(*fetched, end)))
+            return false;
+    }
+    return true;
+}
+
+/* The thread that gathers the last sample also runs the batch steps. */
+static bool run_piece(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end,
+                      uint64_t *fetched)
+{
+    bool is_remote = task->gather->view->session;
+    if (first == 0 && !task->is_read_ahead && !is_remote)
+        fetch_records(task, 0);
+    if (!(is_remote ? gather_remote(task, gatherer, first, end, fetched)
+                    : dls_gatherer_run(gatherer, first, end)))
         return false;
     bool is_last = atomic_fetch_sub(&task->unfinished, end - first) == end - first;
     return !is_last ||
@@ -146,13 +165,15 @@ static void run_pieces(dls_task *task, thread_state *state, bool is_on_pool)
     dls_gatherer *gatherer =
         state ? dls_gatherer_new(task, is_on_pool, &state->workspace, &state->memory) : NULL;
     bool succeeded = gatherer != NULL;
+    uint64_t fetched = 0;
     while (succeeded && !task->is_stopped) {
         uint64_t first = atomic_fetch_add(&task->next, task->piece);
         if (first >= task->count)
             break;
         state->workspace.feeds_batch_ops = true;
         state->workspace.results = &task->results[first / task->piece];
-        succeeded = run_piece(task, gatherer, first, dls_min(first + task->piece, task->count));
+        succeeded =
+            run_piece(task, gatherer, first, dls_min(first + task->piece, task->count), &fetched);
     }
     dls_rows_flush();
     if (!succeeded && !atomic_exchange(&task->has_failed, true)) {
@@ -205,6 +226,8 @@ static void run_on_pool(dls_work *work, dls_worker *worker)
             dls_recycling_begin();
     }
     thread_state *state = worker->state;
+    DLS_CLEANUP(dls_purpose_end) dls_purpose purpose = {.cancelled = &task->is_stopped};
+    dls_purpose_begin(&purpose);
     usage before = thread_usage();
     run_pieces(task, state, true);
     usage after = thread_usage();

@@ -9,9 +9,11 @@
 #include <unistd.h>
 
 #include "format/checksum.h"
+#include "io/remote_file.h"
 
 enum {
     PAGES_AT_ONCE = 256,
+    REMOTE_PAGES_AT_ONCE = 8192,
     ADVICE_PIECE = 128 << 10, /* the kernel silently cuts larger advice short */
     PAGES_ADVISED = 2048,
     TMPFS = 0x01021994,
@@ -20,7 +22,7 @@ enum {
 static _Atomic uint64_t descriptors_kept;
 
 /* Where a page fault can become SIGBUS because of what another machine did. */
-static bool is_remote(uint32_t file_system)
+static bool is_on_network(uint32_t file_system)
 {
     static const uint32_t remote[] = {
         0x6969,     /* NFS */
@@ -71,7 +73,7 @@ bool dls_file_open(const char *path, int fd, dls_file *file)
     file->inode = status.st_ino;
     file->modified_ns = dls_modified_ns(&status);
     file->is_in_memory = system.f_type == TMPFS;
-    file->is_remote = is_remote((uint32_t)system.f_type);
+    file->is_on_network = is_on_network((uint32_t)system.f_type);
     return true;
 }
 
@@ -112,7 +114,9 @@ bool dls_file_begin(dls_file *file, uint64_t checksums, dls_access access, bool 
         map(file, bitmap_size(file), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1);
     if (!file->checked)
         return false;
-    if (access == DLS_ACCESS_MMAP || (access == DLS_ACCESS_AUTO && !file->is_remote)) {
+    if (file->object)
+        return true;
+    if (access == DLS_ACCESS_MMAP || (access == DLS_ACCESS_AUTO && !file->is_on_network)) {
         /* Older kernels refuse to share a sealed memfd; read-only, private is no different. */
         file->map = map(file, spare_page(file) + 1, PROT_READ, MAP_PRIVATE, file->fd);
         if (!file->map)
@@ -133,6 +137,9 @@ void dls_file_close(dls_file *file)
     if (file->checked)
         munmap((void *)file->checked, bitmap_size(file));
     drop_descriptor(file);
+    if (file->object)
+        dls_session_release(file->object->session);
+    dls_buffer_free(&file->opening);
     dls_free(file->path);
     *file = (dls_file){.fd = -1};
 }
@@ -172,10 +179,12 @@ bool dls_file_pages_are_checked(const dls_file *file, uint64_t first, uint64_t l
     return true;
 }
 
-static bool is_sound(const uint8_t *page, uint64_t number, const void *checksum)
+bool dls_page_check(const uint8_t *page, uint64_t number, const void *checksum)
 {
     uint32_t found = (uint32_t)dls_checksum_page(page, number);
-    return memcmp(&found, checksum, sizeof found) == 0;
+    return memcmp(&found, checksum, sizeof found) == 0 ||
+           dls_fail(DLS_CORRUPT, "the page at byte %" PRIu64 " fails its checksum",
+                    number * DLS_PAGE);
 }
 
 static bool check_page(const dls_file *file, const uint8_t *page, uint64_t number,
@@ -183,9 +192,8 @@ static bool check_page(const dls_file *file, const uint8_t *page, uint64_t numbe
 {
     if (dls_file_page_is_checked(file, number))
         return true;
-    if (file->verifies && !is_sound(page, number, checksum))
-        return dls_fail(DLS_CORRUPT, "the page at byte %" PRIu64 " fails its checksum",
-                        number * DLS_PAGE);
+    if (file->verifies && !dls_page_check(page, number, checksum))
+        return false;
     atomic_fetch_or_explicit(&file->checked[number / 64], (uint64_t)1 << number % 64,
                              memory_order_relaxed);
     return true;
@@ -222,6 +230,8 @@ bool dls_file_check_mapped(const dls_file *file, uint64_t offset, uint64_t size)
 static bool read_pages(const dls_file *file, uint64_t first, uint64_t count, uint8_t *pages,
                        uint32_t *sums)
 {
+    if (file->object)
+        return dls_remote_read_afresh(file, first, count, pages, sums);
     dls_extent bytes = {first * DLS_PAGE, count * DLS_PAGE};
     dls_extent checksums = dls_file_checksums_of(file, bytes);
     return dls_file_read_raw(file, bytes.offset, bytes.size, pages) &&
@@ -254,7 +264,7 @@ static bool read_and_check(const dls_file *file, uint64_t offset, uint64_t size,
 /* A store that is copied over this one brings its own checksums, and its header comes first. */
 bool dls_file_confirm(const dls_file *file)
 {
-    if (file->map || !file->verifies)
+    if (file->map || file->object || !file->verifies)
         return true;
     uint64_t found;
     return dls_file_read_raw(file, offsetof(dls_header, checksum), sizeof found, &found) &&
@@ -266,6 +276,8 @@ bool dls_file_read_unconfirmed(const dls_file *file, uint64_t offset, uint64_t s
 {
     if (size == 0)
         return true;
+    if (file->object)
+        return dls_remote_read(file, offset, size, out);
     bool is_checked = dls_file_is_checked(file, offset, size);
     if (!file->map && (is_checked || !file->verifies))
         return dls_file_read_raw(file, offset, size, out);
@@ -285,16 +297,17 @@ bool dls_file_read(const dls_file *file, uint64_t offset, uint64_t size, void *o
 
 bool dls_file_recheck(const dls_file *file, uint64_t first_page, uint64_t page_count, bool *sound)
 {
-    DLS_SCOPED uint8_t *pages = dls_alloc(dls_min(page_count, PAGES_AT_ONCE) * DLS_PAGE);
-    if (!pages)
+    uint64_t most = dls_min(page_count, file->object ? REMOTE_PAGES_AT_ONCE : PAGES_AT_ONCE);
+    DLS_SCOPED uint8_t *pages = dls_alloc(most * DLS_PAGE);
+    DLS_SCOPED uint32_t *sums = dls_alloc(most * sizeof *sums);
+    if (!pages || !sums)
         return false;
-    for (uint64_t done = 0; done < page_count; done += PAGES_AT_ONCE) {
-        uint32_t sums[PAGES_AT_ONCE];
-        uint64_t first = first_page + done, count = dls_min(page_count - done, PAGES_AT_ONCE);
+    for (uint64_t done = 0; done < page_count; done += most) {
+        uint64_t first = first_page + done, count = dls_min(page_count - done, most);
         if (!read_pages(file, first, count, pages, sums))
             return false;
         for (uint64_t i = 0, page = first; i < count; i++, page++) {
-            sound[done + i] = is_sound(pages + i * DLS_PAGE, page, &sums[i]);
+            sound[done + i] = dls_page_check(pages + i * DLS_PAGE, page, &sums[i]);
             /* Whatever passed before must now fail for readers too. */
             if (!sound[done + i])
                 atomic_fetch_and(&file->checked[page / 64], ~((uint64_t)1 << page % 64));

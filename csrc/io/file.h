@@ -1,5 +1,6 @@
-/* A store's file, mapped or read. No byte leaves here before its page has passed its checksum.
- * Callers keep offsets inside the checksummed part. Any number of threads may read at once. */
+/* A store's file: mapped, read, or on a server. No byte leaves here before its page has passed its
+ * checksum. Callers keep offsets inside the checksummed part. Any number of threads may read at
+ * once. */
 #ifndef DLS_FILE_H
 #define DLS_FILE_H
 
@@ -7,7 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/scratch.h"
-#include "format/format.h"
+#include "remote/session.h"
 
 typedef enum {
     DLS_ACCESS_AUTO,
@@ -24,7 +25,11 @@ typedef struct {
     uint64_t size, inode;
     int64_t modified_ns;
     uint64_t header_checksum; /* as it was at opening */
-    bool verifies, is_unnamed, is_in_memory, is_remote, mincore_works;
+    bool verifies, is_unnamed, is_in_memory, is_on_network, mincore_works;
+    /* For a file on a server; see remote_file.h. */
+    dls_remote_object *object;
+    dls_buffer opening;
+    uint64_t opening_offset;
 } dls_file;
 
 /* Opens `path` or, if `fd` is not negative, a copy of that descriptor. Only dls_file_read_raw
@@ -53,6 +58,8 @@ bool dls_file_recheck(const dls_file *file, uint64_t first_page, uint64_t page_c
 
 /* Where the checksums of some bytes lie. */
 dls_extent dls_file_checksums_of(const dls_file *file, dls_extent bytes);
+
+bool dls_page_check(const uint8_t *page, uint64_t number, const void *checksum) DLS_CHECKED;
 
 bool dls_file_pages_are_checked(const dls_file *file, uint64_t first, uint64_t last);
 bool dls_file_check_mapped(const dls_file *file, uint64_t offset, uint64_t size) DLS_CHECKED;

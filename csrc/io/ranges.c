@@ -7,6 +7,7 @@
 #include <unistd.h>
 
 #include "io/io.h"
+#include "io/remote_file.h"
 
 enum {
     PAGES_A_PROBE = 1024,
@@ -15,7 +16,7 @@ enum {
     FEWEST_TO_SWEEP = 64,
 };
 
-/* Whole pages of the system's size. */
+/* Whole pages, of the system's size for a local file. */
 typedef struct {
     const dls_file *file;
     uint64_t start, end;
@@ -23,7 +24,7 @@ typedef struct {
 
 static range range_of(const dls_file *file, dls_extent bytes)
 {
-    uint64_t page = (uint64_t)getpagesize();
+    uint64_t page = file->object ? DLS_PAGE : (uint64_t)getpagesize();
     return (range){file, bytes.offset & -page, dls_round_up(bytes.offset + bytes.size, page)};
 }
 
@@ -46,7 +47,7 @@ void dls_ranges_add(dls_ranges *ranges, const dls_file *file, dls_extent bytes)
 {
     if (bytes.size == 0 || file->is_in_memory)
         return;
-    if (file->verifies && !dls_file_is_checked(file, bytes.offset, bytes.size))
+    if (file->object || (file->verifies && !dls_file_is_checked(file, bytes.offset, bytes.size)))
         add(ranges, range_of(file, dls_file_checksums_of(file, bytes)));
     add(ranges, range_of(file, bytes));
 }
@@ -99,6 +100,8 @@ static bool piece_seems_cached(range piece)
 static uint64_t plan_missing(range whole, dls_buffer *reads)
 {
     const dls_file *file = whole.file;
+    if (file->object)
+        return dls_remote_plan(file, whole.start, whole.end, NULL);
     uint64_t page = (uint64_t)getpagesize(), missing = 0;
     uint64_t step = file->mincore_works ? page : DLS_IO_PIECE;
     unsigned char cached[PAGES_A_PROBE];
@@ -171,11 +174,15 @@ static bool join_if_dense(dls_ranges *ranges)
 {
     range *all = DLS_ITEMS(range, &ranges->ranges);
     uint64_t count = DLS_COUNT(range, &ranges->ranges), in_files = 0, wanted = 0, kept = 0;
+    uint64_t room = UINT64_MAX;
     for (uint64_t i = 0; i < count; i++) {
         in_files += i == 0 || all[i].file != all[i - 1].file ? all[i].file->size : 0;
         wanted += all[i].end - all[i].start;
+        if (all[i].file->object)
+            room = dls_session_room(all[i].file->object->session);
     }
-    if (count < FEWEST_TO_SWEEP || in_files > wanted + count * GAP_WORTH_A_REQUEST)
+    if (count < FEWEST_TO_SWEEP || in_files > wanted + count * GAP_WORTH_A_REQUEST ||
+        in_files > room)
         return false;
     for (uint64_t i = 1; i < count; i++)
         if (all[i].file == all[kept].file)
@@ -207,10 +214,27 @@ static uint64_t fetch_planned(const dls_ranges *ranges, uint64_t (*plan)(range, 
     return size;
 }
 
+/* Fetches those that lie on servers, and takes them off the list. */
+static uint64_t fetch_remote(dls_ranges *ranges)
+{
+    DLS_CLEANUP(dls_buffer_free) dls_buffer pieces = {0};
+    range *all = DLS_ITEMS(range, &ranges->ranges);
+    uint64_t missing = 0, kept = 0;
+    for (uint64_t i = 0; i < DLS_COUNT(range, &ranges->ranges); i++)
+        if (all[i].file->object)
+            missing += dls_remote_plan(all[i].file, all[i].start, all[i].end, &pieces);
+        else
+            all[kept++] = all[i];
+    ranges->ranges.size = kept * sizeof *all;
+    (void)!dls_fetch(DLS_ITEMS(dls_piece, &pieces), DLS_COUNT(dls_piece, &pieces));
+    return missing;
+}
+
 uint64_t dls_ranges_fetch(dls_ranges *ranges, const atomic_bool *cancelled)
 {
     merge(ranges);
-    uint64_t missing = fetch_planned(ranges, plan_missing, cancelled);
+    uint64_t missing = fetch_remote(ranges);
+    missing += fetch_planned(ranges, plan_missing, cancelled);
     dls_buffer_clear(&ranges->ranges);
     return missing;
 }
@@ -221,10 +245,11 @@ uint64_t dls_ranges_hold(dls_ranges *ranges, bool probes, const atomic_bool *can
     /* Only a store that is small beside the memory is asked for so densely, and needs no hold. */
     if (join_if_dense(ranges))
         return dls_ranges_fetch(ranges, cancelled);
+    uint64_t remote = fetch_remote(ranges);
     uint64_t missing = fetch_planned(ranges, probes ? plan_missing : plan_all, cancelled);
     uint64_t wanted = fetch_planned(ranges, plan_all, cancelled);
     if (missing < wanted - wanted / 8) /* the part that was cached has been read only once */
         fetch_planned(ranges, plan_all, cancelled);
     dls_buffer_clear(&ranges->ranges);
-    return missing;
+    return remote + missing;
 }

@@ -7,7 +7,7 @@
 #include "io/file.h"
 
 /* A zeroed list is empty. */
-typedef struct {
+typedef struct dls_ranges {
     dls_buffer ranges;
 } dls_ranges;
 

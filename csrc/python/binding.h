@@ -59,9 +59,9 @@ typedef struct {
 } py_gather;
 
 extern PyTypeObject py_view_type, py_fields_type, py_indexable_type, py_ticket_type, py_writer_type,
-    py_pipeline_type, py_gather_type, py_task_type, py_pool_type, py_mapping_type;
+    py_pipeline_type, py_gather_type, py_task_type, py_pool_type, py_mapping_type, py_session_type;
 extern PyMethodDef py_view_functions[], py_order_functions[], py_memory_functions[],
-    py_mix_functions[];
+    py_mix_functions[], py_remote_functions[];
 
 static inline dls_view *py_view_of(PyObject *object)
 {
@@ -140,6 +140,11 @@ static inline PyObject *py_unless_none(PyObject *object)
 /* Waits without the GIL, and lets signal handlers run. False if one of them raised. */
 bool py_await(dls_work *work);
 
+/* Borrowed from a _core.Session; or NULL with an exception. */
+dls_remote_object *py_session_object(PyObject *session, unsigned long number);
+/* Raises what a signal handler raised during a wait for a server, if that has not been done. */
+bool py_raise_interruption(void);
+
 /* Methods of View that have files of their own. */
 #define PY_METHOD(name) PyObject *name(PyObject *self, PyObject *arguments)
 PY_METHOD(py_view_values);
@@ -153,6 +158,11 @@ PY_METHOD(py_view_prefetch);
 PY_METHOD(py_shards_header);
 PY_METHOD(py_shards_document);
 PY_METHOD(py_shards_read_section);
+PY_METHOD(py_shards_fetch_sections);
+PY_METHOD(py_shards_opening);
 PY_METHOD(py_shards_recheck);
+/* Of the module. */
+PY_METHOD(py_open_cache);
+PY_METHOD(py_cache_trouble);
 
 #endif

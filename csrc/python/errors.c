@@ -17,15 +17,31 @@ static PyObject *type_for(dls_error_kind kind)
     return kind == DLS_INDEX ? PyExc_IndexError : PyExc_ValueError;
 }
 
+/* It has no index: the record is not at fault, and must not be skipped. */
+static PyObject *raise_remote(int number, PyObject *text)
+{
+    static PyObject *make;
+    PY_SCOPED PyObject *exception = py_helper("dlstore.errors", "remote_error", &make)
+                                        ? PyObject_CallFunction(make, "iO", number, text)
+                                        : NULL;
+    if (exception)
+        PyErr_SetObject((PyObject *)Py_TYPE(exception), exception);
+    return NULL;
+}
+
 PyObject *py_raise(void)
 {
     const dls_error *error = dls_error_last();
     dls_error_kind kind = error->kind;
     int number = error->number;
     int64_t index = error->index;
+    if (py_raise_interruption())
+        return NULL;
     if (kind == DLS_NO_MEMORY)
         return PyErr_NoMemory();
     PY_SCOPED PyObject *text = PyUnicode_DecodeFSDefault(error->text);
+    if (text && kind == DLS_REMOTE)
+        return raise_remote(number, text);
     PyObject *type = !text ? NULL : kind == DLS_SYSTEM ? PyExc_OSError : type_for(kind);
     if (!type)
         return NULL;

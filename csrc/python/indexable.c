@@ -1,6 +1,8 @@
 /* _core.Indexable, the base of ArenaDataset. It is what lets ds[i] run no Python code. */
 #include "python/binding.h"
 
+#include "view/prefetch.h"
+
 typedef struct {
     PyObject_HEAD
     PyObject *view; /* NULL once closed */
@@ -118,6 +120,8 @@ static PyObject *item(PyObject *object, PyObject *key)
     int64_t index = py_index_from(key, py_view_of(view)->count);
     if (index < 0 || !guard_fetcher(self->copies))
         return NULL;
+    if (DLS_UNLIKELY(py_view_of(view)->session))
+        dls_prefetch_one(py_view_of(view), (uint64_t)index);
     py_reading reading = {view, (py_fields *)fields, on_image, .copies = self->copies};
     PyObject *record = py_read_record(&reading, (uint64_t)index);
     if (record && finish)

@@ -51,13 +51,15 @@ static PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "dlstore._core
 PyMODINIT_FUNC PyInit__core(void)
 {
     import_array();
-    PyTypeObject *types[] = {
-        &py_view_type,   &py_pipeline_type, &py_fields_type, &py_indexable_type, &py_ticket_type,
-        &py_writer_type, &py_gather_type,   &py_task_type,   &py_pool_type,      &py_mapping_type};
+    PyTypeObject *types[] = {&py_view_type,      &py_pipeline_type, &py_fields_type,
+                             &py_indexable_type, &py_ticket_type,   &py_writer_type,
+                             &py_gather_type,    &py_task_type,     &py_pool_type,
+                             &py_mapping_type,   &py_session_type};
     PY_SCOPED PyObject *module = PyModule_Create(&definition);
     if (!module || PyModule_AddFunctions(module, py_view_functions) < 0 ||
         PyModule_AddFunctions(module, py_order_functions) < 0 ||
         PyModule_AddFunctions(module, py_memory_functions) < 0 ||
+        PyModule_AddFunctions(module, py_remote_functions) < 0 ||
         PyModule_AddFunctions(module, py_mix_functions) < 0)
         return NULL;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)

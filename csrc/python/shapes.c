@@ -76,8 +76,11 @@ static void plan_head(dls_planner *planner, const dls_store *store, uint64_t ind
 
 static void fetch_records(measuring *self, py_numbers indices)
 {
-    const dls_planner stages[] = {
-        {plan_entry, NULL}, {plan_frame_or_record, NULL}, {plan_head, NULL}};
+    DLS_CLEANUP(dls_purpose_end) dls_purpose purpose = {.is_hint = true};
+    dls_purpose_begin(&purpose);
+    const dls_planner stages[] = {{.add_record = plan_entry},
+                                  {.add_record = plan_frame_or_record},
+                                  {.add_record = plan_head}};
     for (size_t stage = 0; stage < sizeof stages / sizeof *stages; stage++) {
         self->planner = stages[stage];
         for (uint64_t i = 0; i < indices.count; i++)

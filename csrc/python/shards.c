@@ -80,6 +80,44 @@ PyObject *py_shards_read_section(PyObject *self, PyObject *arguments)
     return is_read ? Py_NewRef(Py_None) : raise_for(store);
 }
 
+PyObject *py_shards_fetch_sections(PyObject *self, PyObject *parts)
+{
+    DLS_CLEANUP(dls_ranges_free) dls_ranges ranges = {0};
+    if (!PyList_Check(parts) && !PyErr_BadArgument())
+        return NULL;
+    for (Py_ssize_t i = 0; i < PyList_GET_SIZE(parts); i++) {
+        unsigned long shard, offset, size;
+        dls_section_id id;
+        const dls_store *store;
+        if (!PyArg_Parse(PyList_GET_ITEM(parts, i), "(kO&kk)", &shard, section_from, &id, &offset,
+                         &size) ||
+            !(store = store_at(self, shard)))
+            return NULL;
+        dls_extent section = store->sections[id];
+        if (offset < section.size)
+            dls_ranges_add(
+                &ranges, &store->file,
+                (dls_extent){section.offset + offset, dls_min(size, section.size - offset)});
+    }
+    PyThreadState *thread = PyEval_SaveThread();
+    dls_ranges_fetch(&ranges, NULL);
+    PyEval_RestoreThread(thread);
+    Py_RETURN_NONE;
+}
+
+PyObject *py_shards_opening(PyObject *self, PyObject *argument)
+{
+    const dls_store *store = store_at(self, PyLong_AsUnsignedLong(argument));
+    if (!store)
+        return NULL;
+    dls_extent opening = dls_store_opening(store);
+    PY_SCOPED PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)opening.size);
+    if (bytes &&
+        !dls_file_read(&store->file, opening.offset, opening.size, PyBytes_AS_STRING(bytes)))
+        return raise_for(store);
+    return Py_XNewRef(bytes);
+}
+
 PyObject *py_shards_recheck(PyObject *self, PyObject *arguments)
 {
     unsigned long shard, first;

@@ -13,16 +13,18 @@ static dls_ticket *ticket_of(PyObject *self)
     return ((py_ticket *)self)->ticket;
 }
 
-PyObject *py_view_prefetch(PyObject *self, PyObject *argument)
+PyObject *py_view_prefetch(PyObject *self, PyObject *arguments)
 {
     dls_view *view = py_view_of(self);
     py_numbers indices;
-    if (!py_numbers_from(argument, &indices) || !py_check_indices(view, indices))
+    unsigned long keep = 0;
+    if (!PyArg_ParseTuple(arguments, "O&|k", py_numbers_from, &indices, &keep) ||
+        !py_check_indices(view, indices))
         return NULL;
     PY_SCOPED py_ticket *result = (py_ticket *)py_ticket_type.tp_alloc(&py_ticket_type, 0);
     if (!result)
         return NULL;
-    result->ticket = dls_prefetch_start(view, indices.items, indices.count);
+    result->ticket = dls_prefetch_start(view, indices.items, indices.count, keep);
     return result->ticket ? Py_NewRef(result) : py_raise();
 }
 

@@ -1,6 +1,7 @@
 /* Many records as Python objects: in a list, or in a list for each field. */
 #include "python/binding.h"
 
+#include "view/prefetch.h"
 #include "view/preload.h"
 
 static bool parse(PyObject *self, PyObject *arguments, py_numbers *indices, py_reading *reading)
@@ -20,9 +21,11 @@ static bool parse(PyObject *self, PyObject *arguments, py_numbers *indices, py_r
 
 static PyObject *read_next(const py_reading *reading, py_numbers indices, uint64_t at)
 {
+    dls_view *view = py_view_of(reading->view);
+    if (view->session && at % dls_prefetch_span(view) == 0)
+        dls_prefetch_now(view, indices.items + at, indices.count - at, UINT64_MAX);
     if (at % DLS_PRELOAD_BURST == 0)
-        dls_preload_records(py_view_of(reading->view), indices.items + at, indices.count - at,
-                            false);
+        dls_preload_records(view, indices.items + at, indices.count - at, false);
     return py_read_record(reading, (uint64_t)indices.items[at]);
 }
 

@@ -120,7 +120,7 @@ static PyMethodDef methods[] = {
     {"describe", view_describe, METH_O, NULL},
     {"fetch", view_fetch, METH_O, NULL},
     {"survey", view_survey, METH_O, NULL},
-    {"prefetch", py_view_prefetch, METH_O, NULL},
+    {"prefetch", py_view_prefetch, METH_VARARGS, NULL},
     {"values", py_view_values, METH_VARARGS, NULL},
     {"columns", py_view_columns, METH_VARARGS, NULL},
     {"buffer", py_view_buffer, METH_VARARGS, NULL},
@@ -131,6 +131,8 @@ static PyMethodDef methods[] = {
     {"header", py_shards_header, METH_O, NULL},
     {"document", py_shards_document, METH_VARARGS, NULL},
     {"read_section", py_shards_read_section, METH_VARARGS, NULL},
+    {"fetch_sections", py_shards_fetch_sections, METH_O, NULL},
+    {"opening", py_shards_opening, METH_O, NULL},
     {"recheck", py_shards_recheck, METH_VARARGS, NULL},
     {0},
 };

@@ -42,6 +42,20 @@ static int array_type_from(PyObject *tuple, void *out)
     return shape.count <= DLS_MAX_DIMS || PyErr_BadArgument();
 }
 
+/* A path and a descriptor, or a session and the members of a dls_remote_store. */
+static bool source_from(PyObject *tuple, dls_shard_source *source)
+{
+    if (!PyTuple_Check(tuple) || PyTuple_GET_SIZE(tuple) == 2)
+        return PyArg_Parse(tuple, "(yi)", &source->path, &source->fd);
+    dls_remote_store *remote = &source->remote;
+    PyObject *session;
+    unsigned long number;
+    return PyArg_ParseTuple(tuple, "O!ky#y#k", &py_session_type, &session, &number,
+                            &remote->header.data, &remote->header.size, &remote->opening.data,
+                            &remote->opening.size, &remote->salt) &&
+           (remote->object = py_session_object(session, number));
+}
+
 static PyObject *open_shards(PyObject *Py_UNUSED(module), PyObject *arguments)
 {
     PyObject *files;
@@ -50,16 +64,15 @@ static PyObject *open_shards(PyObject *Py_UNUSED(module), PyObject *arguments)
         return NULL;
     dls_io_read_environment();
     uint32_t count = (uint32_t)PyTuple_GET_SIZE(files);
-    DLS_SCOPED const char **paths = dls_alloc_zeroed(count, sizeof *paths);
-    DLS_SCOPED int *fds = dls_alloc_zeroed(count, sizeof *fds);
-    if (!paths || !fds)
+    DLS_SCOPED dls_shard_source *sources = dls_alloc_zeroed(count, sizeof *sources);
+    if (!sources)
         return py_raise();
     for (uint32_t i = 0; i < count; i++)
-        if (!PyArg_Parse(PyTuple_GET_ITEM(files, i), "(yi)", &paths[i], &fds[i]))
+        if (!source_from(PyTuple_GET_ITEM(files, i), &sources[i]))
             return NULL;
     PyThreadState *thread = PyEval_SaveThread();
     dls_view *view =
-        dls_shards_open(paths, fds, count, (dls_open_options){(dls_access)access, verifies});
+        dls_shards_open(sources, count, (dls_open_options){(dls_access)access, verifies});
     PyEval_RestoreThread(thread);
     return wrap(view, Py_None);
 }
@@ -118,6 +131,25 @@ static PyObject *windows(PyObject *Py_UNUSED(module), PyObject *arguments)
     return NULL;
 }
 
+static PyObject *narrow(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    PyObject *source, *paths;
+    if (!PyArg_ParseTuple(arguments, "O!O!", &py_view_type, &source, &PyTuple_Type, &paths))
+        return NULL;
+    uint32_t count = (uint32_t)PyTuple_GET_SIZE(paths), added = 0;
+    DLS_SCOPED uint32_t *fields = dls_alloc(count * sizeof *fields);
+    if (!fields)
+        return py_raise();
+    dls_finder finder = {0};
+    while (added < count &&
+           py_finder_add_path(&finder, PyTuple_GET_ITEM(paths, added), &fields[added]))
+        added++;
+    if (added == count)
+        return wrap(dls_narrowing_new(py_view_of(source), finder, fields, count), source);
+    dls_finder_free(&finder);
+    return NULL;
+}
+
 static bool add_field(dls_view *join, PyObject *description)
 {
     PyObject *key, *path;
@@ -171,6 +203,7 @@ PyMethodDef py_view_functions[] = {
     {"select_indices", select_indices, METH_VARARGS, NULL},
     {"concatenate", concatenate, METH_VARARGS, NULL},
     {"windows", windows, METH_VARARGS, NULL},
+    {"narrow", narrow, METH_VARARGS, NULL},
     {"join", join, METH_VARARGS, NULL},
     {"rows", rows, METH_VARARGS, NULL},
     {0},

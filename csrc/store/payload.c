@@ -28,8 +28,8 @@ static bool fetch_if_cold(box_pass *pass, dls_extent first)
     if (!pass->may_be_cold)
         return true;
     pass->may_be_cold = false;
-    if (dls_file_is_checked(pass->file, first.offset, first.size) ||
-        dls_range_is_cached(pass->file, first))
+    if (!pass->file->object && (dls_file_is_checked(pass->file, first.offset, first.size) ||
+                                dls_range_is_cached(pass->file, first)))
         return true;
     DLS_CLEANUP(dls_ranges_free) dls_ranges ranges = {0};
     if (!dls_payload_plan_box(pass->payload, pass->start, pass->count, &ranges))

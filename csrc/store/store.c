@@ -49,36 +49,56 @@ static bool load_layouts(dls_store *store)
     return true;
 }
 
-static bool load(dls_store *store, dls_open_options options)
+static bool begin(dls_store *store, const dls_header *header, dls_open_options options)
 {
     dls_file *file = &store->file;
-    dls_header header = {0};
-    if (!dls_file_read_raw(file, 0, dls_min(file->size, sizeof header), &header) ||
-        !dls_header_parse(&header, file->size, store->sections))
+    if (!dls_header_parse(header, file->size, store->sections))
         return false;
-    file->header_checksum = header.checksum;
-    store->version = header.version;
-    store->features = header.features;
-    store->record_count = header.record_count;
-    store->common_form = header.common_form;
-    store->raw_size = header.raw_size;
-    store->shard = header.shard;
-    memcpy(store->digest, header.digest, sizeof store->digest);
-    if (!dls_file_begin(file, store->sections[DLS_CHECKSUMS].offset, options.access,
-                        options.verifies) ||
-        !load_layouts(store))
-        return false;
-    store->link_root = load_section(store, DLS_LINK_ROOT);
-    return store->link_root != NULL;
+    file->header_checksum = header->checksum;
+    store->version = header->version;
+    store->features = header->features;
+    store->record_count = header->record_count;
+    store->common_form = header->common_form;
+    store->raw_size = header->raw_size;
+    store->shard = header->shard;
+    memcpy(store->digest, header->digest, sizeof store->digest);
+    return dls_file_begin(file, store->sections[DLS_CHECKSUMS].offset, options.access,
+                          options.verifies);
+}
+
+bool dls_store_load(dls_store *store)
+{
+    return load_layouts(store) && (store->link_root = load_section(store, DLS_LINK_ROOT));
 }
 
 bool dls_store_open(const char *path, int fd, dls_open_options options, dls_store *store)
 {
     *store = (dls_store){0};
-    if (dls_file_open(path, fd, &store->file) && load(store, options))
+    dls_header header = {0};
+    if (dls_file_open(path, fd, &store->file) &&
+        dls_file_read_raw(&store->file, 0, dls_min(store->file.size, sizeof header), &header) &&
+        begin(store, &header, options) && dls_store_load(store))
         return true;
     dls_store_close(store);
     return dls_fail_at("%s", path);
+}
+
+bool dls_store_open_remote(const dls_remote_store *remote, bool verifies, dls_store *store)
+{
+    *store = (dls_store){0};
+    dls_header header = {0};
+    if (!dls_remote_open(remote, &store->file, &header) ||
+        !begin(store, &header, (dls_open_options){DLS_ACCESS_READ, verifies}))
+        return false;
+    dls_remote_begin(&store->file, store->sections);
+    return true;
+}
+
+dls_extent dls_store_opening(const dls_store *store)
+{
+    dls_extent layouts = store->sections[DLS_LAYOUTS], schema = store->sections[DLS_SCHEMA];
+    uint64_t end = dls_max(layouts.offset + layouts.size, schema.offset + schema.size);
+    return (dls_extent){layouts.offset, end - layouts.offset};
 }
 
 void dls_store_close(dls_store *store)

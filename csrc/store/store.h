@@ -3,7 +3,7 @@
 #define DLS_STORE_H
 
 #include "format/layout.h"
-#include "io/file.h"
+#include "io/remote_file.h"
 
 typedef struct {
     dls_file file;
@@ -32,6 +32,11 @@ typedef struct {
 /* `fd`, if not negative, is opened in place of `path`. A failure leaves nothing to close. */
 bool dls_store_open(const char *path, int fd, dls_open_options options,
                     dls_store *store) DLS_CHECKED;
+/* The same in two halves, so that what many stores need of a server can be fetched together. Close
+ * the store even if these fail. */
+bool dls_store_open_remote(const dls_remote_store *remote, bool verifies,
+                           dls_store *store) DLS_CHECKED;
+bool dls_store_load(dls_store *store) DLS_CHECKED;
 void dls_store_close(dls_store *store);
 
 /* Copies a part of a section, which may be absent or too short. */
@@ -41,6 +46,9 @@ bool dls_store_read_section(const dls_store *store, dls_section_id id, uint64_t 
 /* The name that a record had in its source; empty if it had none. */
 bool dls_store_name(const dls_store *store, uint64_t index, dls_scratch *scratch,
                     dls_bytes *name) DLS_CHECKED;
+
+/* Where the layouts, the link root and the schema lie: all that is read when it is opened. */
+dls_extent dls_store_opening(const dls_store *store);
 
 static inline bool dls_store_has_index(const dls_store *store)
 {

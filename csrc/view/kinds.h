@@ -13,8 +13,13 @@ typedef struct {
     uint32_t store_count;
 } dls_shards;
 
-/* Opens fds[i] in place of paths[i] where it is not negative. */
-dls_view *dls_shards_open(const char *const *paths, const int *fds, uint32_t count,
+typedef struct {
+    const char *path;
+    int fd;                  /* opened in place of the path, unless it is negative */
+    dls_remote_store remote; /* the same, if it has an object */
+} dls_shard_source;
+
+dls_view *dls_shards_open(const dls_shard_source *sources, uint32_t count,
                           dls_open_options options) DLS_CHECKED;
 extern const dls_view_kind dls_shards_kind;
 
@@ -35,6 +40,11 @@ dls_view *dls_concatenation_new(dls_view *const *sources, uint32_t count) DLS_CH
  * failure. `lengths` has each record's rows. */
 dls_view *dls_windows_new(dls_view *source, dls_finder finder, const int64_t *lengths,
                           uint64_t stride, dls_array_type type) DLS_CHECKED;
+
+/* The same records, of which only these fields of the finder's are fetched ahead. It takes the
+ * finder over, even on failure. */
+dls_view *dls_narrowing_new(dls_view *source, dls_finder finder, const uint32_t *fields,
+                            uint32_t field_count) DLS_CHECKED;
 
 /* Each record is a tuple or a dict of fields from the same record of the sources, which are of one
  * length. Add its `field_count` fields before it is read. */

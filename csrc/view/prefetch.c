@@ -14,6 +14,11 @@ enum {
     RECORDS_AT_ONCE = 1 << 16,
     LINKS_PER_PROBE = 16,
     SHORTEST_RUN = 8,
+    MOST_PASSES = 6,    /* an entry, a frame, a head, a grid, the ends of chunks, and the chunks */
+    LIKELY_HEAD = 2048, /* the end of a record, with all but its large payloads */
+    LARGEST_FETCHED_ALONE = 1 << 20,
+    LARGEST_SPAN = 1 << 30,
+    FARTHEST_SCAN = 32 << 20,
     LARGEST_LINK = 64 << 20, /* a malformed link may claim any size, of a file without an end */
 };
 
@@ -22,6 +27,7 @@ typedef struct {
     const dls_view *view;
     uint64_t largest;
     const atomic_bool *cancelled;
+    dls_purpose *purpose;
     bool is_far_ahead;  /* for a ticket, and not for a reader who is waiting */
     dls_buffer records; /* of dls_address */
     dls_ranges ranges;
@@ -46,15 +52,27 @@ static void list_record(dls_planner *planner, const dls_store *store, uint64_t i
 static void plan_record(dls_planner *planner, const dls_store *store, uint64_t index)
 {
     dls_entry entry;
-    if (dls_store_entry(store, index, &entry) &&
-        dls_form_size(entry.form) <= ((fetch *)planner)->largest)
-        dls_ranges_add(planner->ranges, &store->file, dls_entry_extent(entry));
+    if (!dls_store_entry(store, index, &entry))
+        return;
+    dls_extent bytes = dls_entry_extent(entry);
+    bool is_wanted = bytes.size <= planner->largest;
+    if (!is_wanted && entry.form & DLS_FORM_FRAMED && bytes.size > LIKELY_HEAD)
+        bytes = (dls_extent){bytes.offset + bytes.size - LIKELY_HEAD, LIKELY_HEAD};
+    if (is_wanted || store->file.object)
+        dls_ranges_add(planner->ranges, &store->file, bytes);
 }
 
-static void plan_extents(fetch *fetch, int64_t index)
+/* To find a record's bytes may take others, which would be a round trip each to a server. So those
+ * are listed in its place, and the result is then false. */
+static bool plan_extents(fetch *fetch, int64_t index)
 {
-    fetch->planner = (dls_planner){plan_record, &fetch->ranges};
+    dls_purpose *purpose = fetch->purpose;
+    fetch->planner = (dls_planner){plan_record, &fetch->ranges, fetch->largest};
+    purpose->lacking = &fetch->ranges;
+    purpose->has_lacked = false;
     dls_view_plan(fetch->view, (uint64_t)index, &fetch->planner);
+    purpose->lacking = NULL;
+    return !purpose->has_lacked;
 }
 
 /* The index and the checksums lie far from the records, and would cost every run of records two
@@ -70,6 +88,8 @@ static void fetch_piece_at(const fetch *fetch, const dls_file *file, uint64_t of
 
 static void prepare_run(const fetch *fetch, const dls_store *store, uint64_t index)
 {
+    if (store->file.object)
+        return;
     if (dls_store_has_index(store))
         fetch_piece_at(fetch, &store->file, dls_store_entry_extent(store, index).offset);
     dls_entry entry;
@@ -163,17 +183,23 @@ static uint64_t fetch_extents(fetch *fetch, const int64_t *indices, uint64_t cou
     /* Without mincore, every probe of cold data would be a small read of its own. */
     bool probes = !holds || fetch->view->mincore_works ||
                   sample_is_cached(fetch, indices, count, MOST_PROBES);
-    for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
-        plan_extents(fetch, indices[i]);
-    return holds ? dls_ranges_hold(&fetch->ranges, probes, fetch->cancelled)
-                 : dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+    uint64_t size = 0;
+    bool is_complete = false;
+    for (int pass = 0; pass < MOST_PASSES && !is_complete && !fetch->purpose->has_failed; pass++) {
+        is_complete = true;
+        for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
+            is_complete &= plan_extents(fetch, indices[i]);
+        size += holds && is_complete ? dls_ranges_hold(&fetch->ranges, probes, fetch->cancelled)
+                                     : dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+    }
+    return size;
 }
 
-/* Each stage tells where the next one reads: index entries, then records, then linked files. */
-static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
+/* Also lists the stored records. */
+static uint64_t fetch_entries(fetch *fetch, const int64_t *indices, uint64_t count)
 {
     dls_buffer_clear(&fetch->records);
-    fetch->planner = (dls_planner){list_record, NULL};
+    fetch->planner = (dls_planner){.add_record = list_record};
     for (uint64_t i = 0; i < count; i++)
         dls_view_plan(fetch->view, (uint64_t)indices[i], &fetch->planner);
     const dls_address *records = DLS_ITEMS(dls_address, &fetch->records);
@@ -184,7 +210,21 @@ static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t cou
         if (dls_store_has_index(records[i].store))
             dls_ranges_add(&fetch->ranges, &records[i].store->file,
                            dls_store_entry_extent(records[i].store, records[i].index));
-    uint64_t size = dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+    return dls_ranges_fetch(&fetch->ranges, fetch->cancelled);
+}
+
+void dls_prefetch_entries(const dls_view *view, const int64_t *indices, uint64_t count)
+{
+    DLS_CLEANUP(fetch_free) fetch fetch = {.view = view, .cancelled = &view->fetching->is_unwanted};
+    fetch_entries(&fetch, indices, count);
+}
+
+/* Each stage tells where the next one reads: index entries, then records, then linked files. */
+static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t count)
+{
+    uint64_t size = fetch_entries(fetch, indices, count);
+    const dls_address *records = DLS_ITEMS(dls_address, &fetch->records);
+    uint64_t stored = DLS_COUNT(dls_address, &fetch->records);
     bool has_links = stored && fetch->view->features & DLS_FEATURE_LINKS;
     size += fetch_extents(fetch, indices, count, fetch->is_far_ahead && !has_links);
     if (has_links && !*fetch->cancelled)
@@ -195,8 +235,10 @@ static uint64_t fetch_records(fetch *fetch, const int64_t *indices, uint64_t cou
 static uint64_t fetch_missing(fetch *fetch, dls_warmth *warmth, const int64_t *indices,
                               uint64_t count, uint64_t probes)
 {
+    /* Each record that a sample overlooks would cost a reader some round trips to a server. */
     if (warmth->clean_fetches >= CLEAN_FETCHES_TO_TRUST &&
         !(fetch->view->features & DLS_FEATURE_LINKS) &&
+        !(fetch->view->session && fetch->is_far_ahead) &&
         sample_is_cached(fetch, indices, count, probes))
         return 0;
     uint64_t size = 0;
@@ -207,26 +249,73 @@ static uint64_t fetch_missing(fetch *fetch, dls_warmth *warmth, const int64_t *i
     return size;
 }
 
+uint64_t dls_prefetch_span(const dls_view *view)
+{
+    if (!view->session)
+        return UINT64_MAX;
+    uint64_t room = dls_min(dls_session_room(view->session) / 4, LARGEST_SPAN);
+    return dls_max(room / (view->read_size + DLS_PAGE), 1);
+}
+
 uint64_t dls_prefetch_now(dls_view *view, const int64_t *indices, uint64_t count, uint64_t largest)
 {
     if (view->is_in_memory || count == 0)
         return 0;
     dls_warmth *warmth = &view->fetching->foreground;
+    if (view->session) {
+        count = dls_min(count, dls_prefetch_span(view));
+        if (atomic_exchange(&warmth->misses, view->session->counts->misses) != warmth->misses)
+            warmth->clean_fetches = 0;
+    }
     uint64_t now = dls_now(),
              probes = dls_min((now - warmth->probed_at) / NS_PER_PROBE, MOST_PROBES);
     if (probes == 0 && warmth->clean_fetches >= CLEAN_FETCHES_TO_TRUST)
         return 0;
     warmth->probed_at = now;
-    DLS_CLEANUP(fetch_free) fetch fetch = {.view = view, largest, &view->fetching->is_unwanted};
+    DLS_CLEANUP(dls_purpose_end) dls_purpose purpose = {.is_hint = true};
+    dls_purpose_begin(&purpose);
+    DLS_CLEANUP(fetch_free)
+    fetch fetch = {.view = view, largest, &view->fetching->is_unwanted, &purpose};
     return fetch_missing(&fetch, warmth, indices, count, probes);
+}
+
+/* As far ahead as the run is long, so that at most half of what is fetched goes unused. */
+static void follow_scan(dls_view *view, uint64_t index)
+{
+    dls_fetch_state *state = view->fetching;
+    if (atomic_exchange(&state->run_end, index + 1) != index)
+        state->run_start = state->run_ahead = index;
+    uint64_t length = index - dls_min(state->run_start, index);
+    uint64_t most = dls_min(FARTHEST_SCAN, dls_session_room(view->session) / 8) /
+                    dls_max(view->read_size, FARTHEST_SCAN / RECORDS_AT_ONCE);
+    uint64_t start = dls_max(state->run_ahead, index + 1);
+    uint64_t end = dls_min(index + 1 + dls_min(length, most), view->count);
+    if (length < SHORTEST_RUN / 2 || start >= end || start - index > end - start + 1)
+        return;
+    DLS_SCOPED int64_t *indices = dls_alloc((end - start) * sizeof *indices);
+    for (uint64_t at = start; indices && at < end; at++)
+        indices[at - start] = (int64_t)at;
+    if (indices)
+        dls_ticket_release(dls_prefetch_start(view, indices, end - start, 0));
+    state->run_ahead = end;
+}
+
+void dls_prefetch_one(dls_view *view, uint64_t index)
+{
+    follow_scan(view, index);
+    dls_prefetch_now(view, &(int64_t){(int64_t)index}, 1, LARGEST_FETCHED_ALONE);
 }
 
 static void serve_ticket(dls_work *work, dls_worker *worker)
 {
     (void)worker;
     dls_ticket *ticket = (dls_ticket *)work;
+    DLS_CLEANUP(dls_purpose_end)
+    dls_purpose purpose = {&ticket->is_cancelled, ticket->turn, ticket->keep, .is_hint = true};
+    dls_purpose_begin(&purpose);
     DLS_CLEANUP(fetch_free)
-    fetch fetch = {.view = ticket->view, UINT64_MAX, &ticket->is_cancelled, .is_far_ahead = true};
+    fetch fetch = {
+        .view = ticket->view, UINT64_MAX, &ticket->is_cancelled, &purpose, .is_far_ahead = true};
     ticket->bytes_read = fetch_missing(&fetch, &ticket->view->fetching->background, ticket->indices,
                                        ticket->count, MOST_PROBES);
     dls_free(ticket->indices);
@@ -238,10 +327,14 @@ static void release_work(dls_work *work)
     dls_ticket_release((dls_ticket *)work);
 }
 
-dls_ticket *dls_prefetch_start(dls_view *view, const int64_t *indices, uint64_t count)
+dls_ticket *dls_prefetch_start(dls_view *view, const int64_t *indices, uint64_t count,
+                               uint64_t keep)
 {
     /* With two, the device has the next ticket's reads while this one's drain. */
     static dls_pool pool = {.name = "dlstore-ahead", .max_threads = 2};
+    /* These only wait, and the others must go on while some wait for a straggler. */
+    static dls_pool remote_pool = {.name = "dlstore-remote", 24, .waits_for_network = true};
+    static _Atomic uint64_t turns;
     dls_ticket *ticket = dls_alloc_zeroed(1, sizeof *ticket);
     if (!ticket)
         return NULL;
@@ -257,10 +350,12 @@ dls_ticket *dls_prefetch_start(dls_view *view, const int64_t *indices, uint64_t 
     }
     memcpy(ticket->indices, indices, count * sizeof *indices);
     ticket->count = count;
+    ticket->turn = ++turns;
+    ticket->keep = keep;
     ticket->view = dls_view_retain(view);
     ticket->references++;
     ticket->work = (dls_work){.run = serve_ticket, .release = release_work};
-    dls_pool_start(&pool, &ticket->work, 1);
+    dls_pool_start(view->session ? &remote_pool : &pool, &ticket->work, 1);
     return ticket;
 }
 

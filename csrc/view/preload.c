@@ -28,7 +28,7 @@ void dls_preload_records(const dls_view *view, const int64_t *indices, uint64_t 
     if (only_tables && !view->has_tables)
         return;
     preloader self;
-    self.planner = (dls_planner){preload_entry, NULL};
+    self.planner = (dls_planner){.add_record = preload_entry};
     self.count = 0;
     for (uint64_t i = 0; i < dls_min(count, DLS_PRELOAD_BURST); i++)
         dls_view_plan(view, (uint64_t)indices[i], &self.planner);

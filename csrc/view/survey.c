@@ -1,5 +1,7 @@
 #include "view/survey.h"
 
+#include "view/prefetch.h"
+
 typedef struct {
     dls_planner planner;
     uint64_t hash; /* 0 for a layout that is the record's own */
@@ -17,6 +19,8 @@ static void note_layout(dls_planner *planner, const dls_store *store, uint64_t i
 
 bool dls_survey(const dls_view *view, const int64_t *indices, uint64_t count, dls_buffer *examples)
 {
+    if (view->session)
+        dls_prefetch_entries(view, indices, count);
     DLS_CLEANUP(dls_table_free) dls_table seen = {0};
     for (uint64_t i = 0; i < count && !examples->failed; i++) {
         layout_finder found = {.planner.add_record = note_layout, .is_read = true};

@@ -15,6 +15,8 @@ void *dls_view_new(const dls_view_kind *kind, size_t size, dls_view *const *sour
         const dls_view *source = dls_view_retain(sources[view->source_count]);
         view->depth = dls_max(view->depth, source->depth + 1);
         view->features |= source->features;
+        view->read_size = dls_max(view->read_size, source->read_size);
+        view->session = source->session ? source->session : view->session;
         view->has_tables |= source->has_tables;
         view->is_in_memory &= source->is_in_memory;
         view->mincore_works &= source->mincore_works;
@@ -76,11 +78,38 @@ bool dls_view_set_array_layout(dls_view *view, dls_array_type type)
 
 bool dls_view_blame(const dls_view *view, uint64_t index)
 {
+    if (dls_error_last()->kind == DLS_REMOTE) /* to find the record's name would fail again */
+        return false;
     uint64_t resolved = index;
     view = dls_view_resolve(view, &resolved);
     view->kind->blame(view, resolved);
     dls_error_last()->index = (int64_t)index;
     return false;
+}
+
+typedef struct {
+    dls_planner planner;
+    dls_ranges *ranges;
+    bool is_small;
+} small_planner;
+
+static void add_if_small(dls_planner *planner, const dls_store *store, uint64_t index)
+{
+    small_planner *self = (small_planner *)planner;
+    dls_entry entry;
+    if (!dls_store_entry(store, index, &entry))
+        return;
+    if (dls_form_size(entry.form) > planner->largest)
+        self->is_small = false;
+    else
+        dls_ranges_add(self->ranges, &store->file, dls_entry_extent(entry));
+}
+
+bool dls_view_plan_if_small(const dls_view *view, uint64_t index, uint64_t most, dls_ranges *ranges)
+{
+    small_planner own = {{add_if_small, NULL, most}, ranges, true};
+    dls_view_plan(view, index, &own.planner);
+    return own.is_small;
 }
 
 typedef struct {

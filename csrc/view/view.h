@@ -19,6 +19,7 @@ typedef struct dls_planner {
     void (*add_record)(struct dls_planner *planner, const dls_store *store, uint64_t index);
     /* For parts of stored records. Finding those may read the disk, so it is left out if NULL. */
     dls_ranges *ranges;
+    uint64_t largest; /* a larger record or payload is left for its reader to fetch in part */
 } dls_planner;
 
 /* A kind has either `forward`, or the three functions after it. */
@@ -36,10 +37,13 @@ typedef struct {
 typedef struct {
     _Atomic uint32_t clean_fetches;
     _Atomic uint64_t probed_at;
+    _Atomic uint64_t misses; /* that the view's session had counted by then */
 } dls_warmth;
 
 typedef struct {
     dls_warmth foreground, background;
+    /* For single reads of a remote view: the run that they make, and how far it is read ahead. */
+    _Atomic uint64_t run_start, run_end, run_ahead;
     atomic_bool is_unwanted; /* nobody will read the view again */
 } dls_fetch_state;
 
@@ -50,6 +54,8 @@ struct dls_view {
     uint32_t source_count, depth;
     uint32_t features;                /* of any store below */
     bool is_in_memory, mincore_works; /* for all stores below */
+    uint64_t read_size;               /* about the bytes that are read for a record */
+    dls_session *session;             /* of a remote store below, if there is one */
     bool has_tables;                  /* an index is looked up on the way to a record */
     dls_node layout;                  /* for a kind that makes its own records */
     dls_fetch_state *fetching, own_fetching;
@@ -90,6 +96,11 @@ static inline void dls_view_plan(const dls_view *view, uint64_t index, dls_plann
     view = dls_view_resolve(view, &index);
     view->kind->plan(view, index, planner);
 }
+
+/* Lists the stored records that this one is made of, and returns true, if all are small. Finding
+ * the parts of a record costs an extra read, so a view does that only for the others. */
+bool dls_view_plan_if_small(const dls_view *view, uint64_t index, uint64_t most,
+                            dls_ranges *ranges);
 
 /* Returns false. */
 bool dls_view_blame(const dls_view *view, uint64_t index);

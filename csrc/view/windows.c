@@ -116,37 +116,16 @@ static bool open_window(const dls_view *view, uint64_t index, dls_scratch *scrat
     return true;
 }
 
-/* Finding a row's offset costs an extra read, so it is done only for large records. */
-typedef struct {
-    dls_planner planner;
-    bool is_large;
-} part_planner;
-
-static void add_if_small(dls_planner *planner, const dls_store *store, uint64_t index)
-{
-    part_planner *self = (part_planner *)planner;
-    dls_entry entry;
-    if (!dls_store_entry(store, index, &entry))
-        return;
-    if (dls_form_size(entry.form) > SMALL_RECORD)
-        self->is_large = true;
-    else
-        dls_ranges_add(planner->ranges, &store->file, dls_entry_extent(entry));
-}
-
 static void plan(const dls_view *view, uint64_t index, dls_planner *planner)
 {
     const windows *self = (const windows *)view;
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     part part;
-    for (part.done = part.rows = 0; planner->ranges && next_part(self, index, &part);) {
-        part_planner own = {{add_if_small, planner->ranges}, false};
-        dls_view_plan(view->sources[0], part.index, &own.planner);
-        if (own.is_large &&
+    for (part.done = part.rows = 0; planner->ranges && next_part(self, index, &part);)
+        if (!dls_view_plan_if_small(view->sources[0], part.index, SMALL_RECORD, planner->ranges) &&
             !(open_part(self, &scratch, &part) &&
               dls_payload_plan_box(&part.payload, part.start, part.count, planner->ranges)))
             return;
-    }
 }
 
 static void blame(const dls_view *view, uint64_t index)
@@ -172,6 +151,7 @@ static bool count_windows(windows *self, const int64_t *lengths)
             return dls_fail_malformed("an array has an impossible length");
         self->starts[i + 1] = (uint64_t)rows;
     }
+    self->view.read_size = self->view.layout.size;
     self->row_size = self->view.layout.size / length;
     self->view.count = (uint64_t)rows < length ? 0 : (rows - length) / self->stride + 1;
     return true;

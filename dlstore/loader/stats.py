@@ -6,8 +6,10 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator
-from typing import TypedDict
+from collections.abc import Iterator, Sequence
+from typing import Any, cast
+
+from dlstore.remote.session import RemoteStats, Session, stats_of
 
 # Below this share of the time, waiting for batches is not worth acting on.
 _NEGLIGIBLE_WAIT = 0.05
@@ -21,9 +23,10 @@ _ADVICE = {
     "ops": "gathering and ops are the bottleneck: give them more cores, or keep batches uint8",
     "python": "Python code is the bottleneck: replace it with ops, or raise num_workers",
 }
+_REMOTE_ADVICE = "fetching is the bottleneck: try shuffle='block', or a cache that holds all"
 
 
-class Stats(TypedDict):
+class Stats(RemoteStats):
     batches: int
     samples: int
     bytes_read: int
@@ -40,7 +43,8 @@ class Stats(TypedDict):
 class Meter:
     """Totals since the loader was made. The times of stages are summed over their threads."""
 
-    def __init__(self) -> None:
+    def __init__(self, sessions: Sequence[Session] = ()) -> None:
+        self._sessions, self._fetched_before = sessions, stats_of(sessions)
         self.batches = self.samples = 0
         self._totals: Counter[str] = Counter()
         self._lock = threading.Lock()
@@ -78,7 +82,9 @@ class Meter:
     def report(self) -> Stats:
         self._count_pass(0)
         totals = self._totals
+        now, before = cast(Any, stats_of(self._sessions)), cast(Any, self._fetched_before)
         return Stats(
+            **cast(RemoteStats, {name: now[name] - before[name] for name in now}),
             batches=self.batches,
             samples=self.samples,
             bytes_read=totals["bytes_read"],
@@ -111,4 +117,5 @@ class Meter:
         # A wait for the disk holds up all threads at once, so it outweighs their summed times.
         is_starved = totals["starved"] > totals["wait"] / 2
         stage = "io" if is_starved else max(_ADVICE, key=totals.__getitem__)
-        return f"{waited}, and {_ADVICE[stage]}.{costliest}"
+        advice = _REMOTE_ADVICE if stage == "io" and self._sessions else _ADVICE[stage]
+        return f"{waited}, and {advice}.{costliest}"

@@ -26,7 +26,8 @@ class Batches(Items):
         self.digest = hash_of(records.digest, buckets, cuts)
         self.size = records.size * records.count / max(self.count, 1)
         self.read_size = records.read_size * records.count / max(self.count, 1)
-        self.on_disk = records.on_disk
+        self.on_disk, self.sessions = records.on_disk, records.sessions
+        self.stored_size = records.stored_size
 
     def renewed(self, thoroughly: bool) -> Items:
         if self._records.renewed(thoroughly).digest != self._records.digest:
@@ -42,9 +43,9 @@ class Batches(Items):
         """Records that may stand in for any of a batch's: its own, and about `count` others."""
         raise NotImplementedError
 
-    def prefetch(self, indices: Indices, key: int) -> _core.Ticket:
+    def prefetch(self, indices: Indices, key: int, keep: int) -> _core.Ticket:
         members = np.concatenate([self.members(number, key) for number in indices])
-        return self._records.prefetch(members, key)
+        return self._records.prefetch(members, key, keep)
 
     def _by_bucket(self, key: int) -> Indices:
         key = key if self._shuffle else 0

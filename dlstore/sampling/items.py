@@ -19,6 +19,11 @@ class Items:
         self.view, self.digest, self.size = for_ordering(dataset)
         self.count = len(self.view)
         self.on_disk = not self.view.core.in_memory
+        self.sessions = self.view.sessions
+        #: Of all the stores that it draws on.
+        self.stored_size = (
+            sum(shard.file_size for shard in self.view.shards) if self.sessions else 0
+        )
         #: The bytes that are read for one. `size`, which orders depend on, may be a guess.
         self.read_size = self.view.mean_record_size
 
@@ -29,9 +34,9 @@ class Items:
             return self
         return Items(self._dataset)
 
-    def prefetch(self, indices: Indices, key: int) -> Ticket:
+    def prefetch(self, indices: Indices, key: int, keep: int) -> Ticket:
         """Starts to read the records that `indices` stand for in the order with this key."""
-        return self.view.core.prefetch(indices)
+        return self.view.core.prefetch(indices, keep)
 
     def collect(
         self, read: Callable[[Any, Indices], NDArray[Any] | None], indices: Indices

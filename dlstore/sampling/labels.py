@@ -13,6 +13,7 @@ from dlstore.values.indices import Indices
 from dlstore.views.fields import WHOLE
 
 _PAIRS_SAMPLED = 256
+_REMOTE_PLACES, _REMOTE_RUN = 8, 10
 _LONGEST_COLUMN = 1 << 24  # beyond it, reading the sampled records is cheaper
 
 
@@ -45,9 +46,11 @@ def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
         kind = view.schema.at(path := names.path(field)).kind
         if kind not in ("bool", "int", "float", "scalar", "str"):
             return None
-        if len(indices) < len(dataset) and (kind == "str" or len(dataset) > _LONGEST_COLUMN):
-            view.core.fetch(indices := view.core.indices(indices))
-            return np.ravel(view.core.values(indices, names.finder(path), None, False))
+        is_dear = kind == "str" or len(dataset) > _LONGEST_COLUMN or view.sessions
+        if len(indices) < len(dataset) and is_dear:
+            core = view.narrowed([path]).core
+            core.fetch(indices := core.indices(indices))
+            return np.ravel(core.values(indices, names.finder(path), None, False))
     targets = getattr(dataset, "targets", None)
     if not isinstance(targets, Sized) or len(targets) != len(dataset):
         return None
@@ -73,7 +76,10 @@ def warn_if_sorted(items: Items) -> None:
     """Warns if neighbouring records share their label far more often than by chance."""
     if items.count < 2:
         return
-    firsts = np.random.default_rng(0).integers(items.count - 1, size=_PAIRS_SAMPLED)
+    # On a server, each place costs several requests.
+    places, run = (_REMOTE_PLACES, _REMOTE_RUN) if items.sessions else (_PAIRS_SAMPLED, 1)
+    starts = np.random.default_rng(0).integers(items.count - 1, size=(places, 1))
+    firsts = np.minimum(starts + np.arange(run), items.count - 2).ravel()
     try:
         labels = items.collect(_classes, np.concatenate([firsts, firsts + 1]))
     except IndexError:  # a subclass that numbers its samples in its own way

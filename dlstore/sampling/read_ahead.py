@@ -1,7 +1,6 @@
 """A rank's coming indices, computed a chunk at a time, with their records already being read."""
 
 import time
-import warnings
 from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,17 +9,10 @@ import numpy as np
 
 from dlstore import _core
 from dlstore.sampling.items import Items
+from dlstore.sampling.pace import Pace
 from dlstore.sampling.plan import Order, Place, Plan
-from dlstore.support.resources import cache_room
+from dlstore.sampling.remote_pace import RemotePace
 from dlstore.values.indices import Indices, as_indices
-
-_PAGE = 4096
-_FIRST_CHUNK = 32  # chunks double from here, so that the first batch does not wait long
-_LAST_BEFORE_A_SWEEP = 256
-_MAX_CHUNK = 1 << 14
-_MAX_CHUNK_BYTES = 32 << 20
-_MAX_AHEAD = 1 << 19
-_MEMORY_CHECK_SECONDS = 2.0
 
 
 class Samples(NamedTuple):
@@ -36,6 +28,7 @@ class _Chunk(NamedTuple):
     positions: range
     indices: Indices
     ticket: _core.Ticket | None
+    ends_epoch: bool
 
 
 NOTHING = Samples(*np.empty((3, 0), np.int64))
@@ -45,12 +38,12 @@ class ReadAhead:
     """The order from a place on, through all later epochs. It works only when it is called."""
 
     def __init__(self, plan: Plan, items: Items, start: Place, prefetch: bool) -> None:
-        self._pace = _Pace(plan, items.read_size, prefetch and items.on_disk)
+        self._pace = pace_for(plan, items, prefetch)
         self._source = _chunks(plan, items, start, self._pace)
         self._open = NOTHING  # the chunk in use, whose records have been read
         self._offset = 0  # samples taken from it
         self._queue: deque[_Chunk] = deque()
-        self._queued = 0  # samples in the queue
+        self._queued = self._opened = 0  # samples in the queue, and those before them
 
     def ready(self, count: int) -> bool:
         return all(chunk.ticket.done for chunk in self._cover(count) if chunk.ticket)
@@ -62,12 +55,14 @@ class ReadAhead:
         # Wait for the reads, or readers would make seeks of their own. Do it before any change
         # of state, because Ctrl-C can interrupt it.
         for chunk in chunks:
-            if chunk.ticket:
+            if chunk.ticket and not chunk.ticket.done:
+                began = time.perf_counter_ns()
                 chunk.ticket.wait()
+                self._pace.note_wait(time.perf_counter_ns() - began)
         parts = [self._take_open(count)] if self._offset < len(self._open.indices) else []
         count -= sum(len(part.indices) for part in parts)
         for _ in chunks:
-            epoch, positions, indices, _ticket = self._pop()
+            epoch, positions, indices, *_rest = self._pop()
             self._open = Samples(
                 indices, np.full(len(indices), epoch, np.int64), as_indices(positions)
             )
@@ -102,13 +97,21 @@ class ReadAhead:
         return Samples(indices[start:stop], epochs[start:stop], positions[start:stop])
 
     def _pop(self) -> _Chunk:
-        self._queued -= len(self._queue[0].indices)
-        return self._queue.popleft()
+        chunk = self._queue.popleft()
+        self._queued -= len(chunk.indices)
+        self._opened += len(chunk.indices)
+        return chunk
 
     def _cover(self, count: int) -> list[_Chunk]:
         """Tops up the queue, and returns the chunks in it that the next `count` samples need."""
         needed = self._offset + count - len(self._open.indices)
-        while needed > 0 and self._queued < needed + self._pace.ahead:
+        while needed > 0 and self._queued < needed + self._pace.ahead(self._opened):
+            if (
+                self._queued >= needed
+                and self._queue[-1].ends_epoch
+                and not self._pace.crosses_epochs
+            ):
+                break
             self._queue.append(chunk := next(self._source))
             self._queued += len(chunk.indices)
         chunks = []
@@ -120,62 +123,17 @@ class ReadAhead:
         return chunks
 
 
-def warn_if_short(mixed: float) -> None:
-    if (room := cache_room()) < mixed:
-        warnings.warn(
-            f"shuffle='block' keeps {mixed / 2**20:.0f} MiB cached for each rank, but there is "
-            f"memory for only {room / 2**20:.0f} MiB, so records will be read twice and slowly. "
-            f"Pass a smaller window, such as '{max(room / 4 / 2**20, 1):.0f}MiB'.",
-            stacklevel=4,
-        )
+def pace_for(plan: Plan, items: Items, prefetch: bool) -> Pace:
+    if items.sessions:
+        return RemotePace(plan, items.read_size, prefetch, items.sessions, items.stored_size)
+    return Pace(plan, items.read_size, prefetch and items.on_disk)
 
 
-class _Pace:
-    """How many samples to ask for at a time, and how far ahead. Neither changes the order."""
-
-    def __init__(self, plan: Plan, size: float, reads: bool) -> None:
-        self.reads = reads
-        self.ahead = 0
-        self._plan, self._size = plan, size
-        self._chunk = _FIRST_CHUNK // 2
-        self._largest = _MAX_CHUNK
-        self._all_fits = False
-        self._checked = float("-inf")
-
-    def next_chunk(self) -> int:
-        if self.reads and time.monotonic() - self._checked > _MEMORY_CHECK_SECONDS:
-            self._fit_memory()
-            self._checked = time.monotonic()
-        # Only a large chunk lies densely enough in a small store to have it read in one sweep.
-        is_time_to_sweep = self._chunk >= _LAST_BEFORE_A_SWEEP and self._all_fits
-        self._chunk = self._largest if is_time_to_sweep else min(self._chunk * 2, self._largest)
-        return self._chunk
-
-    def _fit_memory(self) -> None:
-        plan = self._plan
-        # A record that is read alone brings whole pages with it.
-        size = max(self._size, 1) + (_PAGE if plan.shuffle is True else 0)
-        # Linux protects only half of a small cache, and readers lag behind the sampler.
-        room = cache_room() / 4
-        budget: float = plan.window
-        largest: float = min(_MAX_CHUNK, _MAX_CHUNK_BYTES / size)
-        if plan.shuffle == "block":
-            # The blocks in the mix stay cached, and half of their records are still to come.
-            # Keep one block in flight even when memory is short.
-            block = plan.blocks(plan.world_size)[0]
-            budget, room = budget / 2, max(room - plan.window, 2.5 * block * size)
-            largest = min(largest, block)
-        samples = min(min(budget, room) / size, _MAX_AHEAD)
-        self._all_fits = plan.shuffle is True and plan.count * self._size <= min(budget, room)
-        self._largest = max(int(min(largest, samples / 4)), 1)
-        self.ahead = min(max(int(samples) - self._largest, 1), plan.length(Place(0)))
-
-
-def _chunks(plan: Plan, items: Items, place: Place, pace: _Pace) -> Iterator[_Chunk]:
+def _chunks(plan: Plan, items: Items, place: Place, pace: Pace) -> Iterator[_Chunk]:
     runs, whole_epoch = plan.positions(place), plan.positions(Place(0))
     while True:
         order = plan.order(place)
-        for run in runs:
+        for left, run in zip(reversed(range(len(runs))), runs, strict=True):
             padding = run.start >= plan.count
             requested = 0  # for blocks, the slot up to which reads have been started
             while run:
@@ -187,10 +145,11 @@ def _chunks(plan: Plan, items: Items, place: Place, pace: _Pace) -> Iterator[_Ch
                 else:
                     indices = as_indices(range(first, first + 1) if padding else positions)
                 wanted = indices
-                if pace.reads and order.block and not padding:
+                if pace.reads and not padding and pace.reads_blocks(order, positions):
                     wanted, requested = _entering(order, positions, requested)
-                ticket = items.prefetch(wanted, order.key) if pace.reads and len(wanted) else None
-                yield _Chunk(place.epoch, positions, indices, ticket)
+                reads = pace.reads and len(wanted)
+                ticket = items.prefetch(wanted, order.key, pace.keep) if reads else None
+                yield _Chunk(place.epoch, positions, indices, ticket, not run and left == 0)
         place, runs = Place(place.epoch + 1), whole_epoch
 
 

@@ -12,7 +12,8 @@ from dlstore.sampling.items import Items
 from dlstore.sampling.looks import MOST_LOOKS, Passes, warn_of_restarts
 from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven, as_seed
-from dlstore.sampling.read_ahead import ReadAhead, warn_if_short
+from dlstore.sampling.read_ahead import ReadAhead, pace_for
+from dlstore.sampling.remote_pace import TINY
 from dlstore.support import arguments, resources
 from dlstore.views.base import hash_of
 
@@ -86,10 +87,12 @@ class Schedule:
         self._restarts = 0
         self._before = self._start, False  # what a checkpoint had before the newest pass
 
+        mixed = 0.0
         if shuffle == "block" and items.count * items.size > self._plan.window:
             labels.warn_if_sorted(items)
-            if prefetch and items.on_disk:
-                warn_if_short(min(self._plan.window, len(self) * items.size))
+            mixed = min(self._plan.window, len(self) * items.size)
+        if prefetch and (items.sessions or (mixed and items.on_disk)):
+            pace_for(self._plan, items, prefetch).warn_if_slow(mixed)
 
     @property
     def plan(self) -> Plan:
@@ -191,7 +194,8 @@ class Schedule:
         """From now on all ranks go through this one order, and each keeps a part."""
         self._is_shared = True
         # Ranks on other machines would have all records read into each of their caches.
-        if self._plan.shuffle is True and resources.local_ranks() < self._processes():
+        is_dear = self._plan.shuffle is True or (self.items.sessions and self.items.size > TINY)
+        if is_dear and resources.local_ranks() < self._processes():
             self.reads_ahead = False
 
     def check_agreement(self) -> None:

@@ -7,7 +7,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +16,7 @@ from dlstore.support.text import listed
 
 PathLike = str | os.PathLike[str]
 NO_SET = bytes(16)
+DEFAULT_SET_NAME = "shard"
 
 _NUMBERED = re.compile(r"-\d{5,}$")
 _LZ4, _LINKS = 1, 2
@@ -63,8 +64,12 @@ class Shard(NamedTuple):
         return stem if self.set_id == NO_SET else _NUMBERED.sub("", stem)
 
 
+def shard_name(set_name: str, number: int) -> str:
+    return f"{set_name}-{number:05d}.dls"
+
+
 def shard_path(folder: PathLike, set_name: str, number: int) -> Path:
-    return Path(folder, f"{set_name}-{number:05d}.dls")
+    return Path(folder, shard_name(set_name, number))
 
 
 def absolute(path: PathLike) -> str:
@@ -73,17 +78,8 @@ def absolute(path: PathLike) -> str:
     return text if os.path.isabs(text) else os.path.join(os.getcwd(), text)
 
 
-def find_files(path: PathLike | Iterable[PathLike]) -> tuple[list[str], bool]:
+def find_files(path: PathLike) -> tuple[list[str], bool]:
     """The absolute paths, and whether they were searched for, and so must make whole sets."""
-    if not isinstance(path, str | bytes | os.PathLike):
-        if not isinstance(path, Iterable):
-            raise TypeError(f"expected a path or a list of paths, not {type(path).__name__}")
-        given = list(path)
-        if not given:
-            raise ValueError("the list of stores is empty")
-        if not all(isinstance(item, str | bytes | os.PathLike) for item in given):
-            raise TypeError("expected paths; for records, use ArenaDataset.from_records")
-        return [absolute(item) for item in given], False
     text = os.path.expanduser(os.fsdecode(path))
     if os.path.isdir(text):
         found = glob.glob(os.path.join(glob.escape(text), "*.dls"))
@@ -121,7 +117,7 @@ def _check_set(name: str, shards: Sequence[Shard]) -> None:
     if len(present) < expected:
         absent = (number for number in range(expected) if number not in present)
         folder, set_name = os.path.split(name)
-        names = [shard_path(folder, set_name, n).name for n in itertools.islice(absent, 3)]
+        names = [shard_name(set_name, n) for n in itertools.islice(absent, 3)]
         more = expected - len(present) - len(names)
         rest = " and perhaps later ones" if not total else f" and {more:,} more" if more else ""
         raise FormatError(

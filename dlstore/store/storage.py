@@ -5,19 +5,28 @@ from __future__ import annotations
 import contextlib
 import functools
 import hashlib
+import itertools
 import os
 from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dlstore import _core
 from dlstore.errors import CorruptError, FormatError
-from dlstore.store import soundness
+from dlstore.remote.session import Session, Settings
+from dlstore.remote.urls import Url, is_url
+from dlstore.store import remote, set_index, soundness
 from dlstore.store.kinds import path_of
+from dlstore.store.remote import RemoteFile
 from dlstore.store.schema import Path, Schema, merge, parse_schema
-from dlstore.store.shards import NO_SET, PathLike, Shard, find_files, in_complete_sets
+from dlstore.store.set_index import Opening
+from dlstore.store.shards import NO_SET, PathLike, Shard, absolute, find_files, in_complete_sets
 from dlstore.support.lazy import cached_property
+
+Place = PathLike | Url
+File = str | RemoteFile
 
 _ACCESS = {"auto": 0, "mmap": 1, "read": 2}
 
@@ -32,26 +41,62 @@ class Storage:
     #: Whether it comes from `from_records` or `cached`, whose samples are copies by default.
     stands_for_a_list = False
 
-    def __init__(self, paths: Sequence[str], io: str, verify: bool, descriptor: int = -1) -> None:
+    def __init__(self, files: Sequence[File], io: str, verify: bool, descriptor: int = -1) -> None:
         if io not in _ACCESS:
             raise ValueError(f"io must be 'auto', 'mmap' or 'read', not {io!r}")
+        paths = [file for file in files if isinstance(file, str)]
         if io == "auto" and descriptor < 0 and sum(map(os.path.getsize, paths)) > LARGEST_MAPPED:
             io = "read"
-        files = tuple((os.fsencode(path), descriptor) for path in paths)
-        self.core = _core.open_shards(files, _ACCESS[io], verify)
-        self.shards = [Shard(path, *self.core.header(i)) for i, path in enumerate(paths)]
+        sources = tuple(_source_of(file, descriptor) for file in files)
+        self.core = _core.open_shards(sources, _ACCESS[io], verify)
+        self.shards = [Shard(_path_of(f), *self.core.header(i)) for i, f in enumerate(files)]
+        self._files = files
+        #: That of its remote files, if it has any.
+        self.session = next((f.session for f in files if isinstance(f, RemoteFile)), None)
         self.io, self.verify, self.is_unnamed = io, verify, descriptor >= 0
 
     @classmethod
-    def open(cls, path: PathLike | Iterable[PathLike], io: str, verify: bool) -> Storage:
-        paths, are_sets = find_files(path)
-        storage = cls(paths, io, verify)
-        if are_sets and (ordered := [s.path for s in in_complete_sets(storage.shards)]) != paths:
+    def open(
+        cls,
+        path: Place | Iterable[Place],
+        io: str,
+        verify: bool,
+        remote: Settings = Settings(),  # noqa: B008
+    ) -> Storage:
+        files, are_sets = _find(path, remote)
+        storage = cls(files, io, verify)
+        if are_sets and (ordered := in_complete_sets(storage.shards)) != storage.shards:
+            by_path = {_path_of(file): file for file in files}
             del storage  # gives its descriptors back first
-            storage = cls(ordered, io, verify)
-        if len(paths) > 1:
+            storage = cls([by_path[shard.path] for shard in ordered], io, verify)
+        if len(files) > 1:
             storage._check_agreement()
         return storage
+
+    @property
+    def urls(self) -> list[Url | None]:
+        return [None if isinstance(file, str) else file.url for file in self._files]
+
+    def opening(self, shard: int) -> Opening:
+        """What a set's index holds of it."""
+        if isinstance(file := self._files[shard], RemoteFile):
+            return file.opening._replace(sections=self.core.opening(shard))
+        with open(file, "rb") as opened:
+            header = set_index.trimmed(opened.read(set_index.PAGE))
+        if self.shards[shard].digest not in header:
+            raise CorruptError(f"{file} was replaced after it was opened")
+        return Opening(os.path.basename(file), header, self.core.opening(shard))
+
+    def read_sections(self, parts: Sequence[tuple[int, str, int, NDArray[Any]]]) -> None:
+        """Fills each array from a shard's section, at an offset. Remote ones come together."""
+        fetched = 0
+        for at, (shard, section, offset, out) in enumerate(parts):
+            if self.session and at == fetched:
+                sizes = itertools.accumulate(part[3].nbytes + 16384 for part in parts[at:])
+                fetched += len(list(itertools.takewhile((self.session.room // 4).__gt__, sizes)))
+                self.core.fetch_sections([(*p[:3], p[3].nbytes) for p in parts[at:fetched]])
+                fetched = max(fetched, at + 1)
+            self.core.read_section(shard, section, offset, out.view(np.uint8))
 
     @cached_property
     def digest(self) -> bytes:
@@ -154,7 +199,11 @@ class Storage:
         return self
 
     def __reduce__(self) -> tuple[Any, ...]:
-        paths = [shard.path for shard in self.shards]
+        # With all that opening reads, so that workers make no request for it.
+        paths = [
+            file if isinstance(file, str) else file._replace(opening=self.opening(shard))
+            for shard, file in enumerate(self._files)
+        ]
         if not self.is_unnamed:
             return _reopen, (paths, self.io, self.verify, self.digest)
         from multiprocessing import context, reduction
@@ -175,9 +224,42 @@ def class_list(found: object) -> list[Any] | None:
     return list(found) if isinstance(found, list | tuple) else None
 
 
-def _reopen(paths: list[str], io: str, verify: bool, digest: bytes) -> Storage:
-    storage = Storage(paths, io, verify)
+def _find(path: Place | Iterable[Place], settings: Settings) -> tuple[Sequence[File], bool]:
+    """The files, and whether they were searched for, and so must make whole sets."""
+    given: Any = path
+    if is_url(given):
+        url = Url.parse(given, settings.storage_options)
+        return remote.find(Session.open(settings), url)
+    if isinstance(given, str | bytes | os.PathLike):
+        return find_files(given)  # type: ignore[arg-type]
+    if not isinstance(given, Iterable):
+        raise TypeError(f"expected a path or a list of paths, not {type(path).__name__}")
+    given = list(given)
+    if not all(isinstance(item, str | bytes | os.PathLike | Url) for item in given):
+        raise TypeError("expected paths; for records, use ArenaDataset.from_records")
+    places = [Url.parse(p, settings.storage_options) if is_url(p) else absolute(p) for p in given]
+    # All that a folder holds is a natural list to give.
+    if not (places := [p for p in places if not set_index.is_index(os.path.basename(str(p)))]):
+        raise ValueError("the list of stores is empty")
+    urls = [place for place in places if isinstance(place, Url)]
+    greeted = iter(remote.greet(Session.open(settings), urls) if urls else ())
+    return [next(greeted) if isinstance(place, Url) else place for place in places], False
+
+
+def _path_of(file: File) -> str:
+    return file if isinstance(file, str) else str(file.url)
+
+
+def _source_of(file: File, descriptor: int) -> tuple[Any, ...]:
+    if isinstance(file, str):
+        return os.fsencode(file), descriptor
+    return file.session.core, file.number, file.opening.header, file.opening.sections, file.salt
+
+
+def _reopen(files: list[File], io: str, verify: bool, digest: bytes) -> Storage:
+    storage = Storage(files, io, verify)
     if storage.digest != digest:
+        paths = [shard.path for shard in storage.shards]
         which = paths[0] if len(paths) == 1 else f"one of {paths[0]} to {paths[-1]}"
         raise CorruptError(f"{which} was replaced after the dataset was opened; open it again")
     return storage

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore import _core
+from dlstore.remote.session import Session
 from dlstore.store.schema import Path, Schema
 from dlstore.store.shards import Shard
 from dlstore.support.lazy import cached_property
@@ -61,6 +62,11 @@ class View:
     @cached_property
     def shards(self) -> list[Shard]:
         return list({id(s): s for source in self.sources for s in source.shards}.values())
+
+    @cached_property
+    def sessions(self) -> list[Session]:
+        """Those of its remote stores."""
+        return list(dict.fromkeys(s for source in self.sources for s in source.sessions))
 
     @cached_property
     def mean_record_size(self) -> float:

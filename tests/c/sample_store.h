@@ -79,7 +79,8 @@ static inline bool write_samples(const char *path, uint64_t count, bool compress
 
 static inline dls_view *open_samples(const char *path, dls_access access, bool verifies)
 {
-    return dls_shards_open(&path, (int[]){-1}, 1, (dls_open_options){access, verifies});
+    return dls_shards_open(&(dls_shard_source){path, .fd = -1}, 1,
+                           (dls_open_options){access, verifies});
 }
 
 static inline const void *view_field(dls_record *record, uint32_t field, dls_scratch *scratch,

@@ -100,7 +100,7 @@ static void a_ticket_outlives_its_view_and_its_indices(void)
     int64_t *indices = dls_alloc_zeroed(2, sizeof *indices);
     CHECK(view && indices);
     indices[1] = 203;
-    dls_ticket *ticket = dls_prefetch_start(view, indices, 2);
+    dls_ticket *ticket = dls_prefetch_start(view, indices, 2, 0);
     dls_free(indices);
     dls_view_release(view);
     CHECK(ticket);

@@ -164,7 +164,7 @@ static void *read_in_every_way(void *view)
         for (int i = 0; i < BATCH; i++)
             indices[i] = (int64_t)draw_below(RECORDS);
         CHECK(posix_fadvise(fd, 0, 0, POSIX_FADV_DONTNEED) == 0);
-        dls_ticket *ticket = dls_prefetch_start(view, indices, BATCH);
+        dls_ticket *ticket = dls_prefetch_start(view, indices, BATCH, 0);
         bytes_fetched += dls_prefetch_now(view, indices, BATCH / 2, UINT64_MAX);
         failures += !gather(view, indices, round == 2);
         failures += round == 3 && !gather_ragged(view, indices);
@@ -174,7 +174,7 @@ static void *read_in_every_way(void *view)
         if (ticket && round == 1)
             ticket->is_cancelled = true;
         dls_ticket_release(ticket);
-        dls_ticket_release(dls_prefetch_start(view, indices, BATCH));
+        dls_ticket_release(dls_prefetch_start(view, indices, BATCH, 0));
     }
     dls_view_release(view);
     return NULL;

@@ -85,7 +85,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 
     dls_open_options options = {choices[0] & READS ? DLS_ACCESS_READ : DLS_ACCESS_MMAP,
                                 !(choices[0] & SKIPS_CHECKSUMS)};
-    dls_view *view = dls_shards_open((const char *[]){"store", "store"}, (int[]){fd, fd},
+    dls_view *view = dls_shards_open((dls_shard_source[]){{"store", .fd = fd}, {"store", .fd = fd}},
                                      choices[0] & OPENS_TWICE ? 2 : 1, options);
     if (!view) {
         REQUIRE(dls_error_last()->kind == DLS_CORRUPT || dls_error_last()->kind == DLS_FORMAT);

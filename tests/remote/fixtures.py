@@ -1,8 +1,11 @@
 """Buckets and web servers. tests/conftest.py offers these to every test."""
 
+import contextlib
+
 import pytest
 
-from tests.remote import servers
+from benchmarks.simulated_bucket import simulated_bucket
+from tests.remote import scripted, servers
 
 
 @pytest.fixture(scope="session")
@@ -58,3 +61,26 @@ def tls_web(tmp_path_factory, certificates, monkeypatch, fresh_cache):
     monkeypatch.setenv("SSL_CERT_FILE", str(certificates.authority))
     with servers.nginx(tmp_path_factory.mktemp("web"), certificates=certificates) as server:
         yield server
+
+
+@pytest.fixture
+def moody(tmp_path_factory, fresh_cache):
+    """Serves `root` at `url` as `script` says, and lists the `requests`."""
+    with scripted.scripted(tmp_path_factory.mktemp("moody")) as server:
+        yield server
+
+
+@pytest.fixture
+def simulated(tmp_path_factory, monkeypatch, fresh_cache):
+    """Starts the simulated bucket with some options. `root / "data"` is s3://data/."""
+    root = tmp_path_factory.mktemp("simulated")
+    (root / "data").mkdir()
+
+    def start(latency=1, **options):
+        server = stack.enter_context(simulated_bucket(root, latency=latency, **options))
+        for name, value in server.environment.items():
+            monkeypatch.setenv(name, value)
+        return server
+
+    with contextlib.ExitStack() as stack:
+        yield start

@@ -6,7 +6,7 @@ import pytest
 from torch.utils.data import ConcatDataset, Subset
 
 from dlstore import ArenaDataset, BucketBatchSampler, Loader, Sampler, TokenBatchSampler
-from dlstore.sampling import read_ahead
+from dlstore.sampling import pace
 from dlstore.sampling.items import Items
 from dlstore.support.resources import cache_room
 from tests.sampling.helpers import flat, write_store
@@ -100,14 +100,14 @@ def test_short_memory_limits_the_read_ahead_but_not_the_order(path, shuffle, mon
         return list(itertools.islice(sampler_of(ds, shuffle), 300)), len(ds.requested)
 
     order, requested = start()
-    monkeypatch.setattr(read_ahead, "cache_room", lambda: 16 * SIZE)
+    monkeypatch.setattr(pace, "cache_room", lambda: 16 * SIZE)
     short_order, short_requested = start()
     assert short_order == order
     assert short_requested <= requested - WINDOW / 16
 
 
 def test_a_window_beyond_the_memory_warns(path, monkeypatch):
-    monkeypatch.setattr(read_ahead, "cache_room", lambda: 4 << 20)
+    monkeypatch.setattr(pace, "cache_room", lambda: 4 << 20)
     with pytest.warns(UserWarning, match="keeps 8 MiB cached.*such as '1MiB'"):
         Sampler(ArenaDataset(path), "block", window="8MiB")
 
