@@ -12,7 +12,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
-from dlstore.remote.session import Session
 from dlstore.values.indices import Selection, as_indices
 from dlstore.views import combining
 from dlstore.views.base import View, hash_of
@@ -43,13 +42,12 @@ def innermost(dataset: Any) -> Iterator[Any]:
     yield from (inner for part in parts for inner in innermost(part)) if name else [dataset]
 
 
-def sessions_of(dataset: Any) -> list[Session]:
-    """Those of the remote stores in it."""
+def remote_views(dataset: Any) -> list[View]:
+    """Those of the datasets in it that read URLs."""
     if isinstance(dataset, ArenaDataset):
         with contextlib.suppress(ValueError):  # closed, or a subclass that has no store
-            return reader_of(dataset).view.sessions
-    parts = _opened(dataset, True)[1]
-    return list(dict.fromkeys(session for part in parts for session in sessions_of(part)))
+            return [view] if (view := reader_of(dataset).view).sessions else []
+    return [view for part in _opened(dataset, True)[1] for view in remote_views(part)]
 
 
 def contents(dataset: Any, to_keep: bool = False) -> list[object]:

@@ -112,18 +112,53 @@ bool dls_task_finish(dls_task *task)
     return task->is_finished = true;
 }
 
-static void fetch_records(dls_task *task, uint64_t first)
+/* Ops may want just a patch of a large array, and then fetch that themselves. */
+static bool may_take_patches(const dls_gather *gather)
 {
-    /* Ops may want just a patch of a large array, and then fetch that themselves. */
-    const dls_gather *gather = task->gather;
-    uint64_t largest = UINT64_MAX, started = dls_now();
     for (uint32_t number = 0; number < gather->pipeline_count; number++)
         for (size_t i = 0; i < gather->pipelines[number].field_count; i++)
             if (gather->pipelines[number].fields[i].kind == DLS_ARRAY_FIELD)
-                largest = DLS_LARGEST_READ_WHOLE;
+                return true;
+    return false;
+}
+
+static void fetch_records(dls_task *task, uint64_t first)
+{
+    const dls_gather *gather = task->gather;
+    uint64_t largest = may_take_patches(gather) ? DLS_LARGEST_READ_WHOLE : UINT64_MAX;
+    uint64_t started = dls_now();
     if (dls_prefetch_now(gather->view, task->indices + first, task->count - first, largest))
         task->missed_the_cache = true;
     task->io_ns += dls_now() - started;
+}
+
+/* Only its ops know which patch a sample takes. So each is tried without waiting for the server,
+ * and what they lack is fetched together before they are tried again. */
+static bool gather_patches(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end)
+{
+    DLS_CLEANUP(dls_ranges_free) dls_ranges lacking = {0};
+    DLS_SCOPED bool *is_done = dls_alloc_zeroed(end - first, sizeof *is_done);
+    DLS_CLEANUP(dls_purpose_end) dls_purpose purpose = {0};
+    dls_purpose_begin(&purpose);
+    bool has_more = is_done;
+    for (int pass = 1; has_more; pass++) {
+        has_more = false;
+        purpose.lacking = pass <= DLS_MOST_PASSES ? &lacking : NULL;
+        for (uint64_t at = first; at < end; at++) {
+            purpose.has_lacked = false;
+            if (!is_done[at - first])
+                is_done[at - first] = dls_gatherer_run(gatherer, at, at + 1) && !purpose.has_lacked;
+            if (!is_done[at - first] && !purpose.has_lacked)
+                return false;
+            has_more |= !is_done[at - first];
+        }
+        uint64_t started = dls_now();
+        purpose.lacking = NULL;
+        if (has_more)
+            dls_ranges_fetch(&lacking, NULL);
+        task->io_ns += dls_now() - started;
+    }
+    return is_done;
 }
 
 /* Each thread waits for the fetch, since it could go on alone only by a round trip for each record.
@@ -136,7 +171,9 @@ static bool gather_remote(dls_task *task, dls_gatherer *gatherer, uint64_t first
             fetch_records(task, first);
             *fetched = first + dls_prefetch_span(task->gather->view);
         }
-        if (!dls_gatherer_run(gatherer, first, dls_min(*fetched, end)))
+        uint64_t stop = dls_min(*fetched, end);
+        if (!(may_take_patches(task->gather) ? gather_patches(task, gatherer, first, stop)
+                                             : dls_gatherer_run(gatherer, first, stop)))
             return false;
     }
     return true;

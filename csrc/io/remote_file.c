@@ -162,8 +162,7 @@ static bool read_pages(const dls_file *file, dls_extent pages, uint64_t end, dls
     dls_purpose *purpose = dls_purpose_now();
     if (pieces.size && purpose->lacking) {
         dls_ranges_add(purpose->lacking, file, (dls_extent){pages.offset, end - pages.offset});
-        purpose->has_lacked = true;
-        return false;
+        return dls_purpose_put_off(purpose);
     }
     if (!purpose->is_hint)
         (*(pieces.size ? &counts->misses : &counts->hits))++;
@@ -204,7 +203,9 @@ static bool read_checked(const dls_file *file, dls_extent pages, uint64_t end, u
     if (!read_pages(file, pages, end, DLS_THROUGH_CACHE, out, sums))
         return false;
     if (!are_sound(pages, out, sums)) {
-        if (dls_purpose_now()->lacking || !read_pages(file, pages, 0, DLS_INTO_CACHE, out, sums))
+        if (dls_purpose_now()->lacking)
+            return dls_purpose_put_off(dls_purpose_now());
+        if (!read_pages(file, pages, 0, DLS_INTO_CACHE, out, sums))
             return false;
         if (!are_sound(pages, out, sums))
             return !file->verifies;

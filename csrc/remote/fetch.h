@@ -43,6 +43,13 @@ void dls_purpose_begin(dls_purpose *purpose);
 void dls_purpose_end(dls_purpose *purpose);
 dls_purpose *dls_purpose_now(void);
 
+/* How a read fails that would have to wait. Returns false. */
+static inline bool dls_purpose_put_off(dls_purpose *purpose)
+{
+    purpose->has_lacked = true;
+    return dls_fail_remote(EAGAIN, "the bytes have not been fetched");
+}
+
 /* The program's part. Set it before the first fetch. */
 extern struct dls_fetch_hooks {
     /* Gives an object a new address, on a thread of a pool. `was_refused`: the last one was. */

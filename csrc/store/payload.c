@@ -32,7 +32,8 @@ static bool fetch_if_cold(box_pass *pass, dls_extent first)
                                 dls_range_is_cached(pass->file, first)))
         return true;
     DLS_CLEANUP(dls_ranges_free) dls_ranges ranges = {0};
-    if (!dls_payload_plan_box(pass->payload, pass->start, pass->count, &ranges))
+    dls_ranges *lacking = pass->file->object ? dls_purpose_now()->lacking : NULL;
+    if (!dls_payload_plan_box(pass->payload, pass->start, pass->count, lacking ? lacking : &ranges))
         return false;
     dls_ranges_fetch(&ranges, NULL);
     return true;

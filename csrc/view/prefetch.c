@@ -14,7 +14,6 @@ enum {
     RECORDS_AT_ONCE = 1 << 16,
     LINKS_PER_PROBE = 16,
     SHORTEST_RUN = 8,
-    MOST_PASSES = 6,    /* an entry, a frame, a head, a grid, the ends of chunks, and the chunks */
     LIKELY_HEAD = 2048, /* the end of a record, with all but its large payloads */
     LARGEST_FETCHED_ALONE = 1 << 20,
     LARGEST_SPAN = 1 << 30,
@@ -185,7 +184,8 @@ static uint64_t fetch_extents(fetch *fetch, const int64_t *indices, uint64_t cou
                   sample_is_cached(fetch, indices, count, MOST_PROBES);
     uint64_t size = 0;
     bool is_complete = false;
-    for (int pass = 0; pass < MOST_PASSES && !is_complete && !fetch->purpose->has_failed; pass++) {
+    for (int pass = 0; pass < DLS_MOST_PASSES && !is_complete && !fetch->purpose->has_failed;
+         pass++) {
         is_complete = true;
         for (uint64_t i = 0; i < count && !*fetch->cancelled; i++)
             is_complete &= plan_extents(fetch, indices[i]);

@@ -7,6 +7,12 @@
 #include "base/pool.h"
 #include "view/view.h"
 
+enum {
+    /* Reads that each need the one before: of an entry, a frame, a head, a grid, the ends of
+     * chunks, and the chunks. */
+    DLS_MOST_PASSES = 6
+};
+
 /* How many records the cache can be trusted to hold until they are read. */
 uint64_t dls_prefetch_span(const dls_view *view);
 

@@ -27,7 +27,6 @@ from dlstore.loader.trainers import accelerate, lightning
 from dlstore.ops.binding import Ops
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.support import resources
-from dlstore.wrappers import sessions_of
 
 _ALWAYS_OURS = ("dataset", "batch_size", "drop_last", "sampler", "batch_sampler", "threads", "ops")
 _OF_A_PREPARED_LOADER = ("use_stateful_dataloader", "total_batch_size", "total_dataset_length")
@@ -94,9 +93,9 @@ class Loader:
     ) -> None:
         given = locals()
         options = Options(**{name: given[name] for name in NAMES})
+        self._meter = Meter(dataset)
         self._engine: Engine | None = Engine(options)
         self._order = choose_order(options, reads_ahead=not self._engine.maker.reads_patches)
-        self._meter = Meter(sessions_of(dataset))
         self._skipped, self._repeats = Skipped(), Repeats()
         self._prepared: accelerate.Prepared | None = None
         self._is_lightnings = self._was_measured = False
@@ -250,7 +249,7 @@ class Loader:
         return {**vars(self), "_options": options, "_engine": None, "_meter": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _meter=Meter(sessions_of(state["_options"].dataset)))
+        vars(self).update(state, _meter=Meter(state["_options"].dataset))
 
 
 def _is_same(a: object, b: object) -> bool:

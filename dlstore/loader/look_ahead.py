@@ -8,6 +8,7 @@ from typing import Any
 from dlstore.support import resources
 from dlstore.support.lazy import cached_property
 from dlstore.values.nested import PLAIN, attributes_of, items_of
+from dlstore.wrappers import remote_views
 
 _USUAL_BOUND = 512 << 20
 _HARMLESS = 64 << 20  # not worth asking how much memory there is
@@ -16,7 +17,9 @@ _DEEPEST = 6
 
 
 class LookAhead:
-    def __init__(self, memory: Any, size: int) -> None:
+    def __init__(self, memory: Any, size: int, cached: int = sys.maxsize) -> None:
+        """`cached` is for how many batches a cache of remote pages can hold the records."""
+        self._cached = cached
         self.is_given, self.bound = memory is not None, memory or _USUAL_BOUND
         #: The bytes of a batch; 0 until one has been seen.
         self.size = size
@@ -32,6 +35,9 @@ class LookAhead:
 
     @property
     def batches(self) -> int:
+        return min(self._within_memory(), max(self._cached, self._needed))
+
+    def _within_memory(self) -> int:
         if self.is_given:
             return self.bound // self.size if self.size else 0
         if not self.size:
@@ -44,6 +50,16 @@ class LookAhead:
     @cached_property
     def _room(self) -> float:
         return resources.cache_room() / 4
+
+
+def batches_cached(dataset: Any, batch_size: int | None) -> int:
+    """The read-ahead and a block shuffle's mix need most of the room."""
+    views = remote_views(dataset)
+    if not views:
+        return sys.maxsize
+    room = min(session.room for view in views for session in view.sessions) / 8
+    size = max(view.mean_record_size for view in views) * (batch_size or 1)
+    return int(room / resources.local_ranks() / max(size, 1))
 
 
 def size_of(value: Any, depth: int = _DEEPEST) -> int:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from dlstore import _core
 from dlstore.loader import seeding
 from dlstore.loader.indices import Group
-from dlstore.loader.look_ahead import LookAhead, size_of
+from dlstore.loader.look_ahead import LookAhead, batches_cached, size_of
 from dlstore.loader.makers import choose_maker, inputs_of
 from dlstore.loader.making import Context, Made, Pending
 from dlstore.loader.options import Options
@@ -53,7 +53,8 @@ class Runner:
         self.delivery = delivery = _delivery(options.pin_memory, device)
         threads = options.threads or resources.threads()
         pool = engine.pool[1] if engine.pool and engine.pool[0] == threads else _core.Pool(threads)
-        self.look_ahead, engine.pool = LookAhead(options.memory, engine.batch_size), None
+        cached = batches_cached(options.dataset, options.batch_size)
+        self.look_ahead, engine.pool = LookAhead(options.memory, engine.batch_size, cached), None
         self._context = Context(pool, threads, seeds.ops, self.look_ahead.bound, meter, delivery)
         self._workers: Workers | None = None
         if options.num_workers and self.maker.code:

@@ -6,10 +6,11 @@ import contextlib
 import threading
 import time
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from typing import Any, cast
 
-from dlstore.remote.session import RemoteStats, Session, stats_of
+from dlstore.remote.session import RemoteStats, stats_of
+from dlstore.wrappers import remote_views
 
 # Below this share of the time, waiting for batches is not worth acting on.
 _NEGLIGIBLE_WAIT = 0.05
@@ -43,7 +44,8 @@ class Stats(RemoteStats):
 class Meter:
     """Totals since the loader was made. The times of stages are summed over their threads."""
 
-    def __init__(self, sessions: Sequence[Session] = ()) -> None:
+    def __init__(self, dataset: Any = None) -> None:
+        sessions = {session for view in remote_views(dataset) for session in view.sessions}
         self._sessions, self._fetched_before = sessions, stats_of(sessions)
         self.batches = self.samples = 0
         self._totals: Counter[str] = Counter()

@@ -1,5 +1,6 @@
 """The pace for remote stores, whose cache drops its oldest pages first."""
 
+import os
 from collections.abc import Sequence
 
 from dlstore import _core
@@ -19,6 +20,7 @@ _CHUNKS_AHEAD = 16
 _WORTH_A_REQUEST = 256 << 10
 _MOST_FIRST, _MOST_FIRST_BYTES = 1024, 128 << 20
 _FEW_REQUESTS = 256
+_USUAL_RANKS = 8
 
 
 class RemotePace(Pace):
@@ -58,7 +60,7 @@ class RemotePace(Pace):
         plan, samples = self._plan, self._plan.length(Place(0))
         is_swept = self._all_fits and self._stored <= min(samples, MAX_CHUNK) * TINY
         if not self._holds_mix:
-            room = self._room() / local_ranks()
+            room = self._room() / self._ranks()
             warn(
                 f"shuffle='block' mixes {format_size(self._mixed())} for each rank, but the cache "
                 f"has room for only {format_size(int(room))}, so each record costs a request. Pass "
@@ -76,6 +78,11 @@ class RemotePace(Pace):
     def _room(self) -> int:
         return min(session.room for session in self._sessions)
 
+    def _ranks(self) -> int:
+        """That share the cache. Ranks that no launcher speaks of may all be on this machine."""
+        is_launched = (told := local_ranks()) > 1 or "WORLD_SIZE" in os.environ
+        return told if is_launched else min(self._plan.world_size, _USUAL_RANKS)
+
     def _mixed(self) -> int:
         plan = self._plan
         if plan.shuffle != "block" or not plan.count:
@@ -84,7 +91,7 @@ class RemotePace(Pace):
         return int(min(block * depth, plan.length(Place(0))) * self._size)
 
     def _fit(self) -> None:
-        plan, whole, ranks, mixed = self._plan, self._room(), local_ranks(), self._mixed()
+        plan, whole, ranks, mixed = self._plan, self._room(), self._ranks(), self._mixed()
         fits = min(self._stored, plan.count * (self._size + PAGE)) <= whole
         room = float("inf") if fits else whole / ranks
         self._holds_mix = room >= 1.25 * mixed

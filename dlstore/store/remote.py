@@ -100,11 +100,13 @@ class _Search:
             files += found
             stale += [] if found else [key]
         if stale:
-            self._warn_of(stale[0])
             entries = self._list(None)
         known = {file.url.key for file in files}
         others = [self._url.with_key(key) for key in entries if key not in known]
         files += greet(self._session, [url for url in others if self._matches(url.key)])
+        # A set that lacks a shard gets an error of its own.
+        if stale and all(key in entries for key in self._keys(stale[0], indexes[stale[0]])):
+            self._warn_of(stale[0])
         return sorted((file for file in files if self._matches(file.url.key)), key=_key_of)
 
     def failure(self) -> Exception:
@@ -133,7 +135,7 @@ class _Search:
                 is_new, entries[entry.key] = entry.key not in entries, entry
                 if indexes is not None and is_new and set_index.is_index(url.name):
                     indexes[entry.key] = openings = self._read_index(url)
-                    keys_of_sets.append([(url.parent / each.name).key for each in openings])
+                    keys_of_sets.append(self._keys(entry.key, openings))
                 for keys in keys_of_sets if is_new and count >= _LISTED_AT_ONCE else ():
                     if keys and keys[0] <= entry.key < keys[-1]:
                         entries |= dict.fromkeys(keys[bisect.bisect(keys, entry.key) :])
@@ -141,6 +143,10 @@ class _Search:
                 if after:
                     break
         return entries
+
+    def _keys(self, index: str, openings: list[Opening]) -> list[str]:
+        folder = self._url.with_key(index).parent.key
+        return [folder + opening.name for opening in openings]
 
     def _read_index(self, url: Url) -> list[Opening]:
         try:

@@ -53,11 +53,11 @@ def test_processes_fetch_nothing_twice(simulated, fresh_cache, size, shuffle, ra
     write(server.root / "data/a.dls", 400, shuffle=True)
     jobs = [("s3://data/a.dls", size, shuffle, rank % ranks, ranks) for rank in range(4)]
     assert samples_of(*jobs) == [400 // ranks] * 4
-    assert (fetched := server.stats()["bytes"]) < 1.1 * 400 * SIZE
     if size == "1GiB":
+        assert (fetched := server.stats()["bytes"]) < 1.1 * 400 * SIZE
         assert samples_of(jobs[0]) == [400 // ranks]
         assert server.stats()["bytes"] - fetched == 4096  # the header
-    else:
+    else:  # one that falls behind loses pages to the others, so the bytes vary
         assert used_on_disk(fresh_cache) <= 20 << 20
 
 

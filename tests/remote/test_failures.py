@@ -11,6 +11,7 @@ import traceback
 import pytest
 
 from dlstore import ArenaDataset, CorruptError, Loader
+from dlstore.remote.providers import credentials
 from tests.remote import scripted, servers
 from tests.remote.stores import SIZE, is_right, labels_of, write
 
@@ -41,7 +42,7 @@ def test_a_fault_is_tried_again_from_where_it_struck(moody, fault):
     ds, turns = ArenaDataset(moody.url + "a.dls"), itertools.count()
     moody.script = lambda r: len(r.body) > 50_000 and next(turns) == 0 and FAULTS[fault](r)
     assert is_right(ds[1])
-    assert ds.stats()["retries"] == 1 and ds.stats()["bytes_fetched"] < 1.3 * SIZE
+    assert next(turns) == 2 and ds.stats()["bytes_fetched"] < 1.3 * SIZE
 
 
 @pytest.mark.parametrize("fault", [name for name in FAULTS if name != "cut"])
@@ -172,14 +173,16 @@ def test_credentials_that_run_out_are_renewed(moody, tmp_path, monkeypatch):
 
     def issue(key):
         keys.write_text(json.dumps({"Version": 1, "AccessKeyId": key, "SecretAccessKey": "dummy"}))
-        moody.script = lambda r: key not in r.path and r.answer(400, b"<Code>ExpiredToken</Code>")
+        refusal = b"<Error><Code>AccessDenied</Code></Error>"
+        moody.script = lambda request: key not in request.path and request.answer(403, refusal)
 
     issue("first-key")
     ds = ArenaDataset("s3://data/a.dls")
     assert is_right(ds[0])
+    monkeypatch.setattr(credentials, "STORM_SECONDS", 0)
     issue("second-key")
     assert labels_of(Loader(ds, 8)) == list(range(30))
-    moody.script = lambda request: request.answer(403)
+    moody.script = lambda request: request.answer(403, b"<Error><Code>No</Code></Error>")
     with pytest.raises(PermissionError, match=r"s3://data/a\.dls: access is denied"):
         ArenaDataset("s3://data/a.dls")
 
@@ -220,7 +223,7 @@ READS = {
     "loader": lambda ds: list(Loader(ds, 2)),
     "own order": lambda ds: list(Loader(ds, 2, sampler=[4, 1, 2])),
     "shapes": lambda ds: ds.shapes("data"),
-    "column": lambda ds: ds.column("label"),
+    "column": lambda ds: ds.column("text"),
 }
 
 

@@ -84,13 +84,12 @@ def test_a_web_folder_with_or_without_a_listing(tmp_path, fresh_cache, has_index
         assert labels(ArenaDataset(web.url + "set")) == list(range(11))
 
 
-@pytest.mark.filterwarnings("ignore:.*does not match its set")
 @pytest.mark.parametrize("number", [0, 5, 11])
 def test_a_missing_shard_is_named(simulated, number):
     folder = simulated().root / "data/set"
     write(folder, 12, 10, shard_size=1)
     (folder / f"shard-{number:05}.dls").unlink()
-    with pytest.raises(FormatError, match=f"s3://data/set: .* missing shard-{number:05}"):
+    with pytest.raises(FormatError, match=f"s3://data/set: .* missing 'shard-{number:05}"):
         ArenaDataset("s3://data/set")
 
 

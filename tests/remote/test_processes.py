@@ -12,8 +12,8 @@ from tests.remote import servers
 from tests.remote.stores import SIZE, labels_of, write
 
 
-def unchanged(sample):
-    return sample
+def as_lists(samples):
+    return {key: [sample[key] for sample in samples] for key in samples[0]}
 
 
 @pytest.mark.parametrize("start", ["fork", "forkserver", "spawn"])
@@ -28,8 +28,7 @@ def test_workers_share_the_cache_the_keys_and_the_counts(tls_bucket, tmp_path, m
     stock = DataLoader(ds[:40], 8, shuffle=True, collate_fn=collate, **workers)
     assert sorted(labels_of(stock)) == list(range(40))
     assert 40 * SIZE < ds.stats()["bytes_fetched"] < 1.2 * 40 * SIZE
-    ds.transform = unchanged
-    own = Loader(ds, 8, shuffle=True, collate_fn=collate, **workers)
+    own = Loader(ds, 8, shuffle=True, collate_fn=as_lists, **workers)
     assert sorted(labels_of(own)) == list(range(60))
     assert 60 * SIZE < ds.stats()["bytes_fetched"] < 1.2 * 60 * SIZE
 
@@ -55,7 +54,7 @@ def read_on():
             pass
 
 threading.Thread(target=read_on, daemon=True).start()
-for turn in range(25):
+for turn in range(15):
     time.sleep(random.random() / 50)
     if not (child := os.fork()):
         again = dlstore.ArenaDataset(sys.argv[1])

@@ -56,22 +56,31 @@ def test_views_and_columns(web, compress, size):
         assert_same(read(ds), read(local))
 
 
-def test_ops_on_images_and_patches(bucket, tmp_path):
-    generator = np.random.default_rng(0)
-    with Writer(tmp_path / "a.dls", kinds={"volume": "DHW"}) as writer:
-        for _ in range(6):
-            Image.fromarray(generator.integers(256, size=(300, 300, 3), dtype="u1")).save(
-                photo := io.BytesIO(), "JPEG"
-            )
-            writer.add({"image": Image.open(photo), "volume": generator.random((40, 64, 64))})
-    steps = {"image": [ops.RandomResizedCrop(32)], "volume": [ops.RandomCrop((4, 8, 8))]}
-    ds = ArenaDataset(bucket.put(tmp_path / "a.dls", "a.dls"))
-    found, expected = (
-        list(Loader(each, 2, shuffle=True, seed=0, ops=steps, output="numpy"))
-        for each in (ds, ArenaDataset(tmp_path / "a.dls"))
+def with_ops(ds, steps):
+    return list(Loader(ds, 8, shuffle=True, seed=0, ops=steps, output="numpy"))
+
+
+def test_ops_on_images(bucket, tmp_path):
+    pixels = np.random.default_rng(0).integers(256, size=(10, 300, 300, 3), dtype="u1")
+    with Writer(tmp_path / "a.dls") as writer:
+        for each in pixels:
+            Image.fromarray(each).save(photo := io.BytesIO(), "JPEG")
+            writer.add(Image.open(photo))
+    steps, url = [ops.RandomResizedCrop(32)], bucket.put(tmp_path / "a.dls", "a.dls")
+    assert_same(
+        with_ops(ArenaDataset(url), steps), with_ops(ArenaDataset(tmp_path / "a.dls"), steps)
     )
-    assert_same(found, expected)
-    assert ds.stats()["bytes_fetched"] < (tmp_path / "a.dls").stat().st_size / 3
+
+
+@pytest.mark.parametrize("compression", [None, "lz4"])
+def test_patches_are_fetched_alone_and_together(web, compression):
+    generator = np.random.default_rng()
+    with Writer(web.root / "a.dls", compression, kinds="DHW") as writer:
+        writer.extend(generator.integers(1 << 20, size=(64, 64, 64)) for _ in range(16))
+    ds, steps = ArenaDataset(web.url + "a.dls"), [ops.RandomCrop((4, 8, 8))]
+    assert_same(with_ops(ds, steps), with_ops(ArenaDataset(web.root / "a.dls"), steps))
+    assert ds.stats()["bytes_fetched"] < (web.root / "a.dls").stat().st_size / 5
+    assert ds.stats()["cache_misses"] == 0
 
 
 def test_a_join_of_remote_and_local(web, tmp_path):
