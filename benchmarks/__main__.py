@@ -12,13 +12,14 @@ from concurrent.futures.process import BrokenProcessPool
 from pathlib import Path
 from typing import Any
 
+from benchmarks.bucket import roster as bucket
 from benchmarks.harness import HERE, Bench, Unavailable, in_child
 from benchmarks.jobs import roster as jobs
 from benchmarks.machine import describe_machine
 from benchmarks.peers import roster as peers
 from benchmarks.recipes import roster as recipes
 
-CHOICES = tuple(dict.fromkeys(peers.CHOICES + recipes.CHOICES + jobs.CHOICES))
+CHOICES = tuple(dict.fromkeys(peers.CHOICES + recipes.CHOICES + jobs.CHOICES + bucket.CHOICES))
 
 
 def find_scenarios() -> dict[str, str]:

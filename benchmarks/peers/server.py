@@ -24,7 +24,9 @@ class TrialFailed(Exception):
 
 
 class Server:
-    def __init__(self, python: Path, module: str, scratch: Path) -> None:
+    def __init__(
+        self, python: Path, module: str, scratch: Path, trials: str = "benchmarks.peers.trial"
+    ) -> None:
         self._connection, theirs = Pipe()
         environment = {
             **os.environ,
@@ -44,7 +46,7 @@ class Server:
             "TMPDIR": str(scratch),
         }
         self._process = subprocess.Popen(
-            [python, "-m", __name__, module, str(theirs.fileno())],
+            [python, "-m", __name__, module, trials, str(theirs.fileno())],
             env=environment,
             pass_fds=[theirs.fileno()],
             stdin=subprocess.DEVNULL,
@@ -54,7 +56,7 @@ class Server:
         self._answer()
 
     def call(self, function: str, *arguments: Any) -> Any:
-        """Runs a function of `trial` on this side."""
+        """Runs a function of the module `trials` on this side."""
         self._connection.send((function, arguments))
         return self._answer()
 
@@ -96,10 +98,10 @@ def in_fork(function: Callable[..., Any], side: ModuleType, arguments: Any) -> t
             side.clean_up()
 
 
-def serve(module: str, connection: Connection) -> None:
+def serve(module: str, trials: str, connection: Connection) -> None:
     try:
         side = importlib.import_module(module)
-        trial = importlib.import_module("benchmarks.peers.trial")
+        trial = importlib.import_module(trials)
     except Exception:
         connection.send((traceback.format_exc(), None))
         return
@@ -112,4 +114,4 @@ def serve(module: str, connection: Connection) -> None:
 
 
 if __name__ == "__main__":
-    serve(sys.argv[1], Connection(int(sys.argv[2])))
+    serve(sys.argv[1], sys.argv[2], Connection(int(sys.argv[3])))

@@ -1,0 +1,1 @@
+"""The race from the simulated bucket."""
