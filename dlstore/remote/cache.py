@@ -46,9 +46,9 @@ class Cache:
         self._trouble, self._place, disk = "", "memory", -1
         if self._folder is not False:
             named = self._folder or os.environ.get("DLSTORE_CACHE")
-            self._place = named or f"/var/tmp/dlstore-{os.geteuid()}"
+            self._place = named or _default_folder()
             try:
-                disk = _open_file(self._place, is_named=bool(named))
+                disk = _open_file(made_folder(named))
             except OSError as error:
                 if named and error.errno not in (errno.ENOSPC, errno.EDQUOT):
                     cause = f"cannot keep the cache here: {error.strerror}"
@@ -104,11 +104,21 @@ def _reopen(folder: Any, size: int | None, memory: Any) -> Cache:
     return cache._opened(resizes=False, memory=-1 if memory is None else memory.detach())
 
 
-def _open_file(folder: str, is_named: bool) -> int:
+def _default_folder() -> str:
+    return f"/var/tmp/dlstore-{os.geteuid()}"
+
+
+def made_folder(named: str | None, *inner: str) -> str:
     """Whoever can write the cache decides what is read, so another user's is refused."""
-    os.makedirs(folder, 0o700, exist_ok=True)
-    if not is_named and not _is_own(os.lstat(folder), stat.S_IFDIR):
-        raise PermissionError(errno.EACCES, "it is not this user's own folder")
+    path = named or _default_folder()
+    for name in ("", *inner):
+        os.makedirs(path := os.path.join(path, name).rstrip("/") or "/", 0o700, exist_ok=True)
+        if (name or not named) and not _is_own(os.lstat(path), stat.S_IFDIR):
+            raise PermissionError(errno.EACCES, "it is not this user's own folder")
+    return path
+
+
+def _open_file(folder: str) -> int:
     flags = os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW | os.O_NONBLOCK
     descriptor = os.open(os.path.join(folder, f"pages-{os.geteuid()}.cache"), flags, 0o600)
     if not _is_own(os.fstat(descriptor), stat.S_IFREG):
