@@ -2,59 +2,16 @@
 
 import os
 
+import boto3
+import botocore.auth
 import pytest
+from botocore.config import Config
 
-from dlstore.remote.providers import parts, s3
 from dlstore.remote.urls import Url
 from tests.remote import servers
 from tests.remote.fetching import all_text_of, fetch, keys
+from tests.remote.mocks import Reply, forward, serving
 from tests.remote.servers import KEY, SECRET
-
-ODD_KEYS = ["a b", "year=2024/x", "a+b", "100%", "%41", "a#b", "a?b=c", "é/数据", "a&b;c", "~k"]
-PART = 5 << 20
-
-
-@pytest.fixture
-def small(tmp_path):
-    (path := tmp_path / "small").write_bytes(b"small")
-    return path
-
-
-@pytest.fixture
-def large(tmp_path, monkeypatch):
-    """Three parts."""
-    monkeypatch.setattr(parts, "PART_BYTES", PART)
-    monkeypatch.setattr(s3, "COPY_BYTES", PART)
-    (path := tmp_path / "large").write_bytes(os.urandom(2 * PART + 9))
-    return path
-
-
-@pytest.fixture(params=["small", "large"])
-def file(request):
-    return request.getfixturevalue(request.param)
-
-
-def test_odd_keys_are_written_listed_read_copied_and_deleted(bucket, small):
-    root = Url.parse(bucket.url)
-    for key in ODD_KEYS:
-        small.write_bytes(key.encode())
-        Url.parse(bucket.url + key).upload(small, overwrite=False)
-        (root / "copy").copy_from(root / key)
-        assert fetch(root / key) == fetch(root / "copy") == bucket.get(key) == key.encode()
-    (root / "copy").delete()
-    (root / "copy").delete()
-    assert keys(root, recursive=True) == bucket.keys() == sorted(ODD_KEYS)
-
-
-def test_a_listing_has_objects_and_their_facts(bucket, small):
-    for key in ("set/a", "set/b", "set/inner/c", "settle"):
-        bucket.put(small, key)
-    folder = Url.parse(bucket.url + "set/")
-    assert keys(folder) == ["set/a", "set/b"]
-    assert keys(folder, recursive=True, after="set/a") == ["set/b", "set/inner/c"]
-    head, entry = bucket.client.head_object(Bucket=bucket.name, Key="set/a"), next(folder.list())
-    assert (entry.size, entry.version) == (5, head["ETag"])
-    assert entry.modified_ns // 10**9 == head["LastModified"].timestamp()
 
 
 def test_the_server_checks_signatures(bucket, small):
@@ -73,6 +30,7 @@ def test_tls_is_verified(tls_bucket, small, monkeypatch):
     with pytest.raises(OSError, match=f"certificate is not trusted.*AWS_CA_BUNDLE.*{text}"):
         Url.parse(text).address()
     assert fetch(Url.parse(text, {"client_kwargs": {"verify": authority}})) == b"small"
+    monkeypatch.delenv("REQUESTS_CA_BUNDLE", raising=False)
     monkeypatch.setenv("SSL_CERT_FILE", authority)
     assert fetch(Url.parse(text)) == b"small"
     monkeypatch.setenv("SSL_CERT_FILE", authority + ".absent")
@@ -113,44 +71,50 @@ def test_the_region_is_found_unless_a_wrong_one_is_given(tmp_path, small, monkey
                 use(Url.parse(text))
 
 
-def test_an_upload_replaces_only_when_told_to(bucket, file):
-    url, steps = Url.parse(bucket.url + "a"), []
-    url.upload(file, False, steps.append)
-    old = file.read_bytes()
-    assert sum(steps) == len(old)
-    file.write_bytes(old[::-1])
-    with pytest.raises(FileExistsError, match=str(url)):
-        url.upload(file, overwrite=False)
-    assert bucket.get("a") == old
-    url.upload(file, overwrite=True)
-    (url.parent / "b").copy_from(url)
-    assert bucket.get("a") == bucket.get("b") == old[::-1]
+def test_a_listing_gives_the_etag_and_the_time(bucket, small):
+    [entry] = Url.parse(bucket.put(small, "a")).list()
+    head = bucket.client.head_object(Bucket=bucket.name, Key="a")
+    assert entry.version == head["ETag"]
+    assert entry.modified_ns // 10**9 == head["LastModified"].timestamp()
 
 
-def test_an_object_that_appears_during_an_upload_is_kept(bucket, file, monkeypatch):
-    def read_and_race(*arguments, read=parts.read):
-        bucket.client.put_object(Bucket=bucket.name, Key="a", Body=b"rival")
-        return read(*arguments)
-
-    monkeypatch.setattr(parts, "read", read_and_race)
-    with pytest.raises(FileExistsError):
-        Url.parse(bucket.url + "a").upload(file, overwrite=False)
-    assert (bucket.get("a"), bucket.unfinished_uploads()) == (b"rival", [])
-
-
-def test_an_interrupted_upload_leaves_nothing(bucket, large):
+def test_a_failed_upload_is_aborted(bucket, large):
     def interrupt(_):
         assert bucket.unfinished_uploads()
         raise KeyboardInterrupt
 
+    url = Url.parse(bucket.url + "a")
     with pytest.raises(KeyboardInterrupt):
-        Url.parse(bucket.url + "a").upload(large, True, interrupt)
+        url.upload(large, True, interrupt)
     assert (bucket.keys(), bucket.unfinished_uploads()) == ([], [])
+    with pytest.raises(FileExistsError):
+        url.upload(large, False, lambda _: bucket.put(__file__, "a"))
+    assert bucket.unfinished_uploads() == []
 
 
-@pytest.mark.parametrize("size", [parts.PART_BYTES + 1, 200 << 30, 5 << 40])
-def test_parts_are_within_the_limits_of_s3(size):
-    for pieces in (parts.parts_of(size, step) for step in (parts.PART_BYTES, s3.COPY_BYTES)):
-        assert len(pieces) <= 10_000
-        assert sum(map(len, pieces)) == pieces[-1].stop == size
-        assert all(5 << 20 <= len(piece) <= 5 << 30 for piece in pieces[:-1])
+def test_a_server_without_conditions_still_takes_uploads(bucket, small):
+    def refuse_conditions(request):
+        if "If-None-Match" in request.headers:
+            return Reply(501, "<Error><Code>NotImplemented</Code></Error>")
+        return forward(request, bucket.endpoint)
+
+    with serving(refuse_conditions) as front:
+        url = Url.parse(bucket.url + "a", {"endpoint_url": front.url})
+        url.upload(small, overwrite=False)
+        with pytest.raises(FileExistsError):
+            url.upload(__file__, overwrite=False)
+    assert bucket.get("a") == b"small"
+
+
+@pytest.mark.parametrize("style", ["path", "virtual"])
+def test_an_address_is_the_one_that_botocore_would_make(style, monkeypatch):
+    now = botocore.auth.get_current_datetime()
+    monkeypatch.setattr(botocore.auth, "get_current_datetime", lambda: now)
+    place = {"endpoint_url": "http://localhost:1/base", "region_name": "eu-west-3"}
+    s3 = {"s3": {"addressing_style": style}}
+    url = Url.parse("s3://name/a b=+%é", {"client_kwargs": place, "config_kwargs": s3})
+    url.provider._is_located = True  # so that nothing is sent
+    client = boto3.client("s3", **place, config=Config(signature_version="s3v4", **s3))
+    expected = client.generate_presigned_url("get_object", {"Bucket": "name", "Key": url.key})
+    assert url.address().url == expected
+    assert url.address().seconds <= 1800

@@ -13,7 +13,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 from dlstore.errors import Error
 from dlstore.remote.provider import Address, Provider
@@ -65,9 +65,10 @@ def locate(text: str, options: Mapping[str, object]) -> tuple[Service, str]:
     except ValueError as error:
         raise BadUrl(f"{root}{key}: {error}") from None
     settings = (root, repr(sorted(checked.items())), *map(os.environ.get, kind.VARIABLES))
-    if settings not in _by_settings:
-        _by_settings.setdefault(settings, kind(root, checked, os.urandom(8)))
-    return _by_settings[settings], key
+    with setup_lock:
+        if settings not in _by_settings or _by_settings[settings].is_dated():
+            _by_settings[settings] = kind(root, checked, os.urandom(8))
+        return _by_settings[settings], key
 
 
 def _kind_of(url: str) -> type[Service]:
@@ -111,6 +112,8 @@ class Service(Provider):
     """A subclass gives `_look_up`, `_connect`, `_explain` and `_address`, and makes its requests
     through `_call`."""
 
+    #: Why it refuses to write, unless it is a `Bucket`.
+    READ_ONLY: ClassVar[str] = ""
     #: The types of the `storage_options` that it takes.
     OPTIONS: ClassVar[dict[str, Any]] = {}
     #: The options that hold no secret.
@@ -157,7 +160,14 @@ class Service(Provider):
                 raise ValueError(f"storage_options takes {', '.join(sorted(kinds))}; not {name!r}")
             if not isinstance(value, kinds[name]):
                 raise ValueError(f"storage_options[{name!r}] cannot be a {type(value).__name__}")
+            # It is shown in errors and kept in pickles.
+            if name.startswith("endpoint") and not re.fullmatch("https?://[^@?]+", str(value)):
+                raise ValueError(f"{name} must begin with http(s):// and have no password or query")
         return checked
+
+    def is_dated(self) -> bool:
+        """Whether a URL that is parsed now should get a new instance."""
+        return False
 
     def __repr__(self) -> str:
         return f"<provider of {self.root}>"
@@ -187,6 +197,20 @@ class Service(Provider):
             cause = f"access denied; {self._lost_secrets()}"
             raise PermissionError(errno.EACCES, cause, self.root + self.spell(key))
         return address
+
+    def upload(
+        self, path: str, key: str, overwrite: bool, progress: Callable[[int], object] | None
+    ) -> None:
+        self._refuse(key)
+
+    def copy(self, source: str, key: str) -> None:
+        self._refuse(key)
+
+    def delete(self, key: str) -> None:
+        self._refuse(key)
+
+    def _refuse(self, key: str) -> NoReturn:
+        raise OSError(errno.EROFS, self.READ_ONLY, self.root + self.spell(key))
 
     def _lost_secrets(self) -> str:
         return (
@@ -239,6 +263,8 @@ class Service(Provider):
                     return result
                 except Exception as error:
                     failure = self._explain(error)
+            if is_request and failure.status >= 200 and self._credentials.value is not None:
+                self._has_answered = True
             if failure.is_refusal and is_request and not was_refused:
                 was_refused, old = True, self._credentials.value
                 if old is not None and self._call(key, self._renew, is_request=False) != old:

@@ -22,6 +22,7 @@ _CUTS = (
     "RemoteProtocolError",
     "SSLEOFError",
 )
+_LINKS = ("inner_exception", "__cause__", "reason", "__context__")
 _MEANINGS = {
     UNREACHABLE: (errno.EHOSTUNREACH, "cannot reach the server"),
     CUT: (errno.ETIMEDOUT, "the connection keeps failing"),
@@ -57,7 +58,7 @@ class Failed(Exception):
     """Raised with a status and a cause by a provider that has found the fault itself."""
 
 
-def failure_of(error: BaseException) -> Failure:
+def failure_of(error: BaseException, trust_variable: str = "SSL_CERT_FILE") -> Failure:
     """For all but a server's reply. Every HTTP library wraps the same few errors of the system."""
     if isinstance(error, Failed):
         return Failure(*error.args)
@@ -66,7 +67,7 @@ def failure_of(error: BaseException) -> Failure:
         name = type(inner).__name__
         if name in ("SSLCertVerificationError", "CertificateError"):
             why = getattr(inner, "verify_message", inner)
-            advice = "name the authority's certificate in SSL_CERT_FILE"
+            advice = f"name the authority's certificate in {trust_variable}"
             return Failure(OTHER, f"the server's certificate is not trusted ({why}); {advice}")
         if name == "gaierror" or (isinstance(inner, OSError) and inner.errno in _NO_WAY):
             return Failure(UNREACHABLE, str(inner.args[-1]))
@@ -84,7 +85,9 @@ def _chain(error: BaseException | None) -> Iterator[BaseException]:
         if error is None:
             return
         yield error
-        error = error.__cause__ or error.__context__
+        # Azure's library and urllib3 also keep them in attributes.
+        inner = (getattr(error, name, None) for name in _LINKS)
+        error = next((link for link in (*inner, *error.args) if isinstance(link, Exception)), None)
 
 
 class _Calls(threading.local):

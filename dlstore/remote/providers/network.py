@@ -35,6 +35,11 @@ def authorities(chosen: str | None = None) -> str:
     return next((path for path in paths if path and os.path.isfile(path)), defaults.capath or "")
 
 
+def authorities_of_requests(chosen: str | None = None) -> str:
+    """The clouds' own tools put this variable first."""
+    return authorities(chosen or os.environ.get("REQUESTS_CA_BUNDLE"))
+
+
 def tls_context(authorities: str) -> ssl.SSLContext:
     if os.path.isdir(authorities):
         return ssl.create_default_context(capath=authorities)

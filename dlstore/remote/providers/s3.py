@@ -13,7 +13,7 @@ import re
 import threading
 from collections.abc import Callable, Iterator, Mapping
 from datetime import datetime
-from typing import Any, NamedTuple
+from typing import Any, BinaryIO, NamedTuple
 from urllib.parse import quote
 
 import botocore.session
@@ -22,16 +22,15 @@ from botocore.auth import S3SigV4QueryAuth
 from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
-from botocore.exceptions import BotoCoreError, ClientError
+from botocore.exceptions import ClientError
 
 from dlstore.remote.provider import Address, Entry
-from dlstore.remote.providers import network, parts
-from dlstore.remote.providers.base import CONNECT_SECONDS, BadUrl, Service
+from dlstore.remote.providers import bucket, network
+from dlstore.remote.providers.base import CONNECT_SECONDS, BadUrl
+from dlstore.remote.providers.bucket import Bucket, Upload
 from dlstore.remote.providers.failures import OTHER, Failed, Failure, failure_of
 
 SIGNATURE_SECONDS = 3600
-#: The size of the parts of a copy. S3 copies at most 5 GiB in one request.
-COPY_BYTES = 512 << 20
 
 _ALIASES = {
     "aws_access_key_id": "key",
@@ -65,7 +64,7 @@ class _Moved(Exception):
     pass
 
 
-class S3(Service):
+class S3(Bucket):
     OPTIONS = {  # noqa: RUF012
         **dict.fromkeys(("key", "secret", "token", "profile", "endpoint_url", "region"), str),
         **dict.fromkeys(("client_kwargs", "config_kwargs"), Mapping),
@@ -104,13 +103,7 @@ class S3(Service):
             raise ValueError("storage_options needs both key and secret, or no credentials at all")
         if unknown := checked.get("config_kwargs", {}).keys() - {"s3"}:
             raise ValueError(f"of config_kwargs, only 's3' is used; not {min(unknown)!r}")
-        if re.search("[@?]", checked.get("endpoint_url", "")):
-            raise ValueError("endpoint_url cannot hold a user, a password or a query")
         return checked
-
-    @property
-    def _bucket(self) -> str:
-        return self.root.removeprefix("s3://")[:-1]
 
     def _session(self) -> Any:
         """A new one reads the configuration files again."""
@@ -153,7 +146,7 @@ class S3(Service):
         )
         chosen = self._options.get("verify", True)
         chosen = session.get_config_variable("ca_bundle") if chosen is True else os.fspath(chosen)
-        self._authorities = network.authorities(chosen)
+        self._authorities = network.authorities_of_requests(chosen)
         self._configured_region = session.get_config_variable("region")
         client = session.create_client(
             "s3",
@@ -170,12 +163,7 @@ class S3(Service):
 
     def _explain(self, error: Exception) -> Failure:
         if not isinstance(error, ClientError):
-            failure = failure_of(error)
-            if failure.status == OTHER and isinstance(error, BotoCoreError):
-                return failure._replace(
-                    cause=failure.cause.replace("SSL_CERT_FILE", "AWS_CA_BUNDLE")
-                )
-            return failure
+            return failure_of(error, "AWS_CA_BUNDLE")
         code, message = (error.response["Error"].get(name, "") for name in ("Code", "Message"))
         if code == "NoSuchBucket":
             return Failure(404, "there is no such bucket")
@@ -242,113 +230,83 @@ class S3(Service):
             page = self._ask("list_objects_v2", prefix, **query, **start)
             for item in page.get("Contents", ()):
                 if not item["Key"].endswith("/"):
-                    seconds = datetime.fromisoformat(item["LastModified"]).timestamp()
-                    modified_ns = round(seconds * 1e6) * 1000
+                    modified_ns = bucket.to_ns(datetime.fromisoformat(item["LastModified"]))
                     yield Entry(item["Key"], item["Size"], item.get("ETag", ""), modified_ns)
             if not page.get("IsTruncated"):
                 return
             start = {"ContinuationToken": page["NextContinuationToken"]}
 
-    def upload(
-        self, path: str, key: str, overwrite: bool, progress: Callable[[int], object] | None
-    ) -> None:
-        with open(path, "rb") as file:
-            size = os.fstat(file.fileno()).st_size
-            # This saves the upload, and some servers ignore the condition that follows it.
-            if not overwrite and self._head(key):
-                raise Failure(412, "").error(self.root + key, ())
+    def _metadata(self, key: str) -> dict[str, str]:
+        return dict(self._ask("head_object", key, Key=key)["Metadata"])
 
-            def body(part: range) -> dict[str, Any]:
-                data = parts.read(file, part)
-                digest = hashlib.md5(data, usedforsecurity=False).digest()
-                return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
+    def _send(self, upload: Upload, file: BinaryIO) -> None:
+        def body(part: range) -> dict[str, Any]:
+            data = bucket.read(file, part)
+            digest = hashlib.md5(data, usedforsecurity=False).digest()
+            return {"Body": data, "ContentMD5": base64.b64encode(digest).decode()}
 
-            def send(upload: dict[str, Any], part: range, stop: threading.Event) -> Any:
-                return self._ask("upload_part", key, stop, **upload, **body(part))["ETag"]
+        def send(part: range, **which: Any) -> Any:
+            return self._ask("upload_part", upload.key, upload.stop, **which, **body(part))
 
-            if size > parts.PART_BYTES:
-                pieces = parts.parts_of(size, parts.PART_BYTES)
-                return self._in_parts(key, pieces, send, overwrite, progress)
-            mark = {parts.MARK: os.urandom(8).hex()}
-            self._publish("put_object", key, overwrite, mark, Metadata=mark, **body(range(size)))
-            if progress:
-                progress(size)
+        if upload.size > bucket.PART_BYTES:
+            self._in_parts(upload, bucket.PART_BYTES, send)
+        else:
+            self._publish(
+                "put_object", upload, Metadata=upload.metadata, **body(range(upload.size))
+            )
 
     def copy(self, source: str, key: str) -> None:
         head = self._ask("head_object", source, Key=source)
-        origin = {"CopySource": {"Bucket": self._bucket, "Key": source}}
-        if source == key:
-            return
-        if head["ContentLength"] <= COPY_BYTES:
-            self._ask("copy_object", key, Key=key, **origin)
-            return
+        origin = {"Bucket": self._bucket, "Key": source}
+        upload = Upload(key, head["ContentLength"])
 
-        def send(upload: dict[str, Any], part: range, stop: threading.Event) -> Any:
-            which = {"CopySourceRange": f"bytes={part[0]}-{part[-1]}"}
-            which["CopySourceIfMatch"] = head["ETag"]
+        def send(part: range, **which: Any) -> Any:
+            which |= {"CopySource": origin, "CopySourceIfMatch": head["ETag"]}
+            which["CopySourceRange"] = f"bytes={part[0]}-{part[-1]}"
             try:
-                reply = self._ask("upload_part_copy", key, stop, **upload, **origin, **which)
+                return self._ask("upload_part_copy", key, upload.stop, **which)["CopyPartResult"]
             except FileExistsError:
                 raise OSError(f"{self.root}{source} was replaced while it was copied") from None
-            return reply["CopyPartResult"]["ETag"]
 
-        self._in_parts(key, parts.parts_of(head["ContentLength"], COPY_BYTES), send, True, None)
+        if upload.size > bucket.COPY_BYTES:
+            with self._making(upload):
+                self._in_parts(upload, bucket.COPY_BYTES, send)
+        elif source != key:
+            self._ask("copy_object", key, Key=key, CopySource=origin)
 
     def delete(self, key: str) -> None:
         with contextlib.suppress(FileNotFoundError):
             self._ask("delete_object", key, Key=key)
 
-    def _head(self, key: str) -> Any:
-        """Empty too for one who may write but not read."""
-        with contextlib.suppress(FileNotFoundError, PermissionError):
-            return self._ask("head_object", key, Key=key)
-        return {}
+    def _in_parts(self, upload: Upload, part_bytes: int, send: Callable[..., Any]) -> None:
+        key = upload.key
+        id = self._ask("create_multipart_upload", key, Key=key, Metadata=upload.metadata)[
+            "UploadId"
+        ]
 
-    def _in_parts(
-        self,
-        key: str,
-        pieces: Any,
-        send: Callable[[dict[str, Any], range, threading.Event], str],
-        overwrite: bool,
-        progress: Callable[[int], object] | None,
-    ) -> None:
-        mark = {parts.MARK: os.urandom(8).hex()}
-        id = self._ask("create_multipart_upload", key, Key=key, Metadata=mark)["UploadId"]
-
-        def send_one(number: int, part: range, stop: threading.Event) -> dict[str, Any]:
-            tag = send({"Key": key, "UploadId": id, "PartNumber": number}, part, stop)
-            return {"PartNumber": number, "ETag": tag}
+        def send_one(number: int, part: range) -> dict[str, Any]:
+            reply = send(part, Key=key, UploadId=id, PartNumber=number)
+            return {"PartNumber": number, "ETag": reply["ETag"]}
 
         try:
-            whole = {
-                "UploadId": id,
-                "MultipartUpload": {"Parts": parts.send_all(pieces, send_one, progress)},
-            }
-            self._publish("complete_multipart_upload", key, overwrite, mark, **whole)
+            whole = {"Parts": upload.in_parts(part_bytes, send_one)}
+            self._publish("complete_multipart_upload", upload, UploadId=id, MultipartUpload=whole)
         except BaseException:
-            # A few seconds at most: the server may be gone, and the user may have pressed Ctrl-C.
-            timer = threading.Timer(3, (stop := threading.Event()).set)
-            timer.start()
-            with contextlib.suppress(OSError):
-                self._ask("abort_multipart_upload", key, stop, Key=key, UploadId=id)
-            timer.cancel()
+            # Only a few tries: the server may be gone, and the user may have pressed Ctrl-C.
+            for _ in range(3):
+                with contextlib.suppress(OSError):
+                    self._ask("abort_multipart_upload", key, upload.stop, Key=key, UploadId=id)
+                    break
             raise
 
-    def _publish(
-        self, operation: str, key: str, overwrite: bool, mark: dict[str, str], **arguments: Any
-    ) -> None:
+    def _publish(self, operation: str, upload: Upload, **arguments: Any) -> None:
+        ask = functools.partial(self._ask, operation, upload.key, Key=upload.key, **arguments)
         try:
-            self._ask(
-                operation, key, Key=key, **arguments, **({} if overwrite else {"IfNoneMatch": "*"})
-            )
-        except (FileExistsError, FileNotFoundError):
-            metadata = self._head(key).get("Metadata", {})
-            if {name.lower(): value for name, value in metadata.items()} != mark:
-                raise
+            ask(**({} if upload.overwrite else {"IfNoneMatch": "*"}))
         except OSError as error:
-            if overwrite or "(NotImplemented)" not in str(error):
+            if upload.overwrite or "(NotImplemented)" not in str(error):
                 raise
-            self._publish(operation, key, True, mark, **arguments)
+            ask()
 
 
 def _hold_back(request: Any, **_: object) -> None:

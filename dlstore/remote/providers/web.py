@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import base64
-import errno
 import io
 import math
 import re
 import urllib.request
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from html.parser import HTMLParser
-from typing import Any, NoReturn
+from typing import Any
 from urllib.error import HTTPError
 from urllib.parse import quote, unquote, unquote_to_bytes, urljoin, urlsplit
 
@@ -28,6 +27,7 @@ _AS_WRITTEN = "%/?:@!$&'()*+,;=[]"
 class Web(Service):
     """A URL with a query or a password has an instance of its own, which its siblings share."""
 
+    READ_ONLY = "a web server can only be read; write to a local path or a bucket"
     OPTIONS = {"headers": Mapping}  # noqa: RUF012
     PUBLIC = ("spellings",)
     VARIABLES = network.VARIABLES
@@ -145,21 +145,6 @@ class Web(Service):
             if error.code in (400, 403, 404, 405, 501):
                 return ""
             raise
-
-    def upload(
-        self, path: str, key: str, overwrite: bool, progress: Callable[[int], object] | None
-    ) -> None:
-        self._refuse(key)
-
-    def copy(self, source: str, key: str) -> None:
-        self._refuse(key)
-
-    def delete(self, key: str) -> None:
-        self._refuse(key)
-
-    def _refuse(self, key: str) -> NoReturn:
-        cause = "a web server can only be read; write to a local path or a bucket"
-        raise OSError(errno.EROFS, cause, self.root + self.spell(key))
 
 
 class _Links(HTMLParser):
