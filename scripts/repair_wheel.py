@@ -5,6 +5,7 @@ The notices come from the dpkg or rpm packages that the libraries came from. Fur
 """
 
 import argparse
+import platform
 import re
 import shutil
 import subprocess
@@ -12,11 +13,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-# xxHash is compiled in from its header, so it needs a notice although no file of it is bundled.
-LIBRARIES = ("libisal", "libjpeg", "liblz4", "liburing", "libwebp", "libxxhash")
-# From release 1.3 on, libwebp keeps some of its code in a second file, under the same notice.
-PARTS = ("libsharpyuv",)
-NOTICE_NAME = re.compile(r"(LICENSE|COPYING).*|README\.ijg")
+# What dlstore links to. Whatever these need in turn is bundled too, and libcurl needs many.
+LINKED = ("libcurl", "libisal", "libjpeg", "liblz4", "liburing", "libwebp")
+# It is compiled in from its header, so it needs a notice although no file of it is bundled.
+COMPILED_IN = "libxxhash"
+NOTICE_NAME = re.compile(r"(LICEN[CS]E|COPYING|COPYRIGHT|NOTICE).*|README\.ijg")
+# Debian keeps the long licences in one place, and its notices only point there.
+COMMON_LICENCE = re.compile(r"/usr/share/common-licenses/[\w.+-]*\w")
 # The wording that libjpeg's licence prescribes for a binary.
 ACKNOWLEDGEMENT = "This software is based in part on the work of the Independent JPEG Group."
 
@@ -28,41 +31,70 @@ def output_of(*command: str | Path) -> str:
     return result.stdout.strip()
 
 
-def package_of(library: str) -> tuple[str, list[Path]]:
-    """The name and version of a library's system package, and the notices that it lists."""
-    file = Path(output_of("pkg-config", "--variable=libdir", library), f"{library}.so").resolve()
+def file_of(library: str) -> Path:
+    return Path(output_of("pkg-config", "--variable=libdir", library), f"{library}.so").resolve()
+
+
+def bundled_files(unpacked: Path) -> list[Path]:
+    """The system's files that auditwheel has copied, under names with a hash in them."""
+    linked = [file_of(library) for library in LINKED]
+    needed = re.findall(r"=> (/\S+)", output_of("ldd", *linked))
+    known = {file.name: file for file in (*linked, *(Path(path).resolve() for path in needed))}
+    names = [re.sub(r"-[0-9a-f]{8}\.", ".", file.name) for file in unpacked.glob("*.libs/*")]
+    if strangers := set(names) - known.keys():
+        sys.exit(f"{min(strangers)} was bundled without a notice. Add it to LINKED in {__file__}")
+    return sorted(known[name] for name in names)
+
+
+def package_of(file: Path) -> tuple[str, list[Path]]:
+    """The name and version of a library's system package, and its notices."""
     if shutil.which("dpkg-query"):
-        owner = output_of("dpkg-query", "--search", file).partition(": ")[0]
+        # dpkg may know it as /lib/... or as /usr/lib/...
+        pattern = f"*{str(file).removeprefix('/usr')}"
+        owner = output_of("dpkg-query", "--search", pattern).partition(": ")[0]
         package = output_of("dpkg-query", "--show", "--showformat=${Package} ${Version}", owner)
-        return package, [Path("/usr/share/doc", package.split()[0], "copyright")]
+        notice = Path("/usr/share/doc", package.split()[0], "copyright")
+        named = (
+            COMMON_LICENCE.findall(notice.read_text(errors="replace")) if notice.exists() else []
+        )
+        return package, [notice, *filter(Path.is_file, map(Path, sorted(set(named))))]
     if shutil.which("rpm"):
         package = output_of("rpm", "-qf", "--queryformat=%{NAME} %{VERSION}-%{RELEASE}", file)
-        files = map(Path, output_of("rpm", "-qlf", file).splitlines())
+        # The notice may be in another package of the same source.
+        source = output_of("rpm", "-qf", "--queryformat=%{SOURCERPM}", file)
+        rows = output_of("rpm", "-qa", "--queryformat=%{SOURCERPM} %{NAME}\n").splitlines()
+        family = [row.split()[1] for row in rows if row.split()[0] == source]
+        files = filter(Path.is_file, map(Path, output_of("rpm", "-ql", *family).splitlines()))
         return package, [path for path in files if NOTICE_NAME.fullmatch(path.name)]
     sys.exit(f"Finding the licence of {file} takes dpkg or rpm, and this system has neither.")
 
 
-def collect_notices() -> dict[str, bytes]:
+def collect_notices(libraries: list[Path]) -> dict[str, bytes]:
     """The content of each file that goes into the wheel's folder of licences."""
     notices = {}
-    summary = "This wheel holds code of these packages. Their notices are in the folders here.\n\n"
-    for library in LIBRARIES:
+    summary = (
+        "This wheel holds code of these packages. Their notices are in the folders here, and\n"
+        f"their source is with the packages of {platform.freedesktop_os_release()['PRETTY_NAME']}."
+        "\n\n"
+    )
+    for library in libraries:
+        name = re.sub(r"(-[\d.]+)?\.so.*", "", library.name)
         package, files = package_of(library)
         missing = [str(file) for file in files if not file.is_file()]
         if missing or not files:
             sys.exit(
-                f"{library} cannot be bundled without its licence, and {package} has not installed "
+                f"{name} cannot be bundled without its licence, and {package} has not installed "
                 f"{', '.join(missing) or 'one'}. Reinstall it with its documentation."
             )
-        notices |= {f"bundled/{library}/{file.name}": file.read_bytes() for file in files}
-        summary += f"{library}: {package}\n"
+        for file in files:
+            folder = "common-licenses" if COMMON_LICENCE.match(str(file)) else name
+            notices[f"bundled/{folder}/{file.name}"] = file.read_bytes()
+        summary += f"{name}: {package}\n"
     return {"bundled/NOTICE": f"{summary}\n{ACKNOWLEDGEMENT}\n".encode(), **notices}
 
 
-def add_notices(unpacked: Path, notices: dict[str, bytes]) -> None:
-    for file in unpacked.glob("*.libs/*"):
-        if file.name.partition("-")[0] not in LIBRARIES + PARTS:
-            sys.exit(f"{file.name} was bundled without a notice. Add it to LIBRARIES in {__file__}")
+def add_notices(unpacked: Path) -> None:
+    notices = collect_notices([*bundled_files(unpacked), file_of(COMPILED_IN)])
     (info,) = unpacked.glob("*.dist-info")
     for name, content in notices.items():
         (info / "licenses" / name).parent.mkdir(parents=True, exist_ok=True)
@@ -77,14 +109,13 @@ def main() -> None:
     parser.add_argument("wheel", type=Path)
     parser.add_argument("destination", type=Path, help="the folder for the result")
     args, options = parser.parse_known_args()
-    notices = collect_notices()
     args.destination.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory() as scratch:
         output_of("auditwheel", "repair", *options, "--wheel-dir", scratch, args.wheel)
         (repaired,) = Path(scratch).glob("*.whl")
         output_of(sys.executable, "-m", "wheel", "unpack", "--dest", scratch, repaired)
         (unpacked,) = filter(Path.is_dir, Path(scratch).iterdir())
-        add_notices(unpacked, notices)
+        add_notices(unpacked)
         output_of(sys.executable, "-m", "wheel", "pack", "--dest-dir", args.destination, unpacked)
     print("Built", args.destination / repaired.name)
 

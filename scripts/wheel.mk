@@ -21,4 +21,5 @@ test-wheel: wheel
 	"$$folder/bin/pip" install --quiet --no-compile --only-binary :all: \
 		dist/$$(basename $(UNREPAIRED)/*.whl | cut -d- -f1-4)-manylinux*.whl; \
 	"$$folder/bin/python" -I tests/installed/bundle.py; \
-	"$$folder/bin/python" -I tests/installed/core.py
+	"$$folder/bin/python" -I tests/installed/core.py; \
+	"$$folder/bin/python" -I tests/installed/remote.py

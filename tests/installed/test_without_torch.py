@@ -36,6 +36,11 @@ def test_the_core_packs_and_reads(bare_python):
     assert "The core works without torch" in result.stdout
 
 
+def test_a_store_is_read_over_tls(bare_python):
+    result = run(bare_python, "-I", Path(__file__).with_name("remote.py"))
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 @pytest.mark.parametrize(
     "use",
     [

@@ -163,9 +163,12 @@ class Azure:
         if request.method == "DELETE":
             del self.blobs[name]
             return Reply(202)
-        return Reply(
-            200, self.blobs[name][0], [*self.blobs[name][1], ("x-ms-blob-type", "BlockBlob")]
-        )
+        data, facts = self.blobs[name]
+        if not (part := re.fullmatch(r"bytes=(\d+)-(\d+)", headers.get("Range", ""))):
+            return Reply(200, data, [*facts, ("x-ms-blob-type", "BlockBlob")])
+        first, last = int(part[1]), min(int(part[2]), len(data) - 1)
+        where = ("Content-Range", f"bytes {first}-{last}/{len(data)}")
+        return Reply(206, data[first : last + 1], [*facts, where])
 
     def is_allowed(self, request):
         from azure.storage.blob import generate_container_sas

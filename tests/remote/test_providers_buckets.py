@@ -57,6 +57,23 @@ def test_a_listing_has_objects_and_their_facts(root, small):
     assert 10**18 < before.modified_ns <= after.modified_ns
 
 
+@pytest.mark.parametrize("kind", ["s3", "gcs"])
+def test_a_listing_goes_on_from_page_to_page(kind, request):
+    def page(request):
+        number = int(request.query.get("continuation-token", request.query.get("pageToken", 0)))
+        when, has_more = "2026-12-01T10:00:00.000Z", number < 2
+        if kind == "gcs":
+            item = {"name": str(number), "size": "1", "generation": "1", "updated": when}
+            return Reply(200, {"items": [item]} | ({"nextPageToken": str(number + 1)} if has_more else {}))
+        text = f"<Contents><Key>{number}</Key><Size>1</Size><LastModified>{when}</LastModified>"
+        text += f"</Contents><IsTruncated>{str(has_more).lower()}</IsTruncated>"
+        text += f"<NextContinuationToken>{number + 1}</NextContinuationToken>"
+        return Reply(200, f"<ListBucketResult>{text}</ListBucketResult>")
+
+    (server := request.getfixturevalue(kind)).answer = page
+    assert keys(Url.parse(server.root, server.options)) == ["0", "1", "2"]
+
+
 def test_an_upload_replaces_only_when_told_to(root, file):
     url, steps, old = root / "a", [], file.read_bytes()
     url.upload(file, False, steps.append)

@@ -9,6 +9,7 @@ import pytest
 from azure.core.credentials import AccessToken
 from azure.storage.blob import generate_container_sas
 
+import dlstore
 from dlstore.remote.providers import hub as hub_provider
 from dlstore.remote.urls import Url
 from tests.remote import mocks
@@ -128,3 +129,16 @@ def test_hf_errors(hub):
         keys(Url.parse(hub.root, {"endpoint": "http://127.0.0.1:1"}))
     with pytest.raises(OSError, match=r"can only be read.*hf upload"):
         Url.parse(hub.root + "a").upload(__file__, overwrite=True)
+
+
+@pytest.mark.parametrize("kind", ["gcs", "azure", "hub"])
+def test_a_set_is_read_as_a_dataset(kind, request, tmp_path):
+    server = request.getfixturevalue(kind)
+    folder = server.answer.commit() if kind == "hub" else tmp_path
+    records = [os.urandom(3000) for _ in range(60)]
+    dlstore.build(records, folder / "my set", shard_size=70_000, quiet=True).close()
+    root = Url.parse(server.root, server.options)
+    for path in () if kind == "hub" else (folder / "my set").iterdir():
+        (root / "my set" / path.name).upload(path, overwrite=False)
+    with dlstore.ArenaDataset(f"{root}my set/", storage_options=server.options) as dataset:
+        assert [*map(bytes, dataset)] == records

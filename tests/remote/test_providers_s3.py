@@ -92,6 +92,17 @@ def test_a_failed_upload_is_aborted(bucket, large):
     assert bucket.unfinished_uploads() == []
 
 
+@pytest.mark.parametrize("status", [403, 501])
+def test_reading_needs_no_listing(bucket, small, status):
+    def answer(request):
+        return Reply(status) if "list-type" in request.query else forward(request, bucket.endpoint)
+
+    with serving(answer) as front:
+        url = Url.parse(bucket.put(small, "a"), {"endpoint_url": front.url})
+        assert fetch(url) == fetch(url) == b"small"
+        assert len(front.requests) == 3
+
+
 def test_a_server_without_conditions_still_takes_uploads(bucket, small):
     def refuse_conditions(request):
         if "If-None-Match" in request.headers:

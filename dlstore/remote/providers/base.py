@@ -43,6 +43,8 @@ CONNECT_SECONDS = 5.0
 
 _by_settings: dict[object, Service] = {}
 _by_id: dict[bytes, Service] = {}
+#: Dropping one would take locks that another thread may have held at the fork.
+_clients_of_parents: list[object] = []
 
 
 class BadUrl(Error, ValueError):
@@ -132,7 +134,7 @@ class Service(Provider):
         self._timeout = float(options.get("timeout", 120))
         self._credentials = Credentials()
         self._has_answered = False
-        self._connection: tuple[object, Any] = (None, None)
+        self._connection: tuple[Any, Any] = (None, None)
         _by_id[id] = self
 
     @classmethod
@@ -241,6 +243,8 @@ class Service(Provider):
         if made_for != wanted:
             with setup_lock:
                 if self._connection[0] != wanted:
+                    if made_for and made_for[0] != wanted[0]:
+                        _clients_of_parents.append(client)
                     self._connection = (wanted, self._connect(credentials))
                     filter_logs()
                 client = self._connection[1]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import encodings.idna  # noqa: F401  Or the first request would, at a moment when a fork may come.
 import errno
 import functools
 import importlib.util

@@ -23,21 +23,26 @@ from botocore.awsrequest import AWSRequest
 from botocore.config import Config
 from botocore.credentials import ReadOnlyCredentials
 from botocore.exceptions import ClientError
+from botocore.loaders import create_loader
 
 from dlstore.remote.provider import Address, Entry
 from dlstore.remote.providers import bucket, network
 from dlstore.remote.providers.base import CONNECT_SECONDS, BadUrl
 from dlstore.remote.providers.bucket import Bucket, Upload
 from dlstore.remote.providers.failures import OTHER, Failed, Failure, failure_of
+from dlstore.remote.providers.forks import setup_lock
 
 SIGNATURE_SECONDS = 3600
 
+#: Keeps the descriptions of the services, which take most of the time of making a client.
+_MODELS = create_loader(os.environ.get("AWS_DATA_PATH"))
 _ALIASES = {
     "aws_access_key_id": "key",
     "aws_secret_access_key": "secret",
     "aws_session_token": "token",
     "region_name": "region",
 }
+_NO_BUCKET = Failure(404, "there is no such bucket")
 #: Codes whose own status would mislead.
 _STATUSES = {
     **dict.fromkeys(("ExpiredToken", "InvalidToken", "TokenRefreshRequired"), 403),
@@ -108,6 +113,7 @@ class S3(Bucket):
     def _session(self) -> Any:
         """A new one reads the configuration files again."""
         session = botocore.session.Session(profile=self._options.get("profile"))
+        session.register_component("data_loader", _MODELS)
         if region := self._options.get("region") or os.environ.get("AWS_REGION"):
             session.set_config_variable("region", region)
         return session
@@ -166,23 +172,23 @@ class S3(Bucket):
             return failure_of(error, "AWS_CA_BUNDLE")
         code, message = (error.response["Error"].get(name, "") for name in ("Code", "Message"))
         if code == "NoSuchBucket":
-            return Failure(404, "there is no such bucket")
+            return _NO_BUCKET
         status = _STATUSES.get(code) or error.response["ResponseMetadata"]["HTTPStatusCode"]
         return Failure(status, f"{message} ({code})")
 
     def _ask(
         self, operation: str, key: str, stop: threading.Event | None = None, /, **arguments: Any
     ) -> Any:
-        def request() -> Any:
-            try:
-                return getattr(self._client, operation)(Bucket=self._bucket, **arguments)
-            except _Moved as moved:
-                self._move_to(moved.args[0])
-                return getattr(self._client, operation)(Bucket=self._bucket, **arguments)
-
-        reply = self._call(key, request, stop)
+        reply = self._call(key, lambda: self._request(operation, **arguments), stop)
         self._is_located = True
         return reply
+
+    def _request(self, operation: str, **arguments: Any) -> Any:
+        try:
+            return getattr(self._client, operation)(Bucket=self._bucket, **arguments)
+        except _Moved as moved:
+            self._move_to(moved.args[0])
+            return getattr(self._client, operation)(Bucket=self._bucket, **arguments)
 
     def _move_to(self, region: str) -> None:
         if self._configured_region:
@@ -195,11 +201,18 @@ class S3(Bucket):
 
     def address(self, key: str, was_refused: bool) -> Address:
         if not self._is_located:
-            # Finds the region. Even a refusal does, so the right to list is not needed.
-            with contextlib.suppress(PermissionError):
-                self._ask("list_objects_v2", key, Prefix=key, MaxKeys=1)
-            self._is_located = self._credentials.value is not None
+            self._call(key, lambda: self._locate(key))
         return super().address(key, was_refused)
+
+    def _locate(self, key: str) -> None:
+        """Finds the region. Even a refusal does, so the right to list is not needed."""
+        try:
+            with setup_lock:  # this may be a thread of the core's, while the program forks
+                self._request("list_objects_v2", Prefix=key, MaxKeys=1)
+        except ClientError as error:
+            if (failure := self._explain(error)).is_busy or failure == _NO_BUCKET:
+                raise
+        self._is_located = True
 
     def _address(self, key: str, credentials: Any) -> Address:
         route = self._route = self._route or self._find_route()
