@@ -241,7 +241,7 @@ class Hub:
             return Reply(404, {"error": "Entry not found"}, [("X-Error-Code", "EntryNotFound")])
         if action == "resolve":
             return Reply(302, headers=[("Location", f"{self.web.url}{sha}/{quote(path)}?sig=1")])
-        children = place.glob("**/*" if request.query["recursive"] == "true" else "*")
+        children = place.glob("**/*" if request.query["recursive"].lower() == "true" else "*")
         return Reply(200, [self.describe(child, sha) for child in sorted(children, reverse=True)])
 
     def describe(self, path, sha):

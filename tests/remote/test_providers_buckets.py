@@ -64,7 +64,9 @@ def test_a_listing_goes_on_from_page_to_page(kind, request):
         when, has_more = "2026-12-01T10:00:00.000Z", number < 2
         if kind == "gcs":
             item = {"name": str(number), "size": "1", "generation": "1", "updated": when}
-            return Reply(200, {"items": [item]} | ({"nextPageToken": str(number + 1)} if has_more else {}))
+            return Reply(
+                200, {"items": [item]} | ({"nextPageToken": str(number + 1)} if has_more else {})
+            )
         text = f"<Contents><Key>{number}</Key><Size>1</Size><LastModified>{when}</LastModified>"
         text += f"</Contents><IsTruncated>{str(has_more).lower()}</IsTruncated>"
         text += f"<NextContinuationToken>{number + 1}</NextContinuationToken>"
