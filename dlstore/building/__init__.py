@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, Literal
 
 from dlstore.dataset import ArenaDataset
 from dlstore.values.kinds import parse_kinds
@@ -34,6 +34,10 @@ def build(
     quiet: bool = False,
     compression: str | None = None,
     kinds: Mapping[Any, str] | str | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    source_storage_options: Mapping[str, Any] | None = None,
+    cache: str | os.PathLike[str] | Literal[False] | None = None,
+    cache_size: int | str | None = None,
     **options: Any,
 ) -> ArenaDataset:
     """Packs a source into `out` and opens the result.
@@ -42,6 +46,10 @@ def build(
     records. The keywords are the flags of `dlstore build`, with those of the source's format in
     `options`. `names`, `metadata` and `kinds` are as for `Writer`, whose `compression` may stand
     for `compress`. A summary goes to stderr unless `quiet`.
+
+    `out` may be a URL, as may a source that is a store. `storage_options`, `cache` and
+    `cache_size` are as for `ArenaDataset`; `source_storage_options` replaces the first for
+    the source.
     """
     # Imported here to keep the other commands quick to start.
     from dlstore.building.report import Report
@@ -66,6 +74,10 @@ def build(
         names=names,
         metadata=metadata or {},
         kinds=parse_kinds(kinds),
+        storage_options=storage_options,
+        source_storage_options=source_storage_options,
+        cache=cache,
+        cache_size=cache_size,
         options={name: value for name, value in options.items() if value is not None},
     )
     report = Report(None if quiet else sys.stderr, progress=not quiet)

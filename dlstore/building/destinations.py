@@ -6,54 +6,75 @@ import errno
 from pathlib import Path
 from typing import Any, Protocol
 
+from dlstore.building.folders import Folder
 from dlstore.building.inputs import Input
 from dlstore.building.kinds import kinds_of
+from dlstore.building.report import Report
 from dlstore.building.settings import Settings
-from dlstore.dataset import ArenaDataset
 from dlstore.errors import SourceError
+from dlstore.remote.urls import Url
 from dlstore.store.kinds import for_manifest
-from dlstore.store.writer import StoreWriter
+from dlstore.store.outputs import Progress, object_exists
+from dlstore.store.storage import Storage
 
 
 class Destination(Protocol):
     def add(self, record: Any, position: int, name: str | None) -> None: ...
 
-    def commit(self) -> ArenaDataset: ...
+    def commit(self) -> Storage: ...
 
     def abort(self) -> None: ...
 
 
 class StoreFile:
-    """One file."""
+    """One file. It is in its folder after `seal` and then `deliver`."""
 
-    def __init__(self, path: Path, input: Input, settings: Settings, overwrite: bool) -> None:
-        self._path = path
+    def __init__(
+        self, folder: Folder, name: str, input: Input, settings: Settings, overwrite: bool
+    ) -> None:
+        self._folder, self._name, self._overwrite = folder, name, overwrite
         self._input = input
         self._settings = settings
-        self.writer = StoreWriter(
-            path,
+        self.writer = folder.writer(
+            name,
+            overwrite,
             compression=settings.compress,
             names=settings.names or input.source.names,
             metadata=dict(settings.metadata),
-            overwrite=overwrite,
         )
 
     def add(self, record: Any, position: int, name: str | None) -> None:
         self.writer.add_entry(record, position, name)
 
-    def commit(self) -> ArenaDataset:
+    def seal(self) -> Storage:
         """Describes the store only now, since a source learns its metadata as it is read."""
         self.writer.metadata = {**self._input.source.metadata, **self._settings.metadata}
         self.writer.manifest.update(_manifest(self._input, self._settings))
         try:
-            self.writer.close()
+            return self.writer.finish("read")
         except (TypeError, ValueError) as error:
             # The source's metadata is at fault: the user's own was checked at the start.
             raise SourceError(f"{self._input.label}: {error}") from error
-        return ArenaDataset([self._path])
+
+    def deliver(self, sealed: Storage, progress: Progress) -> None:
+        self._folder.deliver(sealed, self._name, self._overwrite, progress)
 
     def abort(self) -> None:
         self.writer.abort()
+
+
+class SingleStore(StoreFile):
+    def __init__(
+        self, folder: Folder, name: str, input: Input, settings: Settings, report: Report
+    ) -> None:
+        super().__init__(folder, name, input, settings, settings.overwrite)
+        self._report = report
+
+    def commit(self) -> Storage:
+        sealed = self.seal()
+        with self._report.uploading(sealed) as progress:
+            self.deliver(sealed, progress)
+        return self._folder.open([self._name], for_user=True)
 
 
 def _manifest(input: Input, settings: Settings) -> dict[str, Any]:
@@ -74,14 +95,14 @@ def _manifest(input: Input, settings: Settings) -> dict[str, Any]:
     return manifest
 
 
-def check_single_output(out: str, overwrite: bool) -> None:
+def check_single_output(out: str | Url, overwrite: bool) -> None:
     """Fails before the source is read rather than after."""
-    path = Path(out)
-    if path.is_dir() or out.endswith("/"):
+    if isinstance(out, str) and (Path(out).is_dir() or out.endswith("/")):
         raise IsADirectoryError(errno.EISDIR, "is a folder; end with the store's name", out)
-    if path.exists() and path.suffix != ".dls":
+    exists = Path(out).exists() if isinstance(out, str) else object_exists(out)
+    if exists and Path(str(out)).suffix != ".dls":
         raise FileExistsError(
-            errno.EEXIST, "exists and is not a store; end with the store's name, OUT.dls", str(path)
+            errno.EEXIST, "exists and is not a store; end with the store's name, OUT.dls", str(out)
         )
-    if path.exists() and not overwrite:
-        raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(path))
+    if exists and not overwrite:
+        raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(out))

@@ -28,9 +28,11 @@ class Identity(NamedTuple):
     #: When the source last changed, or None for a Python object. It stays out of `set_id`, since
     #: copies of a source differ in it, but a shard that is older is out of date.
     changed_ns: int | None
+    #: Of the source's files, or 0 if that is not known.
+    size: int = 0
 
 
-def identify(input: Input, settings: Settings, out: Path) -> Identity:
+def identify(input: Input, settings: Settings, scratch: Path) -> Identity:
     """Leaves out `on_error`, so that a build that met a bad file can go on with "skip"."""
     facts = (
         (input.format, input.source.count, sorted(settings.options.items())),
@@ -41,19 +43,23 @@ def identify(input: Input, settings: Settings, out: Path) -> Identity:
     digest = hashlib.blake2b(ascii(facts).encode(), digest_size=16)
     if kinds := kinds_of(input.source, settings):
         digest.update(ascii(sorted(map(ascii, for_manifest(kinds, None)))).encode())
-    if not input.paths:
-        digest.update(ascii((input.label, _first_record(input, out))).encode())
+    if input.remote_shards:  # Their digests cover every byte, so no time is needed.
+        digest.update(b"".join(shard.digest for shard in input.remote_shards))
+        return Identity(digest.digest(), 0, sum(shard.file_size for shard in input.remote_shards))
+    if input.is_python:
+        digest.update(ascii((input.label, _first_record(input, scratch))).encode())
         return Identity(digest.digest(), None)
 
-    changed_ns = 0
+    changed_ns = size = 0
     for number, (path, name) in enumerate(_files(input)):
         with suppress(OSError):  # The build reports a file that it cannot read.
             status = os.stat(path)
             changed_ns = max(changed_ns, status.st_mtime_ns, status.st_ctime_ns)
+            size += status.st_size
             digest.update(ascii((name, status.st_size)).encode())
             if number < _SAMPLED_FILES:
                 digest.update(_both_ends(path, status.st_size))
-    return Identity(digest.digest(), changed_ns)
+    return Identity(digest.digest(), changed_ns, size)
 
 
 def _files(input: Input) -> Iterator[tuple[str, str]]:
@@ -74,14 +80,14 @@ def _both_ends(path: str, size: int) -> bytes:
         return head + file.read(_SAMPLE_SIZE)
 
 
-def _first_record(input: Input, out: Path) -> object:
+def _first_record(input: Input, scratch: Path) -> object:
     """The digest of a Python source's first record."""
     source = input.source
     entries = source.entries()
     first = list(itertools.islice(entries, 1))
     if not source.entry_at:  # A generator cannot start again.
         source.entries = lambda: itertools.chain(first, entries)
-    writer = StoreWriter.temporary(out)
+    writer = StoreWriter.temporary(scratch)
     with suppress(TypeError, ValueError, FileNotFoundError):
         writer.extend(entry.record for entry in first if isinstance(entry, Entry))
     return writer.finish().shards[0].digest

@@ -12,10 +12,23 @@ from pathlib import Path
 from typing import Any
 
 from dlstore import sources
-from dlstore.building.settings import Settings, SettingsError, flag, parse_entries
+from dlstore.building.settings import (
+    Settings,
+    SettingsError,
+    as_settings_error,
+    flag,
+    parse_entries,
+)
+from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.errors import FormatError, SourceError
+from dlstore.remote.urls import Url, is_url
 from dlstore.sources import objects, stores
 from dlstore.sources.base import Format, Option, Source
 from dlstore.store.kinds import by_path, field_of
+from dlstore.store.shards import Shard
+from dlstore.store.storage import Storage
+
+_ONLY_STORES = "of sources at a URL, build reads only stores; download any other first"
 
 
 @dataclass(frozen=True)
@@ -26,6 +39,12 @@ class Input:
     label: str
     #: Empty for a Python object.
     paths: Sequence[Path] = ()
+    #: In place of `paths`, where any of the source's stores is remote.
+    remote_shards: Sequence[Shard] = ()
+
+    @property
+    def is_python(self) -> bool:
+        return self.format == "python"
 
 
 def open_input(given: Any, settings: Settings) -> Input:
@@ -33,6 +52,10 @@ def open_input(given: Any, settings: Settings) -> Input:
     items = named if isinstance(named, list | tuple) else ()
     if not items or not all(isinstance(item, str | os.PathLike) for item in items):
         return _open_object(given, type(given).__name__, settings)
+    with as_settings_error():
+        has_url = any(map(is_url, items))
+    if has_url:
+        return _open_remote(list(map(os.fspath, items)), settings)
     if len(named) == 1 and isinstance(named[0], str) and objects.is_reference(named[0]):
         return _open_object(objects.resolve(named[0]), named[0], settings)
 
@@ -42,8 +65,33 @@ def open_input(given: Any, settings: Settings) -> Input:
     # By position where `names=` renames the source's fields.
     kinds = {field_of(p, None): k for p, k in by_path(settings.kinds, settings.names).items()}
     source = format.open(paths, _parse_options(format, settings.options) | {"kinds": kinds})
-    label = str(paths[0]) + (f" and {len(paths) - 1:,} more" if len(paths) > 1 else "")
-    return Input(source, format.name, label, paths)
+    return Input(source, format.name, _label(paths), paths)
+
+
+def _label(places: Sequence[object]) -> str:
+    return str(places[0]) + (f" and {len(places) - 1:,} more" if len(places) > 1 else "")
+
+
+def _open_remote(items: Sequence[str], settings: Settings) -> Input:
+    remote = settings.remote(is_source=True)
+    with as_settings_error():
+        places = [
+            Url.parse(item, remote.storage_options) if is_url(item) else item for item in items
+        ]
+    if settings.format not in (None, "store") or settings.options:
+        url = next(place for place in places if isinstance(place, Url))
+        raise SettingsError(f"{url}: {_ONLY_STORES}")
+    parts = []
+    for place in places:
+        try:
+            parts.append(ArenaDataset(Storage.open(place, "auto", True, remote=remote)))
+        except FormatError as error:
+            if isinstance(place, str) or "the set" in str(error):
+                raise
+            raise SourceError(f"{error}; {_ONLY_STORES}") from error
+    ds = ArenaDataset(parts) if len(parts) > 1 else parts[0]
+    source = stores.open_store(ds, _label(places))
+    return Input(source, "store", _label(places), remote_shards=reader_of(ds).view.shards)
 
 
 def _open_object(records: Any, label: str, settings: Settings) -> Input:

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import copy
+import pickle
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 
 from dlstore.building.preparing import Item, Preparer
 from dlstore.building.settings import Settings
+from dlstore.building.shuffling import Shuffler
 from dlstore.sources.base import Entry, Source
 from dlstore.support import resources
 
@@ -15,21 +17,21 @@ Wanted = Callable[[int], bool]
 
 
 def read_items(
-    source: Source, settings: Settings, wanted: Wanted | None
+    source: Source, settings: Settings, wanted: Wanted | None, shuffler: Shuffler | None = None
 ) -> Generator[Item, None, None]:
+    """With a shuffler they come in its order, and it holds only their positions or file names."""
     prepare = Preparer(source, settings)
     if settings.workers and source.runs_user_code and (entry_at := source.entry_at):
         from dlstore.building.parallel import load_in_processes
 
-        positions = filter(wanted, range(source.count or 0)) if wanted else range(source.count or 0)
         yield from load_in_processes(
             lambda position: prepare(Item(position, entry_at(position))),
-            iter(positions),
+            _positions(source, wanted, shuffler),
             settings.workers,
         )
         return
 
-    items = _unprepared(source, wanted)
+    items = _unprepared(source, wanted, shuffler)
     if not source.may_hold_files:
         yield from items
     elif threads := _thread_count(settings):
@@ -51,11 +53,27 @@ def count_entries(source: Source) -> int:
     return source.count
 
 
-def _unprepared(source: Source, wanted: Wanted | None) -> Iterator[Item]:
-    if wanted and (entry_at := source.entry_at):
-        return (Item(at, entry_at(at)) for at in filter(wanted, range(source.count or 0)))
+def _positions(source: Source, wanted: Wanted | None, shuffler: Shuffler | None) -> Iterator[int]:
+    every = range(source.count or 0)
+    positions = filter(wanted, every) if wanted else iter(every)
+    if shuffler is None:
+        return positions
+    for position in positions:
+        shuffler.add(None, position, None)
+    return (position for _, position, _ in shuffler.drain())
+
+
+def _unprepared(source: Source, wanted: Wanted | None, shuffler: Shuffler | None) -> Iterator[Item]:
+    if (wanted or shuffler is not None) and (entry_at := source.entry_at):
+        positions = source.read_ahead(_positions(source, wanted, shuffler))
+        return (Item(at, entry_at(at)) for at in positions)
     entries = enumerate(source.entries())
-    return (Item(at, entry) for at, entry in entries if not wanted or wanted(at))
+    items = (Item(at, entry) for at, entry in entries if not wanted or wanted(at))
+    if shuffler is None:
+        return items
+    for item in items:
+        shuffler.add(pickle.dumps(item.entry), item.position, None)
+    return (Item(at, pickle.loads(entry)) for entry, at, _ in shuffler.drain())
 
 
 def _thread_count(settings: Settings) -> int:

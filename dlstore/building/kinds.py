@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
-from dlstore.building.settings import Settings, SettingsError
+from dlstore.building.settings import Settings, SettingsError, as_settings_error
 from dlstore.sources.base import Source
 from dlstore.store.kinds import KindCheck, by_path, field_of
 from dlstore.store.schema import Path
@@ -37,7 +35,7 @@ class BuildKindCheck:
     def __init__(self, source: Source, settings: Settings) -> None:
         names, kinds = settings.names or source.names, kinds_of(source, settings)
         required = list(by_path(settings.kinds, names))
-        with _as_settings_error():
+        with as_settings_error():
             self._check = KindCheck(kinds, names, required) if kinds else None
 
     def fault_of(self, record: Any) -> str:
@@ -48,19 +46,11 @@ class BuildKindCheck:
         except ValueError as error:
             return str(error)
         finally:
-            with _as_settings_error():
+            with as_settings_error():
                 self._check.check_fields()
         return ""
 
     def finish(self) -> None:
         if self._check:
-            with _as_settings_error():
+            with as_settings_error():
                 self._check.check_fields(is_last=True)
-
-
-@contextmanager
-def _as_settings_error() -> Iterator[None]:
-    try:
-        yield
-    except ValueError as error:
-        raise SettingsError(str(error)) from error

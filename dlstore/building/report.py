@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-import os
+import shutil
 import sys
 import time
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TextIO, TypeVar
 
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
 from dlstore.sources.base import BadEntry
-from dlstore.support.progress import print_above_progress, with_progress
+from dlstore.store.storage import Storage
+from dlstore.support.progress import byte_progress, print_above_progress, with_progress
 from dlstore.support.text import counted, format_size, is_identifier, printable
 from dlstore.views.base import View
 from dlstore.views.fields import names_at
@@ -39,11 +41,19 @@ class Report:
     def track(self, items: Iterable[T], doing: str, total: int | None) -> Iterable[T]:
         return with_progress(items, doing, total) if self._progress else items
 
+    def needs_room(self, what: str, scratch: Path, remedy: str) -> None:
+        free = format_size(shutil.disk_usage(scratch).free)
+        where = f"{scratch}, which has {free} free; TMPDIR moves that, and {remedy}"
+        self._say([f"{what} waits for its upload in {where}."])
+
+    def uploading(self, store: Storage) -> AbstractContextManager[Callable[[int], object]]:
+        return byte_progress("uploading", store.shards[0].file_size, self._progress)
+
     def skip(self, bad: BadEntry) -> None:
         self._skipped += 1
         print_above_progress(printable(f"Skipped {bad.place}: {bad.cause}"), sys.stderr)
 
-    def finished(self, view: View, input: Input, settings: Settings, out: Path) -> None:
+    def finished(self, view: View, input: Input, settings: Settings, out: str) -> None:
         if self._stream:
             self._say(self._remarks(input, settings))
             self._say([self._result(view, settings, out)])
@@ -64,14 +74,14 @@ class Report:
             yield "No field is an image, so nothing was re-encoded."
         elif settings.short_side and input.format not in ("imagefolder", "files"):
             yield "Any sizes, boxes or points in other fields still refer to the original images."
-        if settings.workers and not (input.paths or input.source.entry_at):
+        if settings.workers and input.is_python and not input.source.entry_at:
             yield "An iterable cannot be split among workers, so one process ran it."
         if settings.link:
             yield f"The images stay in {input.source.link_root}, and must not move or change."
         if self.kept_shards:
             yield f"Kept {counted(self.kept_shards, 'shard')} from an earlier run of this build."
 
-    def _result(self, view: View, settings: Settings, out: Path) -> str:
+    def _result(self, view: View, settings: Settings, out: str) -> str:
         size = format_size(sum(shard.file_size for shard in view.shards))
         contents = f"{counted(len(view), 'record')}, {size}"
         took = f"{time.monotonic() - self._start:.1f} s"
@@ -90,7 +100,7 @@ class Report:
                 print(printable(line), file=self._stream, flush=True)
 
 
-def _opening_lines(view: View, input: Input, out: Path) -> list[str]:
+def _opening_lines(view: View, input: Input, out: str) -> list[str]:
     fields = names_at(view, ())
     can_be_variables = all(map(is_identifier, fields)) and "ds" not in fields
     if input.format == "raw":
@@ -99,4 +109,4 @@ def _opening_lines(view: View, input: Input, out: Path) -> list[str]:
         use = f"{', '.join(map(str, fields))} = ds[0]"
     else:
         use = "record = ds[0]"
-    return ["from dlstore import ArenaDataset", f"ds = ArenaDataset({os.fspath(out)!r})", use]
+    return ["from dlstore import ArenaDataset", f"ds = ArenaDataset({out!r})", use]

@@ -5,24 +5,30 @@ from __future__ import annotations
 import dataclasses
 import os
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from dlstore.building.destinations import Destination, StoreFile, check_single_output
+from dlstore.building.destinations import Destination, SingleStore, check_single_output
+from dlstore.building.folders import Folder, folder_and_name, folder_at
 from dlstore.building.inputs import Input, open_input
 from dlstore.building.items import Wanted, count_entries, read_items
 from dlstore.building.kinds import BuildKindCheck, check_resizing
 from dlstore.building.report import Report
-from dlstore.building.settings import Settings, SettingsError
+from dlstore.building.settings import Settings, SettingsError, as_settings_error
 from dlstore.building.sharding import OneShard, ShardSet
 from dlstore.building.shuffling import ShuffleKeys, Shuffler
 from dlstore.building.sized_shards import SizedShards
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import SourceError
+from dlstore.remote.urls import Url
 from dlstore.sources.base import BadEntry
 from dlstore.sources.objects import generators_preserved
+from dlstore.store.outputs import parse_output
+from dlstore.store.shards import DEFAULT_SET_NAME, shard_name
+from dlstore.store.storage import Storage
 from dlstore.store.writer import StoreWriter
+from dlstore.support.text import format_size
 
 
 class UnsupportedRecord(SourceError, TypeError):
@@ -32,35 +38,56 @@ class UnsupportedRecord(SourceError, TypeError):
 def run_build(
     given: Any, out: str | os.PathLike[str], settings: Settings, report: Report
 ) -> ArenaDataset:
-    path = Path(os.path.expanduser(out))
-    if not settings.is_sharded:
-        check_single_output(os.path.expanduser(out), settings.overwrite)
+    with as_settings_error():
+        place = parse_output(out, settings.storage_options)
+    folder, name = _open_output(place, settings)
     with ExitStack() as cleanup:
         input = open_input(given, settings)
-        _check_input(input, settings, path)
+        _check_input(input, settings, folder)
         if input.source.needs_compression and not settings.compress:
             settings = dataclasses.replace(settings, compress="lz4")
             input.source.notes.append("The store is compressed with lz4, to keep its masks small.")
-        if not input.paths:
+        if input.is_python:
             cleanup.enter_context(generators_preserved())
         report.found(input)
-        ds = _Build(input, settings, path, report, cleanup).run()
-    report.finished(reader_of(ds).view, input, settings, path)
+        ds = ArenaDataset(_Build(input, settings, folder, report, cleanup).run(name))
+    shown = str(folder) if settings.is_sharded else folder.path(name)
+    report.finished(reader_of(ds).view, input, settings, shown)
     return ds
 
 
-def _check_input(input: Input, settings: Settings, out: Path) -> None:
+def _open_output(place: str | Url, settings: Settings) -> tuple[Folder, str]:
+    """The folder, and the name of the store or of this build's first shard."""
+    if settings.link and isinstance(place, Url):
+        raise SettingsError(f"--link leaves the images on this machine, so it cannot go to {place}")
+    if settings.is_sharded:
+        folder, number = folder_at(place, settings.remote()), (settings.shard or [0])[0]
+        name = shard_name(settings.set_name or DEFAULT_SET_NAME, number)
+    else:
+        check_single_output(place, settings.overwrite)
+        folder, name = folder_and_name(place, settings.remote())
+    folder.check_access(name, must_delete=settings.is_sharded and settings.overwrite)
+    return folder, name
+
+
+def _check_input(input: Input, settings: Settings, folder: Folder) -> None:
     if settings.link and not input.source.link_root:
         raise SettingsError(f"--link needs a folder of images, and {input.label} is not one")
     check_resizing(input.source, settings)
-    places = {place.resolve() for path in input.paths for place in (path, path.parent)}
-    replaces_source = settings.overwrite and input.format == "store" and out.resolve() in places
-    if settings.shard and replaces_source:
+    if settings.shard and settings.overwrite and _holds_source(folder, input):
         raise SettingsError("--shard would replace stores that others still read; use a new folder")
-    if input.format == "imagefolder":
-        _check_not_a_class(out if settings.is_sharded else out.parent, input.paths)
+    if input.format == "imagefolder" and not folder.is_remote:
+        _check_not_a_class(Path(str(folder)), input.paths)
     if input.source.count == 0:
         raise _no_records(input)
+
+
+def _holds_source(folder: Folder, input: Input) -> bool:
+    files = [shard.path for shard in input.remote_shards]
+    if folder.is_remote:
+        return any(file == folder.path(os.path.basename(file)) for file in files)
+    paths = [*input.paths, *map(Path, files)] if input.format == "store" else []
+    return Path(str(folder)).resolve() in {p.resolve() for at in paths for p in (at, at.parent)}
 
 
 def _check_not_a_class(folder: Path, roots: Sequence[Path]) -> None:
@@ -81,23 +108,25 @@ def _no_records(input: Input) -> SourceError:
 
 class _Build:
     def __init__(
-        self, input: Input, settings: Settings, out: Path, report: Report, cleanup: ExitStack
+        self, input: Input, settings: Settings, folder: Folder, report: Report, cleanup: ExitStack
     ) -> None:
         self.input = input
         self.settings = settings
-        self.out = out
+        self.folder = folder
         self.report = report
         self.cleanup = cleanup
         self.keys = ShuffleKeys(settings.seed)
         self.kinds = BuildKindCheck(input.source, settings)
-        self.folder = out if settings.is_sharded else out.parent
         #: Which of the source's positions this run packs; None for all.
         self.wanted: Wanted | None = None
+        #: Whether a shuffle reads the source in the output's order, to need no room for records.
+        self.reads_shuffled = False
 
-    def run(self) -> ArenaDataset:
-        self._make_folder()
-        destination = self._open_destination()
-        if isinstance(destination, ArenaDataset):
+    def run(self, name: str) -> Storage:
+        if self.folder.make() and not self.settings.shard:  # Other ranks may be about to use it.
+            self.cleanup.callback(self.folder.discard, only_if_empty=True)
+        destination = self._open_destination(name)
+        if isinstance(destination, Storage):
             return destination
         try:
             self._fill(destination)
@@ -106,33 +135,35 @@ class _Build:
             destination.abort()
             raise
 
-    def _make_folder(self) -> None:
-        if not self.folder.is_dir():
-            self.folder.mkdir(parents=True, exist_ok=True)
-            if not self.settings.shard:  # Other ranks may be about to write there.
-                self.cleanup.callback(self._remove_folder_if_empty)
-
-    def _remove_folder_if_empty(self) -> None:
-        with suppress(OSError):
-            self.folder.rmdir()
-
-    def _open_destination(self) -> Destination | ArenaDataset:
-        """Gives a dataset where there is nothing left to do."""
-        settings = self.settings
+    def _open_destination(self, name: str) -> Destination | Storage:
+        """Gives the result where there is nothing left to do."""
+        settings, folder, report = self.settings, self.folder, self.report
         if not settings.is_sharded:
-            return StoreFile(self.out, self.input, settings, settings.overwrite)
-        shards = ShardSet(self.out, self.input, settings)
+            if folder.is_remote:
+                report.needs_room("The whole store", folder.scratch, "--shard-size needs less")
+            return SingleStore(folder, name, self.input, settings, report)
+        shards = ShardSet(folder, self.input, settings)
         if settings.shard:
-            number, count = settings.shard
-            done = None if settings.overwrite else shards.open_current(shards.path(number))
-            if done is not None:
-                self.report.kept_shards = 1
-                return done
-            self.wanted = self._share(number, count)
-            return OneShard(shards, number, count)
+            one = OneShard(shards, *settings.shard, report)
+            if one.is_kept:
+                report.kept_shards = 1
+                one.index_if_complete()
+                return one.open()
+            self.wanted = self._share(*settings.shard)
+            return one
 
+        if folder.is_remote and settings.shuffle:
+            self.reads_shuffled = self.input.source.reads_in_any_order
+            if not self.reads_shuffled:
+                size = shards.identity.size
+                report.needs_room(
+                    "This source is read in order, so for --shuffle all of it"
+                    + (f" ({format_size(size)}, or more once uncompressed)" if size else ""),
+                    folder.scratch,
+                    "--shard I/N needs room for only one shard",
+                )
         sized = SizedShards(shards, self.keys.of if settings.shuffle else int)
-        self.report.kept_shards = len(sized.kept)
+        report.kept_shards = len(sized.kept)
         self.wanted = sized.wants if sized.kept else None
         return sized
 
@@ -140,7 +171,7 @@ class _Build:
         """One of `count` consecutive parts of the output's order."""
         if self.settings.shuffle:
             return lambda position: self.keys.of(position) * count >> 64 == number
-        if self.input.source.count is None and not self.input.paths:
+        if self.input.source.count is None and self.input.is_python:
             return lambda position: position % count == number  # It may run only once.
         total = count_entries(self.input.source)
         return range(total * number // count, total * (number + 1) // count).__contains__
@@ -151,25 +182,29 @@ class _Build:
             return
         shuffler = Shuffler(self.keys, self._new_bucket)
         self.cleanup.callback(shuffler.discard)
+        if self.reads_shuffled:
+            self._read_into(destination.add, shuffler)
+            return
         self._read_into(shuffler.add)
         for found in self.report.track(shuffler.drain(), "shuffling", len(shuffler)):
             destination.add(*found)
 
     def _new_bucket(self) -> StoreWriter:
         compression = "lz4" if self.input.source.needs_compression else None
-        bucket = StoreWriter.temporary(
-            self.folder, names=self.settings.names, compression=compression
-        )
+        names = None if self.reads_shuffled else self.settings.names
+        bucket = StoreWriter.temporary(self.folder.scratch, names=names, compression=compression)
         if self.settings.link:
             bucket.manifest["link_root"] = self.input.source.link_root
         return bucket
 
-    def _read_into(self, add: Callable[[Any, int, str | None], None]) -> None:
+    def _read_into(
+        self, add: Callable[[Any, int, str | None], None], shuffler: Shuffler | None = None
+    ) -> None:
         total = self.input.source.count
         if total and self.wanted:
             total = total // self.settings.shard[1] if self.settings.shard else None
         items = self.cleanup.enter_context(
-            closing(read_items(self.input.source, self.settings, self.wanted))
+            closing(read_items(self.input.source, self.settings, self.wanted, shuffler))
         )
         added = 0
         for position, entry, outcomes in self.report.track(items, "packing", total):

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
 from typing import Any
 
 from dlstore import sources
+from dlstore.remote import session
+from dlstore.remote.cache import Folder
 from dlstore.support.text import size_in_bytes
 from dlstore.values.kinds import Kind, parse_kinds
 
@@ -30,6 +33,14 @@ class SettingsError(ValueError):
     """Options that are wrong in themselves, or for this source."""
 
 
+@contextmanager
+def as_settings_error() -> Iterator[None]:
+    try:
+        yield
+    except ValueError as error:
+        raise SettingsError(str(error)) from error
+
+
 @dataclass(frozen=True)
 class Settings:
     format: str | None = None
@@ -49,6 +60,10 @@ class Settings:
     names: Sequence[str] | None = None
     metadata: Mapping[str, Any] = field(default_factory=dict)
     kinds: Mapping[Hashable, Kind] = field(default_factory=dict)
+    storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    source_storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
+    cache: Folder = None
+    cache_size: int | str | None = None
     #: Those of the source's format.
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -59,6 +74,11 @@ class Settings:
     @property
     def is_sharded(self) -> bool:
         return bool(self.shard or self.shard_size)
+
+    def remote(self, is_source: bool = False) -> session.Settings:
+        own = self.source_storage_options if is_source else None
+        options = self.storage_options if own is None else own
+        return session.Settings(options, self.cache, self.cache_size)
 
     @property
     def reencodes(self) -> bool:

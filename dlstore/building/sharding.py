@@ -1,120 +1,127 @@
-"""A set of shards in a folder, and the one shard of it that each of many machines writes."""
+"""The set that a build writes, and the one shard of it that each of many machines writes."""
 
 from __future__ import annotations
 
 import errno
-import os
-import re
 from contextlib import suppress
-from pathlib import Path
 
 from dlstore.building.destinations import StoreFile
+from dlstore.building.folders import Folder
 from dlstore.building.identity import identify
 from dlstore.building.inputs import Input
+from dlstore.building.report import Report
+from dlstore.building.sets import SetFiles
 from dlstore.building.settings import Settings
-from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
-from dlstore.store.shards import Shard, ShardPlace, shard_path
+from dlstore.store.shards import DEFAULT_SET_NAME, ShardPlace, in_complete_sets
+from dlstore.store.storage import Storage
 from dlstore.support.text import counted
 
-DEFAULT_SET_NAME = "shard"
 
+class ShardSet(SetFiles):
+    """With what tells this build's shards from those of another."""
 
-class ShardSet:
-    """The files, in a folder, of the set that a build writes."""
+    def __init__(self, folder: Folder, input: Input, settings: Settings) -> None:
+        super().__init__(folder, settings.set_name or DEFAULT_SET_NAME, input.source.notes)
+        self.input, self.settings = input, settings
+        self.identity = identify(input, settings, folder.scratch)
 
-    def __init__(self, folder: Path, input: Input, settings: Settings) -> None:
-        self.folder, self.input, self.settings = folder, input, settings
-        self.name = settings.set_name or DEFAULT_SET_NAME
-        self.identity = identify(input, settings, folder)
+    def outdated(self, folder: Folder, prefix: str) -> list[str]:
+        """The files that may have been written before the source last changed."""
+        times = folder.times(prefix) if self.identity.changed_ns else {}
+        return [name for name, time in times.items() if time < (self.identity.changed_ns or 0)]
 
-    def path(self, number: int) -> Path:
-        return shard_path(self.folder, self.name, number)
-
-    def numbers(self) -> list[int]:
-        pattern = re.compile(re.escape(self.name) + r"-(\d{5,})\.dls")
-        found = map(pattern.fullmatch, os.listdir(self.folder))
-        return sorted(int(match[1]) for match in found if match)
-
-    def open_current(self, path: Path) -> ArenaDataset | None:
-        """The shard, if it comes from an earlier run of this very build."""
-        try:
-            ds = ArenaDataset([path])
-        except (Error, FileNotFoundError):
-            return None
-        if self.is_outdated(path) or header_of(ds).set_id != self.identity.set_id:
-            ds.close()
-            return None
-        return ds
-
-    def is_outdated(self, path: Path) -> bool:
-        try:
-            return path.stat().st_mtime_ns < (self.identity.changed_ns or 0)
-        except FileNotFoundError:
-            return False
-
-    def digest_of(self, number: int) -> bytes | None:
+    def open_own(self, folder: Folder, name: str) -> Storage | None:
         """None unless the shard is there, and has this build's id."""
-        with suppress(Error, OSError), ArenaDataset([self.path(number)]) as ds:
-            if header_of(ds).set_id == self.identity.set_id:
-                return header_of(ds).digest
+        with suppress(Error, FileNotFoundError):
+            if (storage := folder.open([name])).shards[0].set_id == self.identity.set_id:
+                return storage
         return None
 
     def taken(self, number: int) -> FileExistsError:
         return FileExistsError(
             errno.EEXIST,
             "exists; --overwrite replaces its set, and --set-name adds another beside it",
-            str(self.path(number)),
+            self.folder.path(self.file(number)),
         )
-
-    def remove_from(self, count: int) -> None:
-        """Removes what is left of an earlier, longer set."""
-        for number in self.numbers():
-            if number >= count:
-                self.path(number).unlink(missing_ok=True)
-
-
-def header_of(shard: ArenaDataset) -> Shard:
-    return reader_of(shard).view.shards[0]
 
 
 class OneShard:
     """`--shard I/N`."""
 
-    def __init__(self, shards: ShardSet, number: int, count: int) -> None:
-        overwrite = shards.settings.overwrite
-        for other in [] if overwrite else shards.numbers():
+    def __init__(self, shards: ShardSet, number: int, count: int, report: Report) -> None:
+        self._shards, self._number, self._count, self._report = shards, number, count, report
+        self._name = name = shards.file(number)
+        folder, numbers, overwrite = shards.folder, shards.numbers(), shards.settings.overwrite
+        old = shards.open_own(folder, name) if number in numbers else None
+        self._old = old.shards[0] if old else None
+        self._replaces_outdated = bool(old and shards.outdated(folder, name))
+        #: Whether the shard comes from an earlier run of this very build. Nothing is written then.
+        self.is_kept = bool(old) and not (overwrite or self._replaces_outdated)
+        if self.is_kept:
+            return
+        for other in [] if overwrite else numbers:
             if other == number or other >= count:
                 raise shards.taken(other)
-        self._shards, self._number, self._count = shards, number, count
-        self._replaced_digest = shards.digest_of(number)
-        self._replaces_outdated = shards.is_outdated(shards.path(number))
-        self._store = StoreFile(shards.path(number), shards.input, shards.settings, overwrite)
+        self._store = StoreFile(folder, name, shards.input, shards.settings, overwrite)
         self._store.writer.set_place(ShardPlace(shards.identity.set_id, number, count))
         self.add = self._store.add
         self.abort = self._store.abort
 
-    def commit(self) -> ArenaDataset:
-        ds = self._store.commit()
-        self._shards.remove_from(self._count)
+    def commit(self) -> Storage:
+        shards, folder = self._shards, self._shards.folder
+        if not self._old:  # An equal shard leaves the index right, and spares each rank a new one.
+            shards.remove_index()
+        sealed = self._store.seal()
         # The id is made from a sample of the source, so it may stay the same when records change.
-        if self._replaced_digest not in (None, header_of(ds).digest):
+        has_changed = self._old is not None and self._old.digest != sealed.shards[0].digest
+        if has_changed:
+            shards.remove_index()
             self._keep_apart_from_old_shards()
-        return ds
+        folder.wait_past(shards.identity.changed_ns or 0)
+        with self._report.uploading(sealed) as progress:
+            self._store.deliver(sealed, progress)
+        folder.remove(shards.file(n) for n in reversed(shards.numbers()) if n >= self._count)
+        if has_changed:
+            shards.remove_index()  # Another rank may have made one from the old shard.
+        self.index_if_complete()
+        return self.open()
+
+    def open(self) -> Storage:
+        return self._shards.folder.open([self._name], for_user=True)
+
+    def index_if_complete(self) -> None:
+        """Each rank asks, so most must learn from a listing and one header that it is too early."""
+        shards, folder, prefix = self._shards, self._shards.folder, f"{self._shards.name}-"
+        names = list(map(shards.file, range(self._count)))
+        try:
+            while len(names) > 1 and len(shards.numbers()) == len(names) and not shards.has_index():
+                before, times = folder.versions(prefix), folder.times(prefix)
+                if not shards.open_own(folder, min(names, key=lambda name: times.get(name, 0))):
+                    return
+                storage = folder.open(names)
+                in_complete_sets(storage.shards)
+                shards.write_index(storage, rank=self._number)
+                if folder.versions(prefix) == before:
+                    return
+                shards.remove_index()  # Another rank has replaced its shard meanwhile.
+        except (Error, FileNotFoundError):
+            return  # The rank that completes the set writes it.
+        except OSError as error:
+            shards.note_no_index(error)
 
     def _keep_apart_from_old_shards(self) -> None:
-        shards, notes = self._shards, self._shards.input.source.notes
-        others = [shards.path(number) for number in shards.numbers() if number != self._number]
-        if outdated := list(filter(shards.is_outdated, others)):
-            for path in outdated:
-                path.unlink(missing_ok=True)  # Another rank may be doing the same.
-            notes.append(
+        shards, folder = self._shards, self._shards.folder
+        others = set(map(shards.file, shards.numbers())) - {self._name}
+        if outdated := others.intersection(shards.outdated(folder, f"{shards.name}-")):
+            folder.remove(outdated)
+            shards.notes.append(
                 f"Removed {counted(len(outdated), 'shard')} from before the source changed, so "
                 "that the set does not open until every shard is new."
             )
         elif others and not self._replaces_outdated:
             # The change lies in Python code, or in files that the source only names.
-            notes.append(
+            shards.notes.append(
                 "This shard has changed, and nothing shows whether the others are old: "
                 "do not use the set until every shard is built again."
             )

@@ -4,17 +4,23 @@ from __future__ import annotations
 
 import bisect
 import errno
-import fcntl
-import os
-import shutil
-from collections.abc import Callable, Iterator
-from pathlib import Path
+import re
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dlstore.building.destinations import StoreFile
-from dlstore.building.sharding import ShardSet, header_of
-from dlstore.dataset import ArenaDataset
+from dlstore.building.folders import Folder
+from dlstore.building.sharding import ShardSet
+from dlstore.building.transfers import Transfers, map_requests
+from dlstore.errors import CorruptError
 from dlstore.store.shards import ShardPlace
+from dlstore.store.storage import Storage
+
+#: One more shard is being packed meanwhile.
+UPLOADS_AT_ONCE = 2
 
 
 class _Kept(NamedTuple):
@@ -25,13 +31,15 @@ class _Kept(NamedTuple):
     number: int
     #: The number of shards, if this is the last.
     total: int
+    digest: bytes
 
 
 class SizedShards:
     """Shards are staged in a hidden folder until all are written.
 
     So a failed build leaves the set that it would replace as it was, and running it again finds the
-    shards that are done.
+    shards that are done. In a bucket a move is a copy, so there they go straight to their places
+    if that disturbs no other store and a second run could tell them for its own.
     """
 
     def __init__(self, shards: ShardSet, sort_key: Callable[[int], int]) -> None:
@@ -41,13 +49,20 @@ class SizedShards:
         self._sort_key = sort_key
         self._store: StoreFile | None = None
         self._number = -1
-        #: Once all shards are written, the staged ones may be the only copy of their records.
-        self._is_complete = False
+        # Nothing shows whether the code behind a Python source is still the same.
+        self._can_resume = shards.identity.changed_ns is not None
+        #: The staged shards may be the only copy of their records, once all are written.
+        self._spares_staged = True
         self._in_place: set[int] = set()
-        self._staging = shards.folder / f".{shards.name}.building"
-        self._lock = _lock_folder(self._staging)
+        self._digests: dict[int, bytes] = {}
+        self._staging = shards.folder.below(f".{shards.name}.building")
+        self._uploads = Transfers(UPLOADS_AT_ONCE)
+        self._held: ExitStack | None = ExitStack()
+        self._held.enter_context(self._staging.lock())
         try:
             self.kept = self._find_kept()
+            self._spares_staged = self._can_resume
+            self._is_direct = self._can_go_direct()
         except BaseException:
             self.abort()
             raise
@@ -69,112 +84,136 @@ class SizedShards:
             store = self._store
         store.add(record, position, name)
 
-    def commit(self) -> ArenaDataset:
-        last_kept = self.kept[-1] if self.kept else _Kept(0, 0, -1, 0)
+    def commit(self) -> Storage:
+        shards = self._shards
+        last_kept = self.kept[-1] if self.kept else _Kept(0, 0, -1, 0, b"")
         if not last_kept.total and self._number <= last_kept.number:
             self._start(last_kept.number + 1)  # Empty, but it marks the end.
         count = last_kept.total or self._number + 1
         self._finish(0 if last_kept.total else count)
-        self._is_complete = True
-        self._move_into_place(count)
-        shutil.rmtree(self._staging, ignore_errors=True)
+        self._uploads.finish()
+        self._spares_staged = True
+        staged = [number for number in range(count) if number not in self._in_place]
+        if self._staging.is_remote:
+            map_requests(self._check_staged, staged)
+        moves = {_staged_name(number): shards.file(number) for number in staged}
+        shards.replace(self._staging, moves, set(map(shards.file, self._in_place)))
+        self._spares_staged = False
+        with suppress(OSError):  # First, since an index tells a second run that all is done.
+            self._staging.remove(map(_staged_name, self._staged_numbers()))
+        storage = shards.folder.open(map(shards.file, range(count)), for_user=True)
+        shards.write_index(storage)
         self.abort()
-        return ArenaDataset([self._shards.path(number) for number in range(count)])
+        return storage
 
     def abort(self) -> None:
         if self._store:
             self._store.abort()
-        if self._lock >= 0:
-            are_reusable = self._is_complete or self._shards.identity.changed_ns is not None
-            if not (are_reusable and any(self._staged_shards())):
-                shutil.rmtree(self._staging, ignore_errors=True)
-            os.close(self._lock)
-            self._lock = -1
+        held, self._held = self._held, None
+        if held:
+            with held, suppress(OSError):
+                self._uploads.close()
+                if not (self._spares_staged and self._staged_numbers()):
+                    self._staging.discard()
 
-    def _move_into_place(self, count: int) -> None:
-        """A set opens only if its last shard is there. So the old last shard is removed first and
-        the new one is moved last: a crash in between leaves no mixed set, even with equal ids."""
+    def _can_go_direct(self) -> bool:
         shards = self._shards
-        if (old_last := max(shards.numbers(), default=0)) and old_last not in self._in_place:
-            shards.path(old_last).unlink()
-            _sync_folder(shards.folder)
-        shards.remove_from(count)
-        for numbers in (range(count - 1), [count - 1]):
-            for number in numbers:
-                if number not in self._in_place:
-                    os.replace(self._staged_path(number), shards.path(number))
-            _sync_folder(shards.folder)
+        if not shards.folder.is_remote or shards.settings.overwrite or not self._can_resume:
+            return False
+        if any(kept.number not in self._in_place for kept in self.kept):
+            return False
+        shards.remove_index()
+        stores = [name for name in shards.folder.names() if name.endswith(".dls")]
+        return len(stores) == len(self._in_place)
 
-    def _staged_path(self, number: int) -> Path:
-        return self._staging / f"{number}.part"
+    def _check_staged(self, number: int) -> None:
+        """A bucket has no lock, and the old set must not give way to a mixture."""
+        header = self._staging.header(_staged_name(number))
+        if not header or header.digest != self._digests[number]:
+            message = "another build is writing this set, or has removed its new shards"
+            raise OSError(errno.EBUSY, message, str(self._shards.folder))
 
-    def _staged_shards(self) -> Iterator[Path]:
-        return self._staging.glob("[0-9]*.part")
+    def _staged_numbers(self) -> list[int]:
+        found = (re.fullmatch(r"(\d+)\.part", name) for name in self._staging.names())
+        return [int(match[1]) for match in found if match]
 
     def _start(self, number: int) -> StoreFile:
         self._finish(count=0)
-        self._number = number
-        self._store = StoreFile(
-            self._staged_path(number), self._shards.input, self._shards.settings, True
-        )
+        self._number, shards = number, self._shards
+        folder, name = self._staging, _staged_name(number)
+        if self._is_direct:
+            folder, name = shards.folder, shards.file(number)
+            self._in_place.add(number)
+        self._store = StoreFile(folder, name, shards.input, shards.settings, not folder.is_remote)
         return self._store
 
     def _finish(self, count: int) -> None:
-        if self._store:
-            place = ShardPlace(self._shards.identity.set_id, self._number, count)
-            self._store.writer.set_place(place)
-            self._store.commit().close()
-            self._store = None
+        if not (store := self._store):
+            return
+        store.writer.set_place(ShardPlace(self._shards.identity.set_id, self._number, count))
+        sealed, self._store = store.seal(), None
+        self._digests[self._number] = sealed.shards[0].digest
+        if self._staging.is_remote:
+            self._staging.wait_past(self._shards.identity.changed_ns or 0)
+            self._uploads.start(lambda: store.deliver(sealed, self._uploads.advance))
 
     def _kept_before(self, key: int) -> _Kept | None:
         following = bisect.bisect_right(self.kept, key, key=lambda kept: kept.first)
         return self.kept[following - 1] if following else None
 
     def _find_kept(self) -> list[_Kept]:
-        kept = {}
-        for number in [] if self._shards.settings.overwrite else self._shards.numbers():
-            if not (found := self._examine(self._shards.path(number))):
-                raise self._shards.taken(number)
-            kept[number] = found
-            self._in_place.add(number)
-        if kept and len(kept) == kept[max(kept)].total:
-            raise self._shards.taken(0)
-        for path in list(self._staged_shards()):
-            if found := self._examine(path):
-                kept[found.number] = found
-            else:
-                path.unlink()
+        shards, kept = self._shards, {}
+        numbers = [] if shards.settings.overwrite else shards.numbers()
+        if numbers and shards.has_index() and self._is_whole(numbers):
+            raise shards.taken(0)
+        # The first alone, since a set from another build is refused without the rest.
+        for some in (numbers[:1], numbers[1:]):
+            for number, found in self._examine(shards.folder, shards.file, some).items():
+                if not found:
+                    raise shards.taken(number)
+                kept[number] = found
+        self._in_place.update(kept)
+        # A longer set that lacks only its index is still to be finished.
+        if len(kept) == 1 and kept[numbers[0]].total == 1:
+            raise shards.taken(0)
+        staged = self._examine(self._staging, _staged_name, self._staged_numbers())
+        self._staging.remove(_staged_name(number) for number, found in staged.items() if not found)
+        kept.update((number, found) for number, found in staged.items() if found)
+        self._digests.update((number, found.digest) for number, found in kept.items())
         return sorted(kept.values())
 
-    def _examine(self, path: Path) -> _Kept | None:
-        # Nothing shows whether the code behind a Python source is still the same.
-        ds = None if self._shards.identity.changed_ns is None else self._shards.open_current(path)
-        if ds is None:
+    def _is_whole(self, numbers: list[int]) -> bool:
+        last = self._shards.folder.header(self._shards.file(numbers[-1]))
+        return last is not None and last.total == len(numbers)
+
+    def _examine(
+        self, folder: Folder, name_of: Callable[[int], str], numbers: list[int]
+    ) -> dict[int, _Kept | None]:
+        if not (numbers and self._can_resume):
+            return dict.fromkeys(numbers)
+        names = list(map(name_of, numbers))
+        outdated = set(self._shards.outdated(folder, ""))
+
+        def examine(name: str) -> _Kept | None:
+            if name not in outdated and (storage := self._shards.open_own(folder, name)):
+                with suppress(CorruptError):
+                    first, last = [*map(self._sort_key, _end_positions(storage))] or (2**64, 2**64)
+                    shard = storage.shards[0]
+                    return _Kept(first, last, shard.number, shard.total, shard.digest)
             return None
-        with ds:
-            ends = [self._sort_key(int(ds[[end]].source_index[0])) for end in (0, -1) if len(ds)]
-            first, last = ends or (2**64, 2**64)
-            return _Kept(first, last, header_of(ds).number, header_of(ds).total)
+
+        return dict(zip(numbers, map_requests(examine, names), strict=True))
 
 
-def _lock_folder(folder: Path) -> int:
-    folder.mkdir(exist_ok=True)
-    descriptor = os.open(folder / "lock", os.O_RDWR | os.O_CREAT, 0o666)
-    try:
-        fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except BlockingIOError:
-        os.close(descriptor)
-        raise OSError(
-            errno.EBUSY, "another build is writing this set", str(folder.parent)
-        ) from None
-    except OSError:
-        pass  # Some cluster file systems have no locks.
-    return descriptor
+def _staged_name(number: int) -> str:
+    return f"{number}.part"
 
 
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
+def _end_positions(storage: Storage) -> Iterable[int]:
+    """Where a shard's first and last records were in the source, without reading the others'."""
+    shard, position = storage.shards[0], np.zeros(1, np.uint64)
+    for index in (0, shard.count - 1) if shard.count else ():
+        position[0] = index
+        if "origins" in shard.sections:
+            storage.core.read_section(0, "origins", 8 * index, position.view(np.uint8))
+        yield int(position[0])

@@ -12,9 +12,11 @@ import importlib
 import io
 import os
 import pkgutil
+import re
 import signal
 import sys
 from collections.abc import Sequence
+from typing import NoReturn
 
 from dlstore import __version__
 from dlstore.errors import Error
@@ -25,6 +27,17 @@ FAILURE = 1
 
 class UsageError(Exception):
     """Arguments that parse but make no sense. The exit status is 2."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(_without_secrets(message))
+
+
+def _without_secrets(message: str) -> str:
+    """For complaints that quote an argument, which may be a URL in the wrong place."""
+    message = re.sub(r"(?<=://)[^/\s]*@", "", message)
+    return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", message)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -44,7 +57,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def make_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="dlstore", description="Pack, inspect and check stores.")
+    parser = _Parser(prog="dlstore", description="Pack, inspect and check stores.")
     parser.add_argument("--version", action="version", version=f"dlstore {__version__}")
     commands = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
     for found in pkgutil.iter_modules(__path__):
@@ -64,6 +77,6 @@ def run_command(args: argparse.Namespace) -> int:
     except BrokenPipeError:
         raise
     except (UsageError, Error, OSError) as error:
-        message = "\n".join(map(printable, describe_error(error).split("\n")))
+        message = "\n".join(map(printable, _without_secrets(describe_error(error)).split("\n")))
         print(f"{args.command_name}: {message}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else FAILURE

@@ -7,14 +7,35 @@ from collections.abc import Hashable
 from numbers import Integral
 from typing import Any
 
+from dlstore.cli import UsageError, _remote
 from dlstore.dataset import ArenaDataset
+from dlstore.store import outputs
 from dlstore.store.schema import Schema
+from dlstore.store.storage import Storage
 from dlstore.views.base import View
 from dlstore.views.reader import Reader
 
 
 def add_store_argument(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("store", metavar="STORE", help="a store, or a folder or glob of shards")
+    parser.add_argument(
+        "store", metavar="STORE", help="a store, or a folder or glob of shards; a path or a URL"
+    )
+    _remote.add_arguments(parser)
+
+
+def open_store(args: argparse.Namespace) -> ArenaDataset:
+    """Takes any secret out of `args.store`, so that it can be printed."""
+    remote = _remote.settings(args)
+    place = _remote.place(args.store, remote)
+    args.store = str(place)
+    return ArenaDataset(Storage.open(place, "auto", True, remote=remote))
+
+
+def local_output(path: str, command: str) -> None:
+    try:
+        outputs.local_output(path, f"{command} writes only local files, and not to a URL")
+    except ValueError as error:
+        raise UsageError(str(error)) from None
 
 
 def field_schemas(reader: Reader) -> dict[Hashable, Schema]:

@@ -17,15 +17,15 @@ from dlstore.building.settings import (
     parse_shard,
     parse_size,
 )
-from dlstore.cli import UsageError
+from dlstore.cli import UsageError, _remote
 
 HELP = "pack files, folders or a Python dataset into a store"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", nargs="+", metavar="SOURCE", help="files, folders, or module:name")
-    add("out", metavar="OUT", help="the store, or the folder for shards")
+    add("source", nargs="+", metavar="SOURCE", help="files, folders, module:name, or a store's URL")
+    add("out", metavar="OUT", help="the store, or the folder for shards; a path or a URL")
     add("--format", choices=sorted(sources.formats()), help="overrides what is recognised")
     add("--compress", choices=CHOICES["compress"], help="compress the records")
     add("--shuffle", action="store_true", help="store the records in a random order")
@@ -56,6 +56,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         choices=CHOICES["check_images"],
         help="full decodes every image (default: quick, or none with --link)",
     )
+
+    _remote.add_arguments(parser, has_destination=True)
 
     add = parser.add_argument_group("formats").add_argument
     for name, option in sorted(sources.options().items()):
@@ -91,6 +93,8 @@ def _settings(args: argparse.Namespace) -> Settings:
         values["shard_size"] = parse_size(args.shard_size)
     if args.kinds:
         values["kinds"] = parse_kinds_flag(args.kinds)
+    values["storage_options"] = _remote.settings(args).storage_options
+    values["source_storage_options"] = _remote.settings(args, is_source=True).storage_options
     return Settings(**values, options={n: given[n] for n in sources.options() if n in given})
 
 

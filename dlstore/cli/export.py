@@ -18,9 +18,11 @@ from typing import IO, Any
 
 from dlstore.cli import UsageError
 from dlstore.cli._members import Members, safe_name
-from dlstore.cli._stores import add_store_argument, fields_of
+from dlstore.cli._stores import add_store_argument, fields_of, local_output, open_store
 from dlstore.cli._values import as_json
-from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.dataset import reader_of
+from dlstore.remote.urls import is_url
+from dlstore.sources.stores import read_ahead
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, printable
 from dlstore.views.reader import Reader
@@ -47,10 +49,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    local_output(args.out, "export")
     format = args.format or _format_of(args.out)
-    with ArenaDataset(args.store) as ds:
+    with open_store(args) as ds:
         reader = reader_of(ds)
-        indices = with_progress(range(len(ds)), "exporting", len(ds))
+        indices = with_progress(read_ahead(ds, range(len(ds))), "exporting", len(ds))
         write_file = _write_tar if format == "tar" else _write_lines
         if args.out == "-":
             if format == "folder":
@@ -85,7 +88,7 @@ def _check_free(out: Path, format: str, overwrite: bool, reader: Reader) -> None
         if format != "folder" or any(out.iterdir()):
             raise FileExistsError(errno.EEXIST, "is a folder in use; name a new one", str(out))
     elif out.exists():
-        is_source = any(out.samefile(shard.path) for shard in reader.view.shards)
+        is_source = any(not is_url(s.path) and out.samefile(s.path) for s in reader.view.shards)
         if format == "folder" or not out.is_file() or is_source:
             raise FileExistsError(errno.EEXIST, "exists; choose another name", str(out))
         if not overwrite:

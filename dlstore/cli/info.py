@@ -4,23 +4,33 @@ from __future__ import annotations
 
 import argparse
 import json
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
-from dlstore.cli._stores import add_store_argument, class_name, field_schemas, label_field
+from dlstore.cli._stores import (
+    add_store_argument,
+    class_name,
+    field_schemas,
+    label_field,
+    open_store,
+)
 from dlstore.cli._values import as_json, brief
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.store.schema import Schema
+from dlstore.store.storage import Storage
 from dlstore.support.text import counted, format_size, printable
-from dlstore.views.base import View
-from dlstore.views.columns import source_index
+from dlstore.views.shards import Shards
 
 HELP = "describe a store: records, fields, sizes and label counts"
 
 _MOST_LABELS = 20
 _MOST_FIELDS = 100
+_SAMPLED = 64
+# Counting labels fetches 8 bytes a record, in three requests a shard.
+_MOST_REMOTE_RECORDS, _MOST_REMOTE_SHARDS = 4_000_000, 200
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,17 +39,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with ArenaDataset(args.store) as ds:
-        facts = _gather(ds, args.store)
+    with open_store(args) as ds:
+        view = reader_of(ds).view
+        is_large = len(ds) > _MOST_REMOTE_RECORDS or len(view.shards) > _MOST_REMOTE_SHARDS
+        counts_labels = args.json or not (view.sessions and is_large)
+        facts = _gather(ds, args.store, counts_labels)
         if args.json:
             print(json.dumps(as_json(facts), indent=2))
         else:
-            for heading, text in _lines(facts):
+            lines = list(_lines(facts))
+            if not counts_labels and label_field(reader_of(ds)) is not None:
+                lines.append(("Labels", "not counted in so large a remote set; --json does"))
+            for heading, text in lines:
                 print(printable(f"{heading:<12} {text}"))
     return 0
 
 
-def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
+def _gather(ds: ArenaDataset, path: str, counts_labels: bool) -> dict[str, Any]:
     reader = reader_of(ds)
     view, shards = reader.view, reader.view.shards
     stored, raw = sum(s.stored_size for s in shards), sum(s.raw_size for s in shards)
@@ -56,7 +72,7 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
         "compression": next((shard.compression for shard in shards if shard.compression), None),
         "compression_ratio": round(raw / stored, 3) if stored else 1.0,
         "source_format": history.get("format"),
-        "shuffled": _is_shuffled(view),
+        "shuffled": isinstance(view, Shards) and _is_shuffled(view.storage),
         "linked_to": view.manifest.get("link_root"),
         "reencoded": reencoded if reencoded["quality"] else None,
         "record_type": _type_of(view.schema),
@@ -66,15 +82,21 @@ def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
         ],
         "kinds": [{"field": field, "kind": kind} for field, kind in ds.kinds.items()],
         "classes": ds.classes,
-        "label_counts": _count_labels(ds),
+        "label_counts": _count_labels(ds) if counts_labels else None,
         "metadata": dict(ds.metadata),
     }
 
 
-def _is_shuffled(view: View) -> bool:
-    """A store does not say so, but it keeps each record's position in its source."""
-    ends = np.cumsum([shard.count for shard in view.shards])
-    return any((part[1:] < part[:-1]).any() for part in np.split(source_index(view), ends))
+def _is_shuffled(storage: Storage) -> bool:
+    """A store does not say so, but it keeps each record's position in its source. A shuffle shows
+    in the first few of each set."""
+    parts, seen = [], Counter[str]()
+    for number, shard in enumerate(storage.shards):
+        if "origins" in shard.sections and shard.count > 1 and seen[shard.set_name] < _SAMPLED:
+            parts.append((number, "origins", 0, np.empty(min(shard.count, _SAMPLED), np.int64)))
+            seen[shard.set_name] += shard.count
+    storage.read_sections(parts)
+    return any((part[1:] < part[:-1]).any() for *_, part in parts)
 
 
 def _type_of(schema: Schema) -> str:

@@ -9,7 +9,14 @@ from typing import Any
 import numpy as np
 
 from dlstore.cli import UsageError
-from dlstore.cli._stores import add_store_argument, class_name, fields_of, label_field
+from dlstore.cli._stores import (
+    add_store_argument,
+    class_name,
+    fields_of,
+    label_field,
+    local_output,
+    open_store,
+)
 from dlstore.cli._values import brief
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
@@ -34,7 +41,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with ArenaDataset(args.store) as ds:
+    local_output(args.png or "", "--png")
+    with open_store(args) as ds:
         indices = [index for text in args.indices for index in _parse_indices(text, len(ds))]
         if args.png:
             count = min(len(ds), _DRAWN)

@@ -8,8 +8,8 @@ import sys
 from collections import Counter
 from collections.abc import Iterator
 
-from dlstore.cli._stores import add_store_argument
-from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.cli._stores import add_store_argument, open_store
+from dlstore.dataset import reader_of
 from dlstore.errors import CorruptError
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, format_size, printable
@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    with ArenaDataset(args.store) as ds:
+    with open_store(args) as ds:
         view = reader_of(ds).view
         lost, has_damaged_pages = _check(view)
         total = counted(len(ds), "record")
@@ -37,6 +37,8 @@ def run(args: argparse.Namespace) -> int:
         problem = f"{args.store} is damaged: {lost:,} of {total} cannot be read"
         salvage = shlex.join(["dlstore", "build", args.store, "salvaged.dls", "--on-error", "skip"])
         remedy = f"; save the others with: {salvage}" if lost < len(ds) else ""
+        if remedy and vars(args).get("storage_option"):  # They may hold secrets.
+            remedy += ", with the same --storage-option"
         raise CorruptError(printable(problem + remedy))
 
 
@@ -47,6 +49,7 @@ def _check(view: View) -> tuple[int, bool]:
     page_counts: Counter[tuple[str, str]] = Counter()
     first_offsets: dict[tuple[str, str], int] = {}
     for shard, records, pages in with_progress(steps, "checking", len(steps), "parts"):
+        # First, since it fetches afresh: remote records are then read from what it has cached.
         for offset, part in damage.damaged_pages(view, shard, pages):
             place = view.shards[shard].path, part
             page_counts[place] += 1

@@ -65,6 +65,11 @@ class Source:
     count: int | None = None
     #: Gives the entry at a position directly, where the format can; it needs `count`.
     entry_at: Callable[[int], Entry | BadEntry] | None = None
+    #: Passes on the positions that `entry_at` is about to get, and meanwhile fetches their data.
+    read_ahead: Callable[[Iterable[int]], Iterable[int]] = iter
+    #: Whether its data is as quick to read in a random order. Without `entry_at`, that takes
+    #: entries that pickle, and that only name their files.
+    reads_in_any_order: bool = False
     #: Names for the positions of tuple records.
     names: Sequence[str] | None = None
     classes: Sequence[str] | None = None

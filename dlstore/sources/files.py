@@ -50,6 +50,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         count=count,
         classes=classes,
         passed_over=passed_over,
+        reads_in_any_order=True,
         link_root=root if set(kinds) == {"images"} else None,
     )
 

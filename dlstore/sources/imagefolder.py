@@ -71,6 +71,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         passed_over=passed_over,
         notes=list(_notes(classes, sizes, others)),
         link_root=root,
+        reads_in_any_order=True,
     )
 
 

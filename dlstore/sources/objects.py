@@ -100,6 +100,7 @@ def _open_map(dataset: Any, label: str, seed: int) -> Source:
         entries=lambda: map(entry_at, range(count)),
         count=count,
         entry_at=entry_at,
+        reads_in_any_order=True,
     )
 
 

@@ -60,6 +60,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         entries=lambda: map(entry_at, range(len(stems))),
         count=len(stems),
         entry_at=entry_at,
+        reads_in_any_order=True,
         names=names,
         kinds=kinds,
         passed_over=passed_over,

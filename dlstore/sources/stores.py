@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
+import itertools
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -21,6 +23,7 @@ from dlstore.views.windows import Windows
 from dlstore.wrappers import as_reader, innermost, is_gatherable
 
 _READ_AHEAD = 16 << 20
+_WORTH_A_SEEK = 32 << 10
 
 
 def _recognises(path: Path) -> bool:
@@ -57,8 +60,6 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
     reader = projected(reader_of(ds))
     view = reader.view
     damage: dict[str, BadEntry] = {}
-    step = max(1, int(_READ_AHEAD / max(view.mean_record_size, 512)))
-    fetched_to = 0
 
     def unless_damaged(what: str, read: Callable[[], Any]) -> Any:
         try:
@@ -68,14 +69,11 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
             return None
 
     def entry_at(index: int) -> Entry | BadEntry:
-        nonlocal fetched_to
-        if index + step >= fetched_to:
-            start, fetched_to = max(index, fetched_to), index + 2 * step
-            with suppress(CorruptError):
-                ds.prefetch(range(start, min(fetched_to, len(ds))))
         try:
             record = reader.stored(index)
         except (Error, OSError) as error:
+            if view.sessions and not isinstance(error, CorruptError):
+                raise  # The record is not at fault, so --on-error skip must not drop it.
             return BadEntry(f"record {index}", describe_error(error))
         name = unless_damaged("the file names of some records", lambda: view.core.name(index))
         return Entry(record, f"{label}, record {index}", name)
@@ -83,9 +81,11 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
     manifest = unless_damaged("the names of classes and fields", lambda: view.manifest) or {}
     source = Source(
         summary=f"a store of {counted(len(ds), 'record')}",
-        entries=lambda: map(entry_at, range(len(ds))),
+        entries=lambda: map(entry_at, read_ahead(ds, range(len(ds)))),
         count=len(ds),
         entry_at=entry_at,
+        read_ahead=functools.partial(read_ahead, ds),
+        reads_in_any_order=view.mean_record_size >= _WORTH_A_SEEK,
         names=[str(name) for name in manifest.get("names") or ()] or None,
         classes=manifest.get("classes"),
         metadata=dict(unless_damaged("the metadata", lambda: ds.metadata) or {}),
@@ -95,6 +95,19 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
     what = "the kinds of fields" if manifest else "the names of classes and fields"
     unless_damaged(what, lambda: _take_kinds(source, reader))
     return source
+
+
+def read_ahead(ds: ArenaDataset, indices: Iterable[int]) -> Iterator[int]:
+    """Passes the indices on, once their records and the next ones have been asked for."""
+    step = max(1, int(_READ_AHEAD / max(reader_of(ds).view.mean_record_size, 512)))
+    rest = iter(indices)
+    current: list[int] = []
+    while coming := list(itertools.islice(rest, step)):
+        with suppress(CorruptError):
+            ds.prefetch(coming)
+        yield from current
+        current = coming
+    yield from current
 
 
 def inherit_kinds(source: Source, records: object) -> None:

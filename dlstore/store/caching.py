@@ -13,10 +13,13 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from dlstore.errors import CorruptError, Error
+from dlstore.remote.urls import is_url
+from dlstore.store.outputs import local_output
 from dlstore.store.shards import PathLike, absolute
 from dlstore.store.storage import Storage
 from dlstore.store.writer import StoreWriter, check_storable
 
+_NO_URL = "ArenaDataset.cached needs a local path; Writer and build write to a URL"
 _LOCK_OR_DRAFT = re.compile(r"\..*\.(dls-lock|\d+\.tmp)", re.DOTALL)
 
 # A POSIX lock keeps out other processes only.
@@ -35,7 +38,7 @@ def open_cached(
 ) -> Storage:
     if not callable(make_records):
         raise TypeError("make_records must be a function, so that it runs only when needed")
-    path = absolute(path)
+    path = absolute(local_output(path, _NO_URL))
     wanted = _fingerprint(path, depends_on, key, writing)
     if storage := _open_if_current(path, wanted, io, verify):
         return storage
@@ -99,6 +102,9 @@ def _fingerprint(
     is_one = isinstance(depends_on, str | bytes | os.PathLike)
     roots: Any = [depends_on] if is_one else depends_on or ()
     inputs = hashlib.blake2b()
+    roots = list(roots)
+    if any(map(is_url, roots)):
+        raise ValueError("depends_on takes local paths; put a remote input's version in key=")
     for root in sorted(os.path.realpath(absolute(root)) for root in roots):
         for file, status in _files_under(root, os.path.realpath(path), set()):
             inputs.update(os.fsencode(f"{file}\0{status.st_size}\0{status.st_mtime_ns}\0"))

@@ -5,9 +5,7 @@ from __future__ import annotations
 import os
 import re
 import struct
-import tempfile
 import zlib
-from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 PAGE = 4096
@@ -46,17 +44,9 @@ def trimmed(header: bytes | bytearray) -> bytes:
     return bytes(header[: PAGE - 8].rstrip(b"\0") + header[PAGE - 8 : PAGE])
 
 
-def write(storage: Any, path: str | os.PathLike[str]) -> None:
-    """For the `Storage` of a complete set. The file appears whole or not at all."""
-    data = _encode(map(storage.opening, range(len(storage.shards))))
-    folder, name = os.path.split(os.path.abspath(path))
-    with tempfile.TemporaryDirectory(prefix=name, dir=folder) as drafts:
-        with open(draft := os.path.join(drafts, name), "wb") as file:
-            file.write(data)
-        os.replace(draft, path)
-
-
-def _encode(openings: Iterable[Opening]) -> bytes:
+def encode(storage: Any) -> bytes:
+    """For the `Storage` of a complete set."""
+    openings = map(storage.opening, range(len(storage.shards)))
     rows = [(os.fsencode(name), header, sections) for name, header, sections in openings]
     return _MAGIC + zlib.compress(b"".join(_SIZES.pack(*map(len, r)) + b"".join(r) for r in rows))
 

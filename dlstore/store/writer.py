@@ -10,6 +10,8 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
 from dlstore import _core
+from dlstore.remote.urls import Url
+from dlstore.store import outputs
 from dlstore.store.kinds import KindCheck, by_path, for_manifest
 from dlstore.store.shards import NO_SET, PathLike, ShardPlace, absolute
 from dlstore.store.storage import Storage
@@ -18,6 +20,8 @@ from dlstore.values.kinds import parse_kinds
 
 # dls_destination, in csrc/write/draft.h.
 _CREATE, _REPLACE, _UNNAMED, _IN_MEMORY = range(4)
+
+_EXISTS = "File exists; pass overwrite=True to replace it"
 
 OPTIONS = ("compression", "names", "metadata")
 
@@ -34,9 +38,14 @@ class Writer:
         overwrite: whether to replace an existing file, which stays as it is until the commit.
         kinds: what fields are to ops, as for `ArenaDataset`; the store carries them. A record
             that does not fit them is refused.
+        storage_options: for a `path` that is a URL, as for `ArenaDataset`. The store is packed in
+            a local file without a name, and uploaded by the commit.
     """
 
     _draft: _core.Writer | None = None
+    _url: Url | None = None
+    #: A complete store whose upload has yet to succeed.
+    _unsent: _core.Writer | None = None
 
     def __init__(
         self,
@@ -47,9 +56,18 @@ class Writer:
         overwrite: bool = False,
         *,
         kinds: Mapping[Any, str] | str | None = None,
+        storage_options: Mapping[str, Any] | None = None,
     ) -> None:
-        destination = _REPLACE if overwrite else _CREATE
-        self._begin(absolute(path), destination, compression, names, metadata, kinds)
+        place = outputs.parse_output(path, storage_options)
+        if isinstance(place, str):
+            destination = _REPLACE if overwrite else _CREATE
+            self._begin(absolute(place), destination, compression, names, metadata, kinds)
+            return
+        if outputs.object_exists(place) and not overwrite:
+            raise FileExistsError(errno.EEXIST, _EXISTS, str(place))
+        outputs.probe(place)
+        self._begin(outputs.scratch_folder(), _UNNAMED, compression, names, metadata, kinds)
+        self.path, self._url, self._overwrite = str(place), place, overwrite
 
     def _begin(
         self,
@@ -81,8 +99,7 @@ class Writer:
         try:
             self._draft = _core.Writer(os.fsencode(path), destination, compression == "lz4")
         except FileExistsError:
-            message = "File exists; pass overwrite=True to replace it"
-            raise FileExistsError(errno.EEXIST, message, path) from None
+            raise FileExistsError(errno.EEXIST, _EXISTS, path) from None
 
     def add(self, record: Any) -> None:
         """Appends a record. After a TypeError or ValueError, the writer is as it was before."""
@@ -119,9 +136,13 @@ class Writer:
                 raise refusal(error, f"record {number}", trail) from None
 
     def close(self) -> None:
-        """Commits the store. Closing again does nothing."""
+        """Commits the store. Closing again does nothing, except repeat an upload that failed."""
         if self._draft is not None:
             self._commit()
+        with self._lock:
+            if self._url and self._unsent and self._owner == os.getpid():
+                outputs.upload(self._unsent.descriptor(), self._url, self._overwrite)
+                self._unsent = None
 
     def abort(self) -> None:
         """Discards all that was written."""
@@ -143,11 +164,12 @@ class Writer:
                 self._let_go()
                 raise
             self._let_go()
+            self._unsent = core if self._url else None
         return core
 
     def _let_go(self) -> None:
         self._totals = len(self), self.nbytes
-        self._draft = None
+        self._draft = self._unsent = None
 
     def _open_core(self) -> _core.Writer:
         if self._draft is None:

@@ -28,7 +28,7 @@ def test_kinds_survive_shuffles_and_shards(ds, tmp_path, shuffle, shards):
     for options in shards:
         build(RECORDS, tmp_path / "a", kinds=KINDS, shuffle=shuffle, **options)
         build(tmp_path / "source.dls", tmp_path / "b", shuffle=shuffle, **options)
-    for path in [tmp_path / "a", tmp_path / "b", *([file] for file in tmp_path.glob("[ab]/*"))]:
+    for path in [tmp_path / "a", tmp_path / "b", *([file] for file in tmp_path.glob("[ab]/*.dls"))]:
         assert ArenaDataset(path).kinds == KINDS
 
 

@@ -112,7 +112,7 @@ def test_lost_shards_are_rebuilt_exactly(rows, out, shuffle, lost):
     build(rows, out, shard_size="12KiB", shuffle=shuffle)
     whole = read_files(out)
     for number in lost:
-        (out / list(whole)[number]).unlink()
+        (out / [name for name in whole if name.endswith(".dls")][number]).unlink()
     before = inodes(out)
     build(rows, out, shard_size="12KiB", shuffle=shuffle)
     assert read_files(out) == whole
@@ -130,7 +130,7 @@ def test_a_failed_build_spares_the_old_set_and_goes_on_later(tmp_path, rows, out
     flags = ["--shard-size", "1", "--overwrite", "--on-error", "skip"]
     assert "Kept 3 shards" in run(capsys, "build", root, out, *flags).out
     assert list(ArenaDataset(out).source_index) == [0, 1, 2, 3, 5]
-    assert len(os.listdir(out)) == 5
+    assert len(os.listdir(out)) == 6  # with the index
 
 
 def test_a_failed_python_source_leaves_nothing(out):
@@ -151,7 +151,7 @@ def test_overwriting_leaves_no_stale_shards(rows, out):
             build(rows, out, **options)
     for number in range(2):
         build(rows, out, shard=(number, 2), overwrite=True)
-    assert sorted(os.listdir(out)) == ["shard-00000.dls", "shard-00001.dls"]
+    assert sorted(os.listdir(out)) == [".shard.index", "shard-00000.dls", "shard-00001.dls"]
     assert firsts(out) == list(range(60))
 
 
@@ -245,5 +245,5 @@ def test_torchrun_gives_each_rank_a_shard(rows, out):
     launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=3"]
     rendezvous = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
     subprocess.run([*launch, *rendezvous, "-m", "dlstore", "build", rows, out], check=True)
-    assert len(os.listdir(out)) == 3
+    assert len(os.listdir(out)) == 4  # with the index
     assert firsts(out) == list(range(60))

@@ -27,7 +27,7 @@ def store(request, tmp_path, monkeypatch):
 
 
 def files_of(store):
-    return sorted(store.iterdir()) if store.is_dir() else [store]
+    return sorted(store.glob("*.dls")) if store.is_dir() else [store]
 
 
 def landmarks_in(file):

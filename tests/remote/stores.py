@@ -7,8 +7,6 @@ import numpy as np
 
 import dlstore
 from dlstore import ArenaDataset
-from dlstore.store import set_index
-from dlstore.store.storage import Storage
 
 SIZE = 110_000
 
@@ -22,8 +20,6 @@ def write(path, count, size=SIZE, first=0, **options):
     """Its time is long past, so that a server's version of it can be relied on."""
     records = (record(first + index, size) for index in range(count))
     dlstore.build(records, path, quiet=True, metadata={"id": uuid.uuid4().hex}, **options).close()
-    if os.path.isdir(path) and "set_name" not in options:
-        set_index.write(Storage.open(path, "read", True), f"{path}/.shard.index")
     for file in path.iterdir() if os.path.isdir(path) else [path]:
         os.utime(file, (1e9 + first, 1e9 + first))
     return ArenaDataset(path)
