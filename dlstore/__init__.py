@@ -5,8 +5,10 @@ import typing as _typing
 
 from dlstore._core import io_backend
 from dlstore.batches.collation import collate
+from dlstore.batches.padding_free import padding_free
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import CorruptError, Error, FormatError, SourceError
+from dlstore.mixture import Mix
 from dlstore.store.writer import Writer
 from dlstore.values.images import ImageFile
 from dlstore.values.tensors import has_torch as _has_torch
@@ -30,6 +32,7 @@ __all__ = [
     "FormatError",
     "ImageFile",
     "Loader",
+    "Mix",
     "SourceError",
     "Writer",
     "audit",
@@ -37,6 +40,7 @@ __all__ = [
     "collate",
     "io_backend",
     "ops",
+    "padding_free",
 ]
 
 # Imported on first use, since a worker needs none of these.

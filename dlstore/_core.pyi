@@ -152,8 +152,33 @@ def select_range(source: View, start: int, step: int, count: int, /) -> View: ..
 def select_indices(source: View, indices: _Numbers, /) -> tuple[View, _Numbers]: ...
 def concatenate(*sources: View) -> View: ...
 def windows(
-    source: View, path: _Path, lengths: _Numbers, stride: int, window: _ArrayType, /
-) -> View: ...
+    source: View, path: _Path, stretches: list[Any], stride: int, window: _ArrayType, /
+) -> View:
+    """A stretch is a `dlstore.views.offsets.Stretch`."""
+
+def pack(
+    source: View,
+    fields: tuple[tuple[Hashable, int, _Path, _ArrayType, bytes], ...],
+    stretches: list[Any],
+    pieces: _Numbers | None,
+    row_starts: _Numbers | None,
+    longest: int,
+    /,
+) -> View:
+    """See csrc/view/kinds.h. A field is its key, role, path, type and padding."""
+
+def best_fit(lengths: _Numbers, row_length: int, /) -> tuple[_Numbers, _Numbers]: ...
+
+#: The forks, the root, the number of sources and a key; see csrc/order/mixture.h.
+_Tree: TypeAlias = tuple[_Numbers, int, int, int]
+
+def mixture_sources(tree: _Tree, positions: _Numbers, /) -> _Numbers:
+    """Two rows: each position's source, and how many samples that has given before."""
+
+def mixture_counts(tree: _Tree, position: int, /) -> _Numbers: ...
+def shuffle_each(keys: _Numbers, counts: _Numbers, draws: _Numbers, /) -> _Numbers:
+    """For each, the record at that draw from so many, which are shuffled anew for each round."""
+
 def join(
     sources: tuple[View, ...], is_dict: bool, fields: tuple[tuple[Hashable, int, _Path], ...], /
 ) -> View:

@@ -7,7 +7,7 @@ import copy
 import functools
 import inspect
 import os
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -30,7 +30,8 @@ from dlstore.support.lazy import Overridable, cached_property
 from dlstore.values.indices import Indices, unmasked
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import owned
-from dlstore.views import assigned, columns, combining, shapes, tables
+from dlstore.views import assigned, columns, combining, packing, shapes, tables
+from dlstore.views.base import View
 from dlstore.views.decoding import Decode
 from dlstore.views.fields import WHOLE, name_of
 from dlstore.views.kinds import Declared, Kinds
@@ -284,10 +285,38 @@ class ArenaDataset(_core.Indexable):
         if length is None:
             raise TypeError("windows needs a field and a length")
         windows = Windows(view, names.path(field), length, length if stride is None else stride)
-        return _made(
-            ArenaDataset,
-            {"_open_reader": Reader(windows), "_writable_option": self._writable_option},
-        )
+        return self._of_rows(windows)
+
+    def packed(
+        self,
+        fields: Any = WHOLE,
+        length: int | None = None,
+        *,
+        strategy: str = "concat",
+        overflow: str = "split",
+        padding: float | Mapping[Hashable, float] | None = None,
+        dtype: Any = None,
+        with_documents: bool = False,
+    ) -> ArenaDataset:
+        """A dataset of rows of `length` tokens, each a dict with `position_ids` and `seq_idx`.
+
+        Args:
+            fields: one, or a tuple of several that have one length in each record.
+            strategy: "concat" cuts anywhere, and "best_fit" never cuts a document that fits a row.
+            overflow: for a longer document, "split", "truncate", "drop" or "error".
+            padding, dtype: for all fields, or a dict by field. Padding is 0, or -100 for "labels".
+            with_documents: adds `document`, the index of each token's record.
+        """
+        if length is None and not self._reader.view.schema.has_fields:
+            fields, length = WHOLE, None if fields is WHOLE else fields
+        if length is None:
+            raise TypeError("packed needs the fields and a length")
+        if not is_plain(self):
+            raise ValueError(
+                "packed takes the stored fields, so this dataset's transform would be lost"
+            )
+        options = strategy, overflow, padding, dtype, with_documents
+        return self._of_rows(packing.packed(self._reader.names, fields, length, *options))
 
     def with_columns(self, /, *datasets: ArenaDataset, **columns: Any) -> Self:
         """A dataset with more fields: all of each dataset's, and one for each keyword.
@@ -378,6 +407,10 @@ class ArenaDataset(_core.Indexable):
         self._attach(
             reader.needed.core, reader.fields, reader.decoding.on_image, _copies(self), finish
         )
+
+    def _of_rows(self, view: View) -> ArenaDataset:
+        state = {"_open_reader": Reader(view), "_writable_option": self._writable_option}
+        return _made(ArenaDataset, state)
 
     def _with(self, reader: Reader, **changes: Any) -> Self:
         """A copy, made as a pickle is, so that a subclass can take part."""

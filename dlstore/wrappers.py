@@ -12,13 +12,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
+from dlstore.mixture import NEEDS_OUR_ORDER, Mix
 from dlstore.values.indices import Selection, as_indices
 from dlstore.views import combining
 from dlstore.views.base import View, hash_of
 from dlstore.views.concatenation import Concatenation
 from dlstore.views.join import Join
 from dlstore.views.reader import Reader
-from dlstore.views.rows import Rows
+from dlstore.views.rows import Constant, Rows
 from dlstore.views.selection import Selected
 
 # For a dataset that does not say: about a photograph.
@@ -27,6 +28,8 @@ _ASSUMED_RECORD_SIZE = 128 * 1024
 
 def _opened(dataset: Any, with_subclasses: bool) -> tuple[str, list[Any]]:
     """Which wrapper it is, if any, and the datasets in it."""
+    if isinstance(dataset, Mix) and (with_subclasses or type(dataset) is Mix):
+        return "Mix", list(dataset.datasets)
     data = sys.modules.get("torch.utils.data")
     for name in ("Subset", "ConcatDataset", "StackDataset"):
         kind = getattr(data, name, ())
@@ -83,7 +86,7 @@ def describe(dataset: Any, index: Any) -> str:
     with contextlib.suppress(Exception):  # the index may be what was wrong
         if name == "Subset":
             return describe(parts[0], dataset.indices[index])
-        if name == "ConcatDataset":
+        if name in ("ConcatDataset", "Mix"):
             part = bisect.bisect_right(dataset.cumulative_sizes, index % len(dataset))
             return describe(
                 parts[part], index % len(dataset) - [0, *dataset.cumulative_sizes][part]
@@ -98,9 +101,9 @@ def describe(dataset: Any, index: Any) -> str:
 
 
 def only_selects(dataset: Any) -> bool:
-    """Whether it is a store, or some of the samples of one."""
+    """Whether its batches are those of a store, and not what `default_collate` would make."""
     name, parts = _opened(dataset, False)
-    return only_selects(parts[0]) if name == "Subset" else not name
+    return only_selects(parts[0]) if name == "Subset" else name in ("", "Mix")
 
 
 def as_reader(dataset: Any) -> Reader:
@@ -110,7 +113,12 @@ def as_reader(dataset: Any) -> Reader:
     if name == "Subset":
         view = readers[0].view
         return readers[0].over(Selected(view, view.core.indices(dataset.indices)))
-    if name == "ConcatDataset":
+    if name == "Mix" and (field := dataset.source_field) is not None:
+        readers = [
+            combining.with_columns(reader, [(field, Reader(Constant(number, len(reader.view))))])
+            for number, reader in enumerate(map(combining.projected, readers))
+        ]
+    if name in ("ConcatDataset", "Mix"):
         return combining.concatenated(readers)
     if name == "StackDataset" and isinstance(dataset.datasets, Mapping):
         return combining.stacked(dict(zip(dataset.datasets, readers, strict=True)))
@@ -140,6 +148,8 @@ def for_ordering(dataset: Any) -> Ordered:
     if not isinstance(dataset, Sized):
         raise TypeError(f"the dataset must have a length, and {type(dataset).__name__} has none")
     name, inner = _opened(dataset, True)
+    if name == "Mix":
+        raise TypeError(NEEDS_OUR_ORDER)
     parts, count = [for_ordering(part) for part in inner if isinstance(part, Sized)], len(dataset)
     views = [part.view for part in parts]
     if name == "Subset" and parts:

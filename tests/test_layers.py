@@ -11,17 +11,8 @@ ROOT = Path(__file__).parent.parent
 C_LAYERS = "base format remote io store write view order media ops batch python".split()  # noqa: SIM905
 PYTHON_LAYERS = [
     *("errors", "_core", "support", "values", "remote", "store", "views", "ops", "batches"),
-    *(
-        "old_pickles",
-        "dataset",
-        "wrappers",
-        "sampling",
-        "pytorch",
-        "loader",
-        "sources",
-        "building",
-        "doctor",
-    ),
+    *("old_pickles", "dataset", "mixture", "wrappers", "sampling", "pytorch", "loader"),
+    *("sources", "building", "doctor"),
     *("__init__", "cli", "__main__"),
 ]
 MODULES = {

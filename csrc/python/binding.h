@@ -61,12 +61,19 @@ typedef struct {
 extern PyTypeObject py_view_type, py_fields_type, py_indexable_type, py_ticket_type, py_writer_type,
     py_pipeline_type, py_gather_type, py_task_type, py_pool_type, py_mapping_type, py_session_type;
 extern PyMethodDef py_view_functions[], py_order_functions[], py_memory_functions[],
-    py_mix_functions[], py_remote_functions[];
+    py_mix_functions[], py_remote_functions[], py_token_functions[], py_mixture_functions[];
 
 static inline dls_view *py_view_of(PyObject *object)
 {
     return ((py_view *)object)->view;
 }
+
+/* Takes the view over, and keeps `arguments`. Without a view it raises the last error. */
+PyObject *py_view_wrap(dls_view *view, PyObject *arguments);
+/* Of a View of shards; or NULL with an exception. */
+const dls_store *py_store_at(PyObject *self, unsigned long shard);
+/* For "O&": the text of a dtype, its item size, and a shape, as a dls_array_type. */
+int py_array_type_from(PyObject *tuple, void *out);
 
 /* Raises the calling thread's last dls_error as a Python exception, and returns NULL. */
 PyObject *py_raise(void);

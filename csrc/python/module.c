@@ -60,6 +60,8 @@ PyMODINIT_FUNC PyInit__core(void)
         PyModule_AddFunctions(module, py_order_functions) < 0 ||
         PyModule_AddFunctions(module, py_memory_functions) < 0 ||
         PyModule_AddFunctions(module, py_remote_functions) < 0 ||
+        PyModule_AddFunctions(module, py_token_functions) < 0 ||
+        PyModule_AddFunctions(module, py_mixture_functions) < 0 ||
         PyModule_AddFunctions(module, py_mix_functions) < 0)
         return NULL;
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)

@@ -3,10 +3,11 @@
 
 #include "format/header.h"
 
-static const dls_store *store_at(PyObject *self, unsigned long shard)
+const dls_store *py_store_at(PyObject *self, unsigned long shard)
 {
-    const dls_shards *shards = (const dls_shards *)py_view_of(self);
-    if (shards->view.kind == &dls_shards_kind && shard < shards->store_count)
+    const dls_shards *shards =
+        Py_IS_TYPE(self, &py_view_type) ? (dls_shards *)py_view_of(self) : NULL;
+    if (shards && shards->view.kind == &dls_shards_kind && shard < shards->store_count)
         return &shards->stores[shard];
     PyErr_SetString(PyExc_IndexError, "no such shard");
     return NULL;
@@ -44,7 +45,7 @@ static PyObject *sections_of(const dls_store *store)
 
 PyObject *py_shards_header(PyObject *self, PyObject *argument)
 {
-    const dls_store *store = store_at(self, PyLong_AsUnsignedLong(argument));
+    const dls_store *store = py_store_at(self, PyLong_AsUnsignedLong(argument));
     if (!store)
         return NULL;
     return Py_BuildValue("kIIkky#y#IINi", store->record_count, store->version, store->features,
@@ -60,7 +61,7 @@ PyObject *py_shards_document(PyObject *self, PyObject *arguments)
     dls_section_id id;
     if (!PyArg_ParseTuple(arguments, "kO&", &shard, section_from, &id))
         return NULL;
-    const dls_store *store = store_at(self, shard);
+    const dls_store *store = py_store_at(self, shard);
     return store ? py_read_section(self, store, id) : NULL;
 }
 
@@ -71,7 +72,7 @@ PyObject *py_shards_read_section(PyObject *self, PyObject *arguments)
     DLS_CLEANUP(PyBuffer_Release) Py_buffer out = {0};
     if (!PyArg_ParseTuple(arguments, "kO&kw*", &shard, section_from, &id, &offset, &out))
         return NULL;
-    const dls_store *store = store_at(self, shard);
+    const dls_store *store = py_store_at(self, shard);
     if (!store)
         return NULL;
     PyThreadState *thread = PyEval_SaveThread();
@@ -91,7 +92,7 @@ PyObject *py_shards_fetch_sections(PyObject *self, PyObject *parts)
         const dls_store *store;
         if (!PyArg_Parse(PyList_GET_ITEM(parts, i), "(kO&kk)", &shard, section_from, &id, &offset,
                          &size) ||
-            !(store = store_at(self, shard)))
+            !(store = py_store_at(self, shard)))
             return NULL;
         dls_extent section = store->sections[id];
         if (offset < section.size)
@@ -107,7 +108,7 @@ PyObject *py_shards_fetch_sections(PyObject *self, PyObject *parts)
 
 PyObject *py_shards_opening(PyObject *self, PyObject *argument)
 {
-    const dls_store *store = store_at(self, PyLong_AsUnsignedLong(argument));
+    const dls_store *store = py_store_at(self, PyLong_AsUnsignedLong(argument));
     if (!store)
         return NULL;
     dls_extent opening = dls_store_opening(store);
@@ -124,7 +125,7 @@ PyObject *py_shards_recheck(PyObject *self, PyObject *arguments)
     DLS_CLEANUP(PyBuffer_Release) Py_buffer sound = {0};
     if (!PyArg_ParseTuple(arguments, "kkw*", &shard, &first, &sound))
         return NULL;
-    const dls_store *store = store_at(self, shard);
+    const dls_store *store = py_store_at(self, shard);
     if (!store)
         return NULL;
     uint64_t pages = store->file.checksums / DLS_PAGE;

@@ -3,8 +3,7 @@
 
 #include "io/io.h"
 
-/* Takes the view over, and keeps `arguments`. */
-static PyObject *wrap(dls_view *view, PyObject *arguments)
+PyObject *py_view_wrap(dls_view *view, PyObject *arguments)
 {
     py_view *self = view ? PyObject_New(py_view, &py_view_type) : NULL;
     if (!self) {
@@ -29,8 +28,7 @@ static dls_view **views_in(PyObject *tuple)
     return views ? views : (dls_view **)py_raise();
 }
 
-/* For "O&": the text of a dtype, its item size, and a shape. */
-static int array_type_from(PyObject *tuple, void *out)
+int py_array_type_from(PyObject *tuple, void *out)
 {
     dls_array_type *type = out;
     py_numbers shape;
@@ -74,7 +72,7 @@ static PyObject *open_shards(PyObject *Py_UNUSED(module), PyObject *arguments)
     dls_view *view =
         dls_shards_open(sources, count, (dls_open_options){(dls_access)access, verifies});
     PyEval_RestoreThread(thread);
-    return wrap(view, Py_None);
+    return py_view_wrap(view, Py_None);
 }
 
 static PyObject *select_range(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -86,7 +84,7 @@ static PyObject *select_range(PyObject *Py_UNUSED(module), PyObject *arguments)
             py_view_of(source),
             (py_numbers){(int64_t[]){start, start + (count - 1) * step}, count ? 2 : 0}))
         return NULL;
-    return wrap(dls_selection_new(py_view_of(source), count, NULL, start, step), source);
+    return py_view_wrap(dls_selection_new(py_view_of(source), count, NULL, start, step), source);
 }
 
 /* Also returns the view's own copy of the indices, so that the caller need not keep another. */
@@ -97,8 +95,8 @@ static PyObject *select_indices(PyObject *Py_UNUSED(module), PyObject *arguments
     if (!PyArg_ParseTuple(arguments, "O!O&", &py_view_type, &source, py_numbers_from, &chosen) ||
         !py_check_indices(py_view_of(source), chosen))
         return NULL;
-    PY_SCOPED PyObject *view =
-        wrap(dls_selection_new(py_view_of(source), chosen.count, chosen.items, 0, 0), source);
+    PY_SCOPED PyObject *view = py_view_wrap(
+        dls_selection_new(py_view_of(source), chosen.count, chosen.items, 0, 0), source);
     if (!view)
         return NULL;
     PY_SCOPED PyArray_Descr *int64 = PyArray_DescrFromType(NPY_INT64);
@@ -109,26 +107,8 @@ static PyObject *select_indices(PyObject *Py_UNUSED(module), PyObject *arguments
 static PyObject *concatenate(PyObject *Py_UNUSED(module), PyObject *sources)
 {
     DLS_SCOPED dls_view **views = views_in(sources);
-    return views ? wrap(dls_concatenation_new(views, PyTuple_GET_SIZE(sources)), sources) : NULL;
-}
-
-static PyObject *windows(PyObject *Py_UNUSED(module), PyObject *arguments)
-{
-    PyObject *source, *path;
-    py_numbers lengths;
-    uint64_t stride;
-    dls_array_type type;
-    if (!PyArg_ParseTuple(arguments, "O!OO&kO&", &py_view_type, &source, &path, py_numbers_from,
-                          &lengths, &stride, array_type_from, &type))
-        return NULL;
-    if (lengths.count != py_view_of(source)->count || !stride || !type.ndim || !type.shape[0])
-        return PyErr_Format(PyExc_ValueError, "these are no windows");
-    dls_finder finder = {0};
-    if (py_finder_add_path(&finder, path, &(uint32_t){0}))
-        return wrap(dls_windows_new(py_view_of(source), finder, lengths.items, stride, type),
-                    source);
-    dls_finder_free(&finder);
-    return NULL;
+    return views ? py_view_wrap(dls_concatenation_new(views, PyTuple_GET_SIZE(sources)), sources)
+                 : NULL;
 }
 
 static PyObject *narrow(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -145,7 +125,7 @@ static PyObject *narrow(PyObject *Py_UNUSED(module), PyObject *arguments)
            py_finder_add_path(&finder, PyTuple_GET_ITEM(paths, added), &fields[added]))
         added++;
     if (added == count)
-        return wrap(dls_narrowing_new(py_view_of(source), finder, fields, count), source);
+        return py_view_wrap(dls_narrowing_new(py_view_of(source), finder, fields, count), source);
     dls_finder_free(&finder);
     return NULL;
 }
@@ -176,7 +156,8 @@ static PyObject *join(PyObject *Py_UNUSED(module), PyObject *arguments)
             return PyErr_Format(PyExc_ValueError, "joined views must be of one length");
     PY_SCOPED PyObject *view =
         views
-            ? wrap(dls_join_new(views, count, is_dict ? DLS_DICT : DLS_TUPLE, field_count), sources)
+            ? py_view_wrap(dls_join_new(views, count, is_dict ? DLS_DICT : DLS_TUPLE, field_count),
+                           sources)
             : NULL;
     for (uint32_t i = 0; view && i < field_count; i++)
         if (!add_field(py_view_of(view), PyTuple_GET_ITEM(fields, i)))
@@ -189,12 +170,12 @@ static PyObject *rows(PyObject *Py_UNUSED(module), PyObject *arguments)
     DLS_CLEANUP(PyBuffer_Release) Py_buffer data = {0};
     uint64_t count, size;
     dls_array_type type;
-    if (!PyArg_ParseTuple(arguments, "y*kO&", &data, &count, array_type_from, &type))
+    if (!PyArg_ParseTuple(arguments, "y*kO&", &data, &count, py_array_type_from, &type))
         return NULL;
     if (!dls_shape_size(type.shape, type.ndim, type.item_size, &size) ||
         size * count != (uint64_t)data.len)
         return PyErr_Format(PyExc_ValueError, "the rows do not fill their memory");
-    return wrap(dls_rows_new(data.buf, count, type), arguments);
+    return py_view_wrap(dls_rows_new(data.buf, count, type), arguments);
 }
 
 PyMethodDef py_view_functions[] = {
@@ -202,7 +183,6 @@ PyMethodDef py_view_functions[] = {
     {"select_range", select_range, METH_VARARGS, NULL},
     {"select_indices", select_indices, METH_VARARGS, NULL},
     {"concatenate", concatenate, METH_VARARGS, NULL},
-    {"windows", windows, METH_VARARGS, NULL},
     {"narrow", narrow, METH_VARARGS, NULL},
     {"join", join, METH_VARARGS, NULL},
     {"rows", rows, METH_VARARGS, NULL},

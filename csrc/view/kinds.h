@@ -3,7 +3,7 @@
 #ifndef DLS_KINDS_H
 #define DLS_KINDS_H
 
-#include "view/view.h"
+#include "view/offsets.h"
 
 /* The records of some stores, one after another. */
 typedef struct {
@@ -37,9 +37,37 @@ dls_view *dls_concatenation_new(dls_view *const *sources, uint32_t count) DLS_CH
 
 /* Each record is a window of `type`, over an array field that is joined along its first axis across
  * the source's records. The field is the finder's last, and the view takes the finder over, even on
- * failure. `lengths` has each record's rows. */
-dls_view *dls_windows_new(dls_view *source, dls_finder finder, const int64_t *lengths,
-                          uint64_t stride, dls_array_type type) DLS_CHECKED;
+ * failure. */
+dls_view *dls_windows_new(dls_view *source, dls_finder finder, const dls_stretch *stretches,
+                          uint64_t stretch_count, uint64_t stride, dls_array_type type) DLS_CHECKED;
+
+typedef enum {
+    DLS_PACKED_TOKENS,
+    DLS_PACKED_POSITIONS, /* int64 */
+    DLS_PACKED_SEGMENTS,  /* int32 */
+    DLS_PACKED_DOCUMENTS, /* int64 */
+} dls_packed_role;
+
+typedef struct {
+    dls_bytes key; /* encoded */
+    dls_packed_role role;
+    dls_array_type type;
+    dls_bytes padding; /* one item */
+    uint32_t field;    /* of tokens, in the finder */
+} dls_packed_field;
+
+/* Which pieces of which documents make each row: one after another, or as order/best_fit.h says. */
+typedef struct {
+    const dls_stretch *stretches;
+    uint64_t stretch_count;
+    dls_lent pieces, row_starts;
+    uint64_t longest; /* the tokens of a document that count */
+} dls_packing_plan;
+
+/* Each record is a dict of arrays of one length. The first field is one of tokens. It takes the
+ * finder over, even on failure. */
+dls_view *dls_packing_new(dls_view *source, dls_finder finder, const dls_packed_field *fields,
+                          uint32_t field_count, dls_packing_plan plan) DLS_CHECKED;
 
 /* The same records, of which only these fields of the finder's are fetched ahead. It takes the
  * finder over, even on failure. */

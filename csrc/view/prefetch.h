@@ -8,9 +8,9 @@
 #include "view/view.h"
 
 enum {
-    /* Reads that each need the one before: of an entry, a frame, a head, a grid, the ends of
-     * chunks, and the chunks. */
-    DLS_MOST_PASSES = 6
+    /* Reads that each need the one before: a search among lengths, and then an entry, a frame, a
+     * head, a grid, the ends of chunks, and the chunks. */
+    DLS_MOST_PASSES = 24
 };
 
 /* How many records the cache can be trusted to hold until they are read. */

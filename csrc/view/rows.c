@@ -34,5 +34,5 @@ dls_view *dls_rows_new(const void *data, uint64_t count, dls_array_type type)
         return NULL;
     self->data = data;
     self->view.count = count;
-    return dls_view_if(dls_view_set_array_layout(&self->view, type), &self->view);
+    return dls_view_if(dls_view_make_layout(&self->view, type, &self->view.layout), &self->view);
 }

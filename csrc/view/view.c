@@ -17,6 +17,7 @@ void *dls_view_new(const dls_view_kind *kind, size_t size, dls_view *const *sour
         view->features |= source->features;
         view->read_size = dls_max(view->read_size, source->read_size);
         view->session = source->session ? source->session : view->session;
+        view->is_assembled |= source->is_assembled;
         view->has_tables |= source->has_tables;
         view->is_in_memory &= source->is_in_memory;
         view->mincore_works &= source->mincore_works;
@@ -43,6 +44,9 @@ void dls_view_release(dls_view *view)
         view->kind->free(view);
     for (uint32_t i = 0; i < view->source_count; i++)
         dls_view_release(view->sources[i]);
+    for (uint64_t i = 0; i < DLS_COUNT(dls_view *, &view->lenders); i++)
+        dls_view_release(DLS_ITEMS(dls_view *, &view->lenders)[i]);
+    dls_buffer_free(&view->lenders);
     dls_scratch_free(&view->memory);
     dls_free(view);
 }
@@ -60,9 +64,16 @@ void *dls_view_keep(dls_view *view, const void *data, uint64_t size)
     return copy && size ? memcpy(copy, data, size) : copy;
 }
 
-bool dls_view_set_array_layout(dls_view *view, dls_array_type type)
+bool dls_view_borrow(dls_view *view, dls_lent *numbers)
 {
-    dls_node *layout = &view->layout;
+    if (!numbers->owner)
+        return (numbers->items = dls_view_keep(view, numbers->items, numbers->count * 8));
+    dls_buffer_put(&view->lenders, &numbers->owner, sizeof(dls_view *));
+    return !view->lenders.failed && dls_view_retain(numbers->owner);
+}
+
+bool dls_view_make_layout(dls_view *view, dls_array_type type, dls_node *layout)
+{
     *layout = (dls_node){
         .tag = type.ndim ? DLS_FIXED_ARRAY : DLS_SCALAR,
         .count = type.ndim,
@@ -108,6 +119,11 @@ static void add_if_small(dls_planner *planner, const dls_store *store, uint64_t 
 bool dls_view_plan_if_small(const dls_view *view, uint64_t index, uint64_t most, dls_ranges *ranges)
 {
     small_planner own = {{add_if_small, NULL, most}, ranges, true};
+    /* Such a record must not be opened here: it may be copied from memory that has been freed. */
+    if (view->is_assembled) {
+        own.planner.ranges = ranges;
+        own.planner.largest = UINT64_MAX;
+    }
     dls_view_plan(view, index, &own.planner);
     return own.is_small;
 }

@@ -56,9 +56,11 @@ struct dls_view {
     bool is_in_memory, mincore_works; /* for all stores below */
     uint64_t read_size;               /* about the bytes that are read for a record */
     dls_session *session;             /* of a remote store below, if there is one */
+    bool is_assembled;                /* some view here copies its records together from others */
     bool has_tables;                  /* an index is looked up on the way to a record */
     dls_node layout;                  /* for a kind that makes its own records */
     dls_fetch_state *fetching, own_fetching;
+    dls_buffer lenders; /* of views */
     dls_scratch memory; /* lives as long as the view */
     _Atomic uint32_t references;
 };
@@ -71,10 +73,19 @@ void dls_view_release(dls_view *view);
 /* Ends a constructor: returns the view, or releases it and returns NULL. */
 dls_view *dls_view_if(bool is_complete, dls_view *view);
 
+/* Numbers that lie in a mapping of `owner` or, without one, are the caller's. */
+typedef struct {
+    const uint64_t *items;
+    uint64_t count;
+    dls_view *owner;
+} dls_lent;
+
+/* Makes them live as long as the view, by retaining their owner or else by a copy. */
+bool dls_view_borrow(dls_view *view, dls_lent *numbers) DLS_CHECKED;
 /* A copy that lives as long as the view. */
 void *dls_view_keep(dls_view *view, const void *data, uint64_t size) DLS_CHECKED;
-/* Sets `layout` for records that are each one array, or without axes one scalar. */
-bool dls_view_set_array_layout(dls_view *view, dls_array_type type) DLS_CHECKED;
+/* The layout of an array, or without axes of a scalar, in the view's memory. */
+bool dls_view_make_layout(dls_view *view, dls_array_type type, dls_node *layout) DLS_CHECKED;
 
 static inline const dls_view *dls_view_resolve(const dls_view *view, uint64_t *index)
 {

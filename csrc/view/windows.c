@@ -15,14 +15,15 @@ typedef struct {
 typedef struct {
     dls_view view;
     dls_finder finder;
-    uint64_t *starts; /* the rows before each of the source's records, and then the total */
+    dls_offsets offsets;
     uint64_t stride, row_size;
     mapped_array found[]; /* for the first MOST_REMEMBERED records */
 } windows;
 
 /* The rows of a window that lie in one record. */
 typedef struct {
-    uint64_t index, first_row, rows;
+    dls_holder span;
+    uint64_t first_row, rows;
     uint64_t done; /* the window's rows before these */
     /* Once it is opened: */
     dls_record record;
@@ -30,19 +31,15 @@ typedef struct {
     uint64_t start[DLS_MAX_DIMS], count[DLS_MAX_DIMS];
 } part;
 
-/* Moves on to a window's next part; false after the last. Begin with `done` and `rows` at 0. */
-static bool next_part(const windows *self, uint64_t window, part *part)
+/* The part that begins after `done` rows, where any before that was found last. */
+static bool find_part(const windows *self, uint64_t window, part *part)
 {
-    uint64_t length = self->view.layout.shape[0];
-    if ((part->done += part->rows) == length)
-        return false;
     uint64_t row = window * self->stride + part->done;
-    if (part->done == 0)
-        part->index = dls_find_start(self->starts, self->view.sources[0]->count, row);
-    while (self->starts[part->index + 1] <= row)
-        part->index++;
-    part->first_row = row - self->starts[part->index];
-    part->rows = dls_min(self->starts[part->index + 1] - row, length - part->done);
+    if (!(part->done ? dls_offsets_next(&self->offsets, &part->span)
+                     : dls_offsets_find(&self->offsets, row, &part->span)))
+        return false;
+    part->first_row = row - part->span.start;
+    part->rows = dls_min(part->span.end - row, self->view.layout.shape[0] - part->done);
     return true;
 }
 
@@ -50,7 +47,7 @@ static bool open_part(const windows *self, dls_scratch *scratch, part *part)
 {
     const dls_node *window = &self->view.layout;
     dls_value values[DLS_MAX_DEPTH + 1], *value = &values[self->finder.last];
-    if (!dls_view_open(self->view.sources[0], part->index, scratch, &part->record) ||
+    if (!dls_view_open(self->view.sources[0], part->span.index, scratch, &part->record) ||
         !dls_finder_run(&self->finder, &part->record, values))
         return false;
     if (!value->node || !dls_node_is_array(value->node) || value->node->count != window->count ||
@@ -58,7 +55,7 @@ static bool open_part(const windows *self, dls_scratch *scratch, part *part)
         return dls_fail_malformed("a field does not match the schema");
     if (!dls_payload_parse(value->record, value->node, &value->cursor, &part->payload))
         return false;
-    uint64_t record_rows = self->starts[part->index + 1] - self->starts[part->index];
+    uint64_t record_rows = part->span.end - part->span.start;
     for (uint32_t axis = 0; axis < window->count; axis++) {
         if (part->payload.shape[axis] != (axis ? window->shape[axis] : record_rows))
             return dls_fail_malformed("a field does not match the schema");
@@ -72,8 +69,9 @@ static bool open_part(const windows *self, dls_scratch *scratch, part *part)
 static bool find_rows(const windows *self, dls_scratch *scratch, part *part, const uint8_t **rows)
 {
     mapped_array spare = {NULL, 0};
-    mapped_array *found =
-        part->index < MOST_REMEMBERED ? (mapped_array *)&self->found[part->index] : &spare;
+    mapped_array *found = part->span.index < MOST_REMEMBERED
+                              ? (mapped_array *)&self->found[part->span.index]
+                              : &spare;
     uint64_t skipped = part->first_row * self->row_size;
     if (!found->file) {
         if (!open_part(self, scratch, part))
@@ -97,11 +95,13 @@ static bool open_window(const dls_view *view, uint64_t index, dls_scratch *scrat
     dls_record_begin(record, &view->layout, false);
     uint8_t *joined = NULL;
     part part;
-    for (part.done = part.rows = 0; next_part(self, index, &part);) {
+    for (part.done = 0; part.done < view->layout.shape[0]; part.done += part.rows) {
         const uint8_t *rows = NULL;
+        if (!find_part(self, index, &part))
+            return false;
         if (!(part.rows == view->layout.shape[0] ? find_rows(self, scratch, &part, &rows)
                                                  : open_part(self, scratch, &part)))
-            return dls_view_blame(view->sources[0], part.index);
+            return dls_view_blame(view->sources[0], part.span.index);
         if (rows) {
             record->values = dls_cursor_over(rows, size);
             return record->is_mapped = true;
@@ -110,7 +110,7 @@ static bool open_window(const dls_view *view, uint64_t index, dls_scratch *scrat
             return false;
         if (!dls_payload_read_box(&part.payload, part.start, part.count,
                                   joined + part.done * self->row_size))
-            return dls_view_blame(view->sources[0], part.index);
+            return dls_view_blame(view->sources[0], part.span.index);
         record->values = dls_cursor_over(joined, size);
     }
     return true;
@@ -121,11 +121,15 @@ static void plan(const dls_view *view, uint64_t index, dls_planner *planner)
     const windows *self = (const windows *)view;
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     part part;
-    for (part.done = part.rows = 0; planner->ranges && next_part(self, index, &part);)
-        if (!dls_view_plan_if_small(view->sources[0], part.index, SMALL_RECORD, planner->ranges) &&
-            !(open_part(self, &scratch, &part) &&
-              dls_payload_plan_box(&part.payload, part.start, part.count, planner->ranges)))
+    for (part.done = 0; planner->ranges && part.done < view->layout.shape[0];
+         part.done += part.rows) {
+        if (!find_part(self, index, &part))
             return;
+        if (!dls_view_plan_if_small(view->sources[0], part.span.index, SMALL_RECORD,
+                                    planner->ranges) &&
+            open_part(self, &scratch, &part))
+            (void)!dls_payload_plan_box(&part.payload, part.start, part.count, planner->ranges);
+    }
 }
 
 static void blame(const dls_view *view, uint64_t index)
@@ -139,26 +143,8 @@ static void free_finder(dls_view *view)
     dls_finder_free(&((windows *)view)->finder);
 }
 
-static bool count_windows(windows *self, const int64_t *lengths)
-{
-    uint64_t count = self->view.sources[0]->count, length = self->view.layout.shape[0];
-    if (!(self->starts = dls_scratch_take(&self->view.memory, (count + 1) * sizeof *self->starts)))
-        return false;
-    int64_t rows = 0;
-    self->starts[0] = 0;
-    for (uint64_t i = 0; i < count; i++) {
-        if (lengths[i] < 0 || __builtin_add_overflow(rows, lengths[i], &rows))
-            return dls_fail_malformed("an array has an impossible length");
-        self->starts[i + 1] = (uint64_t)rows;
-    }
-    self->view.read_size = self->view.layout.size;
-    self->row_size = self->view.layout.size / length;
-    self->view.count = (uint64_t)rows < length ? 0 : (rows - length) / self->stride + 1;
-    return true;
-}
-
-dls_view *dls_windows_new(dls_view *source, dls_finder finder, const int64_t *lengths,
-                          uint64_t stride, dls_array_type type)
+dls_view *dls_windows_new(dls_view *source, dls_finder finder, const dls_stretch *stretches,
+                          uint64_t stretch_count, uint64_t stride, dls_array_type type)
 {
     static const dls_view_kind kind = {NULL, open_window, plan, blame, free_finder};
     uint64_t remembered = dls_min(source->count, MOST_REMEMBERED);
@@ -168,8 +154,16 @@ dls_view *dls_windows_new(dls_view *source, dls_finder finder, const int64_t *le
         dls_finder_free(&finder);
         return NULL;
     }
+    dls_view *view = &self->view;
     self->finder = finder;
     self->stride = stride;
-    return dls_view_if(dls_view_set_array_layout(&self->view, type) && count_windows(self, lengths),
-                       &self->view);
+    if (!dls_view_make_layout(view, type, &view->layout) ||
+        !dls_offsets_keep(view, stretches, stretch_count, &self->offsets))
+        return dls_view_if(false, view);
+    uint64_t rows = dls_offsets_rows(&self->offsets), length = type.shape[0];
+    self->row_size = view->layout.size / length;
+    view->count = rows < length ? 0 : (rows - length) / stride + 1;
+    view->read_size = view->layout.size;
+    view->is_assembled = true;
+    return view;
 }

@@ -61,6 +61,12 @@ class DealtPass:
         self._drawn: deque[Group] = deque()
         self.spares, self.first = self._whole.spares, self._whole.first
         self.finish, self.close = self._whole.finish, self._whole.close
+        self.rewinds = getattr(self._whole, "rewinds", [])
+
+    def forget(self) -> None:
+        """After a rewind."""
+        self._steps.clear()
+        self._drawn.clear()
 
     @property
     def has_more(self) -> bool:

@@ -25,6 +25,7 @@ from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
 from dlstore.loader.trainers import accelerate, lightning
 from dlstore.ops.binding import Ops
+from dlstore.sampling.mixing.schedule import of_a_mix
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.support import resources
 
@@ -126,6 +127,14 @@ class Loader:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, with any number of ranks or batch size."""
         self._order.source.load_state_dict(state)
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """For a `Mix`: its sources' shares from the next batch on. Call it alike on all ranks."""
+        of_a_mix(getattr(self._order.source, "schedule", None)).set_weights(weights)
+
+    def source_epochs(self) -> dict[str, float]:
+        """For a `Mix`: how many times all ranks together have gone through each source."""
+        return of_a_mix(getattr(self._order.source, "schedule", None)).source_epochs()
 
     def stats(self) -> Stats:
         """Where the time has gone since the loader was made, and a sentence on the bottleneck."""

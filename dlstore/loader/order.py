@@ -14,6 +14,7 @@ from dlstore.loader.scheduled import Scheduled, ScheduleSampler
 from dlstore.loader.streamed import Streamed
 from dlstore.loader.supplied import Supplied
 from dlstore.sampling import ranks
+from dlstore.sampling.mixing.schedule import schedule_for
 from dlstore.sampling.plan import as_seed
 from dlstore.sampling.schedule import Schedule
 from dlstore.views.base import hash_of
@@ -38,7 +39,7 @@ def choose_order(options: Options, reads_ahead: bool) -> Order:
     generator = options.generator if seed is None else None
 
     if not options.has_sampler:
-        schedule = Schedule(
+        schedule = schedule_for(
             *(options.dataset, options.shuffle, seed, options.rank, options.world_size),
             *(options.uneven, options.infinite, options.window),
             weights=options.weights,

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
+from dlstore.loader.dealing import DealtPass
 from dlstore.loader.indices import Group, IndexPass
 from dlstore.loader.iterator import Failure
 from dlstore.loader.making import Made, Pending
@@ -46,8 +47,8 @@ class BatchQueue:
     def __iter__(self) -> Iterator[Any]:
         """The batches, with a `Failure` in the place of each that cannot be had."""
         indices, entries, meter = self._indices, self._entries, self._runner.meter
-        hand_over = indices.hand_over
-        while entries or indices.has_more:
+        hand_over, rewinds = indices.hand_over, getattr(indices, "rewinds", [])
+        while (rewinds and self._drop_all(rewinds)) or entries or indices.has_more:
             group, done = None, 0
             try:
                 pending = self._wait()
@@ -63,6 +64,8 @@ class BatchQueue:
                     if is_last and done == len(group.sizes):
                         self._finish()
                     yield batch
+                    if rewinds:
+                        break
                 batches = batch = None  # their memory can serve again
                 continue
             except GeneratorExit:
@@ -72,6 +75,15 @@ class BatchQueue:
             if failure:
                 yield failure
         indices.finish()
+
+    def _drop_all(self, rewinds: list[None]) -> bool:
+        """The order has changed, so what was made ahead is not what comes next. Returns False."""
+        rewinds.clear()
+        self._stop_all()
+        self._runner.cancel()
+        if isinstance(self._indices, DealtPass):
+            self._indices.forget()
+        return False
 
     def _wait(self) -> Pending:
         """For the oldest group. If it raises, the next call waits for the same one."""
@@ -201,11 +213,15 @@ class BatchQueue:
         self._indices.finish()
 
     def close(self, is_complete: bool) -> None:
+        self._stop_all()
+        self._runner.close(is_complete)
+
+    def _stop_all(self) -> None:
         for entry in self._entries:
             if entry.pending and entry.pending.stop:
                 entry.pending.stop()
         self._entries.clear()
-        self._runner.close(is_complete)
+        self._queued = 0
 
 
 def _failing(error: Exception) -> Pending:

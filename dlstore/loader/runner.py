@@ -115,6 +115,11 @@ class Runner:
             starts_early = maker.starts_early and not self._is_probing
             self.look_ahead.set_depth((options.prefetch_factor or 3) * starts_early)
 
+    def cancel(self) -> None:
+        """Withdraws what workers have been asked for so far."""
+        if self._workers:
+            self._workers.cancel()
+
     def start(self, group: Group) -> Pending:
         pending = self.maker.start(group, self._context)
         if self._threads.count:

@@ -8,12 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from dlstore import _core
 from dlstore.loader import seeding
 from dlstore.loader.indices import SPARES, Batching, Group, IndexPass
 from dlstore.loader.options import Options
-from dlstore.sampling.plan import Order, Place
-from dlstore.sampling.read_ahead import ReadAhead
+from dlstore.sampling.plan import Plan
 from dlstore.sampling.schedule import Schedule
 
 
@@ -76,8 +74,12 @@ class _ScheduledPass:
         self._size = batching.batch_size if batching else 1
         self._least = self._size if batching and batching.drop_last else 1
         self._schedule, self._pass = schedule, schedule.begin(look=self._size * sharers)
-        self._plan, self._items = self._pass.plan, schedule.items
+        self._items, self.rewinds = schedule.items, self._pass.rewinds
         self.hand_over, self.finish = self._pass.consume, self._pass.finish
+
+    @property
+    def _plan(self) -> Plan:
+        return self._pass.plan
 
     @property
     def has_more(self) -> bool:
@@ -94,11 +96,10 @@ class _ScheduledPass:
     def spares(self, group: Group) -> list[Any]:
         plan = self._plan
         key = plan.key(int(group.epochs[0])) ^ plan.key(~int(group.positions[0]))
-        order = Order(plan.count, key, 0, 1, 1, plan.weight_sums)
-        return _core.order_records(order, 0, 1, min(SPARES, plan.count)).tolist()  # type: ignore[no-any-return]
+        return plan.spares(key, SPARES).tolist()  # type: ignore[no-any-return]
 
     def first(self, count: int) -> list[Any]:
-        order = ReadAhead(self._plan, self._items, Place(self._pass.start.epoch), prefetch=False)
+        order = self._schedule.read_ahead(self._plan, self._plan.earliest(self._pass.start), False)
         return order.take(min(count, self._plan.count)).indices.tolist()  # type: ignore[no-any-return]
 
     def close(self, is_complete: bool, /) -> None:

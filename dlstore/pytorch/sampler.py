@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from torch.utils.data import DistributedSampler
 
 from dlstore.pytorch.iteration import Iteration
+from dlstore.sampling.mixing.schedule import of_a_mix, schedule_for
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.sampling.schedule import Schedule
 
@@ -15,7 +16,7 @@ class Sampler(DistributedSampler[int]):
     """Yields this rank's indices, and reads their records ahead for whoever will load them.
 
     Args:
-        dataset: A store, a `Subset` or `ConcatDataset` of stores, or any dataset with a length.
+        dataset: A store, a `Mix`, torch's wrappers around stores, or any dataset with a length.
         shuffle: True shuffles all records. "block" mixes long sequential reads, for disks that
             seek. False gives each rank `rank::world_size`.
         seed: The same on all ranks. By default it follows from the dataset and, on one rank,
@@ -46,7 +47,7 @@ class Sampler(DistributedSampler[int]):
         group: Any = None,
     ) -> None:
         self.dataset = dataset
-        self._schedule = Schedule(
+        self._schedule = schedule_for(
             *(dataset, shuffle, seed, rank, world_size, uneven, infinite, window),
             weights=weights,
             group=group,
@@ -74,6 +75,14 @@ class Sampler(DistributedSampler[int]):
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, which any number of ranks may have saved."""
         self._schedule.load_state_dict(state)
+
+    def set_weights(self, weights: Mapping[str, float]) -> None:
+        """For a `Mix`: its sources' shares from the next index on. Call it alike on all ranks."""
+        of_a_mix(self._schedule).set_weights(weights)
+
+    def source_epochs(self) -> dict[str, float]:
+        """For a `Mix`: how many times all ranks together have gone through each source."""
+        return of_a_mix(self._schedule).source_epochs()
 
     @property
     def consumed(self) -> int:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from dlstore._core import Ticket
 from dlstore.values.indices import Indices, as_indices
 from dlstore.views import columns
-from dlstore.wrappers import Member, contents, for_ordering
+from dlstore.wrappers import Member, Ordered, contents, for_ordering
 
 
 class Items:
@@ -16,7 +16,10 @@ class Items:
 
     def __init__(self, dataset: Any) -> None:
         self._dataset, self._contents = dataset, contents(dataset, to_keep=True)
-        self.view, self.digest, self.size = for_ordering(dataset)
+        self._describe(for_ordering(dataset))
+
+    def _describe(self, ordered: Ordered) -> None:
+        self.view, self.digest, self.size = ordered
         self.count = len(self.view)
         self.on_disk = not self.view.core.in_memory
         self.sessions = self.view.sessions

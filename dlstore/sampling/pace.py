@@ -21,6 +21,8 @@ class Pace:
 
     #: The bytes that the cache of remote pages may take in before a chunk is used.
     keep = 0
+    #: For one source of a mixture, that of all together.
+    whole: "Pace | None" = None
     #: Whether the next epoch is read before it has begun.
     crosses_epochs = True
 

@@ -18,7 +18,11 @@ class Pass(Watched):
         super().__init__(look)
         self.plan, self.start = plan, start
         self.read_ahead = read_ahead
+        self._is_endless = infinite
         self._end = sys.maxsize if infinite else plan.length(start)
+        #: It gets an item at a rewind. Whoever holds samples that were taken ahead must drop them.
+        self.rewinds: list[None] = []
+        self._drawing: list[int] = []
         self._taken = self._consumed = start.consumed
         self._undrawn: Iterator[int] = iter(())
         self.ended = False
@@ -56,6 +60,15 @@ class Pass(Watched):
         """Reports that `count` more samples have been handed over."""
         self._consumed += count
 
+    def rewind(self, plan: Plan, read_ahead: ReadAhead) -> None:
+        """Goes on in another order, from the last sample that was handed over."""
+        self._taken = self._consumed = self.place.consumed
+        self._drawing.clear()
+        self.read_ahead.cancel()
+        self.plan, self.read_ahead = plan, read_ahead
+        self._end = sys.maxsize if self._is_endless else plan.length(self.start)
+        self.rewinds[:] = [None]
+
     def finish(self) -> None:
         """Reports that the last batch has been handed over, even if samples are left."""
         self.ended = True
@@ -71,7 +84,8 @@ class Pass(Watched):
         try:
             while self.remaining:
                 draw = self.take(self.read_ahead.rest_of_chunk())
-                self._undrawn = iter(draw.indices.tolist())
+                self._drawing = draw.indices.tolist()
+                self._undrawn = iter(self._drawing)
                 self.consume(len(draw.indices))
                 yield int(draw.epochs[0]), self._undrawn
             self.finish()

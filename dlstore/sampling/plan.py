@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore import _core
 from dlstore.views.base import hash_of
 
 # Raise it with any change that moves a record, here or in csrc/order/order.c.
@@ -79,6 +80,11 @@ class Plan:
         block, depth = self.blocks(shares) if self.shuffle == "block" else (0, 1)
         return Order(self.count, self.key(place.epoch), block, depth, shares, self.weight_sums)
 
+    def spares(self, key: int, count: int) -> NDArray[np.int64]:
+        """Records at random, which may stand in for others."""
+        order = Order(self.count, key, 0, 1, 1, self.weight_sums)
+        return _core.order_records(order, 0, 1, min(count, self.count))
+
     def blocks(self, shares: int) -> tuple[int, int]:
         """The records in a block, and the blocks in the mix."""
         size = max(round(self.mean_size), _MIN_RECORD_SIZE)
@@ -111,6 +117,10 @@ class Plan:
         share = self._share(runs, self.rank, self.world_size)
         padding = self.count + self.rank - self._left(place) % self.world_size
         return cut([*share, range(padding, padding + 1)], place.consumed, self.length(place))
+
+    def earliest(self, place: Place) -> Place:
+        """The first place of that epoch whose records are known."""
+        return Place(place.epoch)
 
     def carry(self, place: Place) -> Place:
         """Where an endless pass is, whose count runs on past the end of its first epoch."""

@@ -2,7 +2,7 @@
 
 import time
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -23,11 +23,11 @@ class Samples(NamedTuple):
     positions: Indices
 
 
-class _Chunk(NamedTuple):
+class Chunk(NamedTuple):
     epoch: int
     positions: range
     indices: Indices
-    ticket: _core.Ticket | None
+    tickets: Sequence[_core.Ticket]
     ends_epoch: bool
 
 
@@ -37,31 +37,39 @@ NOTHING = Samples(*np.empty((3, 0), np.int64))
 class ReadAhead:
     """The order from a place on, through all later epochs. It works only when it is called."""
 
-    def __init__(self, plan: Plan, items: Items, start: Place, prefetch: bool) -> None:
+    def __init__(
+        self,
+        plan: Plan,
+        items: Items,
+        start: Place,
+        prefetch: bool,
+        source: Callable[..., Iterator[Chunk]] | None = None,
+    ) -> None:
+        """`source` takes the place of `chunks`."""
         self._pace = pace_for(plan, items, prefetch)
-        self._source = _chunks(plan, items, start, self._pace)
+        self._source = (source or chunks)(plan, items, start, self._pace)
         self._open = NOTHING  # the chunk in use, whose records have been read
         self._offset = 0  # samples taken from it
-        self._queue: deque[_Chunk] = deque()
+        self._queue: deque[Chunk] = deque()
         self._queued = self._opened = 0  # samples in the queue, and those before them
 
     def ready(self, count: int) -> bool:
-        return all(chunk.ticket.done for chunk in self._cover(count) if chunk.ticket)
+        return all(ticket.done for chunk in self._cover(count) for ticket in chunk.tickets)
 
     def take(self, count: int) -> Samples:
         if self._offset + count <= len(self._open.indices):
             return self._take_open(count)
-        chunks = self._cover(count)
+        needed = self._cover(count)
         # Wait for the reads, or readers would make seeks of their own. Do it before any change
         # of state, because Ctrl-C can interrupt it.
-        for chunk in chunks:
-            if chunk.ticket and not chunk.ticket.done:
+        for ticket in (ticket for chunk in needed for ticket in chunk.tickets):
+            if not ticket.done:
                 began = time.perf_counter_ns()
-                chunk.ticket.wait()
+                ticket.wait()
                 self._pace.note_wait(time.perf_counter_ns() - began)
         parts = [self._take_open(count)] if self._offset < len(self._open.indices) else []
         count -= sum(len(part.indices) for part in parts)
-        for _ in chunks:
+        for _ in needed:
             epoch, positions, indices, *_rest = self._pop()
             self._open = Samples(
                 indices, np.full(len(indices), epoch, np.int64), as_indices(positions)
@@ -87,8 +95,8 @@ class ReadAhead:
     def cancel(self) -> None:
         """Withdraws the reads that are queued. The indices stay available."""
         for chunk in self._queue:
-            if chunk.ticket:
-                chunk.ticket.cancel()
+            for ticket in chunk.tickets:
+                ticket.cancel()
 
     def _take_open(self, count: int) -> Samples:
         indices, epochs, positions = self._open
@@ -96,13 +104,13 @@ class ReadAhead:
         self._offset = stop = min(start + count, len(indices))
         return Samples(indices[start:stop], epochs[start:stop], positions[start:stop])
 
-    def _pop(self) -> _Chunk:
+    def _pop(self) -> Chunk:
         chunk = self._queue.popleft()
         self._queued -= len(chunk.indices)
         self._opened += len(chunk.indices)
         return chunk
 
-    def _cover(self, count: int) -> list[_Chunk]:
+    def _cover(self, count: int) -> list[Chunk]:
         """Tops up the queue, and returns the chunks in it that the next `count` samples need."""
         needed = self._offset + count - len(self._open.indices)
         while needed > 0 and self._queued < needed + self._pace.ahead(self._opened):
@@ -114,13 +122,13 @@ class ReadAhead:
                 break
             self._queue.append(chunk := next(self._source))
             self._queued += len(chunk.indices)
-        chunks = []
+        found = []
         for chunk in self._queue:
             if needed <= 0:
                 break
-            chunks.append(chunk)
+            found.append(chunk)
             needed -= len(chunk.indices)
-        return chunks
+        return found
 
 
 def pace_for(plan: Plan, items: Items, prefetch: bool) -> Pace:
@@ -129,7 +137,7 @@ def pace_for(plan: Plan, items: Items, prefetch: bool) -> Pace:
     return Pace(plan, items.read_size, prefetch and items.on_disk)
 
 
-def _chunks(plan: Plan, items: Items, place: Place, pace: Pace) -> Iterator[_Chunk]:
+def chunks(plan: Plan, items: Items, place: Place, pace: Pace) -> Iterator[Chunk]:
     runs, whole_epoch = plan.positions(place), plan.positions(Place(0))
     while True:
         order = plan.order(place)
@@ -148,8 +156,9 @@ def _chunks(plan: Plan, items: Items, place: Place, pace: Pace) -> Iterator[_Chu
                 if pace.reads and not padding and pace.reads_blocks(order, positions):
                     wanted, requested = _entering(order, positions, requested)
                 reads = pace.reads and len(wanted)
-                ticket = items.prefetch(wanted, order.key, pace.keep) if reads else None
-                yield _Chunk(place.epoch, positions, indices, ticket, not run and left == 0)
+                keep = (pace.whole or pace).keep
+                tickets = [items.prefetch(wanted, order.key, keep)] if reads else []
+                yield Chunk(place.epoch, positions, indices, tickets, not run and left == 0)
         place, runs = Place(place.epoch + 1), whole_epoch
 
 

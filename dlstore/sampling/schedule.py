@@ -64,7 +64,7 @@ class Schedule:
         self._ranks = (0, 1) if world_size is None and not split else (rank, world_size)
         self._job, self._entropy = self._find_job(), entropy
         rank, world_size = arguments.resolve_ranks(*self._ranks, self._job)
-        self._plan = Plan(
+        plan = Plan(
             count=items.count,
             mean_size=items.size,
             shuffle=shuffle,
@@ -76,6 +76,7 @@ class Schedule:
             window=arguments.byte_size("window", window),
             weight_sums=sums,
         )
+        self._plan = self._first_plan(plan)
         self._check_endless()
 
         self._passes = Passes[Pass]()  # until set_epoch or a load supersedes them
@@ -89,10 +90,20 @@ class Schedule:
 
         mixed = 0.0
         if shuffle == "block" and items.count * items.size > self._plan.window:
-            labels.warn_if_sorted(items)
+            self._warn_if_sorted()
             mixed = min(self._plan.window, len(self) * items.size)
         if prefetch and (items.sessions or (mixed and items.on_disk)):
             pace_for(self._plan, items, prefetch).warn_if_slow(mixed)
+
+    def _first_plan(self, plan: Plan) -> Plan:
+        return plan
+
+    def _warn_if_sorted(self) -> None:
+        labels.warn_if_sorted(self.items)
+
+    def read_ahead(self, plan: Plan, start: Place, prefetch: bool) -> ReadAhead:
+        kind = cycle.Cycle if self.infinite and cycle.is_small(plan) else ReadAhead
+        return kind(plan, self.items, start, prefetch)
 
     @property
     def plan(self) -> Plan:
@@ -184,8 +195,7 @@ class Schedule:
         else:
             if spare:
                 spare[1].cancel()
-            kind = cycle.Cycle if self.infinite and cycle.is_small(plan) else ReadAhead
-            read_ahead = kind(plan, self.items, self._carried(start), self.reads_ahead)
+            read_ahead = self.read_ahead(plan, self._carried(start), self.reads_ahead)
         self._passes.add(begun := Pass(plan, start, read_ahead, self.infinite, look))
         self._start, self._start_finished = start, False
         return begun

@@ -97,6 +97,11 @@ class View:
         """
         yield Piece(self, path or (), indices)
 
+    def runs(self, path: Path, records: range) -> Iterator[tuple[View, Path, range]]:
+        """As `pieces`, for consecutive records, but only as far as they stay so. It never makes an
+        array of them."""
+        yield self, path, records
+
     def narrowed(self, paths: Sequence[Path]) -> View:
         """A view to read just these fields from, without the stores that hold only others."""
         return self

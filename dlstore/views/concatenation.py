@@ -54,6 +54,13 @@ class Concatenation(View):
         sources = tuple(source.narrowed(paths) for source in self.sources)
         return self if sources == self.sources else Concatenation(sources)
 
+    def runs(self, path: Path, records: range) -> Iterator[tuple[View, Path, range]]:
+        start, stop = records.start, records.stop
+        for source in self.sources:
+            if own := range(len(source))[max(start, 0) : max(stop, 0)]:
+                yield from source.runs(path, own)
+            start, stop = start - len(source), stop - len(source)
+
     def pieces(self, path: Path | None, indices: Selection) -> Iterator[Piece]:
         indices = as_indices(indices)
         order = np.argsort(indices, kind="stable")

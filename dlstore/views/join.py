@@ -88,6 +88,12 @@ class Join(View):
         view, start = self._origins[path[0]]
         return view.pieces(start + path[1:], indices)
 
+    def runs(self, path: Path, records: range) -> Iterator[tuple[View, Path, range]]:
+        if not path or path[0] not in self._origins:
+            return super().runs(path, records)
+        view, start = self._origins[path[0]]
+        return view.runs(start + path[1:], records)
+
     def narrowed(self, paths: Sequence[Path]) -> View:
         keys = dict.fromkeys(path[0] for path in paths if path)
         wants_only_some = bool(keys) and keys.keys() < self._origins.keys()

@@ -25,3 +25,12 @@ class Rows(View):
 
     def stored_column(self, path: Path) -> NDArray[Any] | None:
         return self._array.copy() if self._array.ndim == 1 else None
+
+
+class Constant(View):
+    """One number, for any count of records."""
+
+    def __init__(self, value: int, count: int) -> None:
+        one = Rows(np.array([value], np.int64))
+        super().__init__(_core.select_range(one.core, 0, 0, count), (one,), value, count)
+        self.schema = Schema("scalar", count, one.schema.dtype, ())

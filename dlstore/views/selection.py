@@ -29,6 +29,11 @@ class Selected(View):
     def pieces(self, path: Path | None, indices: Selection) -> Iterator[Piece]:
         return self.sources[0].pieces(path, pick(self._chosen, indices))
 
+    def runs(self, path: Path, records: range) -> Iterator[tuple[View, Path, range]]:
+        if isinstance(self._chosen, range) and self._chosen.step == 1:
+            return self.sources[0].runs(path, self._chosen[records.start : records.stop])
+        return super().runs(path, records)
+
     def narrowed(self, paths: Sequence[Path]) -> View:
         source = self.sources[0].narrowed(paths)
         return self if source is self.sources[0] else Selected(source, self._chosen)

@@ -11,8 +11,8 @@ from dlstore.errors import CorruptError
 from dlstore.store import soundness
 from dlstore.store.schema import Path, Schema
 from dlstore.values import dtypes
-from dlstore.values.indices import as_indices, is_everything
-from dlstore.views import columns
+from dlstore.values.indices import as_indices, chunks, is_everything
+from dlstore.views import offsets
 from dlstore.views.base import View
 from dlstore.views.fields import name_of
 from dlstore.views.survey import own_schema
@@ -24,7 +24,6 @@ class Windows(View):
             if not 0 < operator.index(value) < 1 << 40:
                 raise ValueError(f"{name} must be a positive number of rows, not {value}")
         whole, chosen = source.selected()
-        # The prefetcher would copy their rows, perhaps from an array that has been freed by then.
         if has_windows(source):
             raise ValueError("these are windows already; take others from the dataset itself")
         field = own_schema(source, path)
@@ -33,24 +32,22 @@ class Windows(View):
             raise ValueError(f"{subject} cannot be joined into windows: {problem}")
         assert field.dtype is not None and field.shape is not None
         shape = (int(length), *(side or 0 for side in field.shape[1:]))
-        lengths = columns.lengths(source, path)
         row_size = math.prod(shape[1:]) * field.dtype.itemsize
-        longest = int(lengths.max(initial=0)) * row_size if field.shape[0] is None else 0
-        if longest > max(map(soundness.capacity, source.shards), default=longest):
-            raise CorruptError(f"{source.shards[0].path}: malformed data: an impossible length")
-        core = _core.windows(
-            source.narrowed([path]).core,
-            path,
-            lengths,
-            stride,
-            dtypes.array_type(field.dtype, shape),
+        stretches = offsets.stretches(source, path)
+        size = (
+            sum(stretch.rows for stretch in stretches) * row_size if field.shape[0] is None else 0
         )
+        if size > len(source) * max(map(soundness.capacity, source.shards), default=size):
+            raise CorruptError(f"{source.shards[0].path}: malformed data: an impossible length")
+        window = dtypes.array_type(field.dtype, shape)
+        core = _core.windows(source.narrowed([path]).core, path, stretches, stride, window)
         super().__init__(core, (source,), source, path, length, stride)
         self.manifest, self.kinds = {}, {}
         self.schema = Schema("array", len(core), field.dtype, shape)
         self.mean_record_size = row_size * min(length, stride)
         hasher = hashlib.blake2b(repr((whole.digest, path, shape, int(stride))).encode())
-        hasher.update(b"" if is_everything(chosen, len(whole)) else as_indices(chosen).data)
+        for part in () if is_everything(chosen, len(whole)) else chunks(chosen, 1 << 16):
+            hasher.update(as_indices(part).data)
         self.digest = hasher.digest()[:16]
 
 

@@ -151,7 +151,7 @@ static void ignore_record(dls_planner *planner, const dls_store *store, uint64_t
 static void read_windows(dls_view *view, const path *path, const dls_payload *payload,
                          const uint8_t *whole, uint64_t key)
 {
-    int64_t rows = (int64_t)payload->shape[0];
+    uint64_t rows = payload->shape[0], totals[] = {rows, rows, 2 * rows, 3 * rows};
     uint64_t shape[DLS_MAX_DIMS], row_size = payload->size / payload->shape[0];
     memcpy(shape, payload->shape, payload->ndim * sizeof *shape);
     shape[0] = 1 + dls_random_below(key, key & 1 ? payload->shape[0] : 2 * payload->shape[0]);
@@ -160,7 +160,8 @@ static void read_windows(dls_view *view, const path *path, const dls_payload *pa
         dls_selection_new(view, 4, (int64_t[]){0, 0, 0, (int64_t)view->count - 1}, 0, 0);
     REQUIRE(chosen);
     dls_view *windows = dls_windows_new(
-        chosen, finder_for(path), (int64_t[]){rows, 0, rows, rows}, stride,
+        chosen, finder_for(path), &(dls_stretch){4, 3 * rows, .totals = {totals, 4, NULL}}, 1,
+        stride,
         (dls_array_type){{(const uint8_t *)"", 0}, payload->item_size, payload->ndim, shape});
     dls_view_release(chosen);
     REQUIRE(windows && windows->count > 0);
@@ -169,7 +170,7 @@ static void read_windows(dls_view *view, const path *path, const dls_payload *pa
     uint64_t index = dls_random_below(dls_random_mix(key, 0), windows->count);
     uint64_t first = index * stride;
     dls_record window;
-    dls_view_plan(windows, index, &(dls_planner){ignore_record, &ranges});
+    dls_view_plan(windows, index, &(dls_planner){ignore_record, &ranges, UINT64_MAX});
     bool is_read = passes(dls_view_open(windows, index, &scratch, &window));
     for (uint64_t row = 0; row < shape[0] && first + row < 2 * payload->shape[0];
          row += 1 + shape[0] / 8) {

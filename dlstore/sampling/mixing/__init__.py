@@ -1,0 +1,1 @@
+"""The order of a `Mix`: which source gives each sample, and how that changes and resumes."""
