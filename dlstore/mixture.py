@@ -63,7 +63,7 @@ class Mix:
         self._exhausted: str = one_of("exhausted", exhausted, "repeat", "stop", "drop")
         self._source_field = source_field
         #: Workers cannot see the sampler, so they are told that there is one.
-        self.has_sampler = False
+        self._has_sampler = False
         _check_structure(self)
 
     # They cannot be assigned, since a loader would not see it.
@@ -85,7 +85,7 @@ class Mix:
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """For DataLoader."""
-        if not self.has_sampler:
+        if not self._has_sampler:
             raise TypeError(NEEDS_OUR_ORDER)
         for number, places in itertools.groupby(sorted(map(self._locate, indices)), lambda p: p[0]):
             if isinstance(dataset := self.datasets[number], ArenaDataset):
@@ -105,6 +105,10 @@ class Mix:
             raise IndexError(f"index {index} is out of range for {len(self)} records")
         number = bisect.bisect_right(self.cumulative_sizes, index := index % len(self))
         return number, index - (self.cumulative_sizes[number - 1] if number else 0)
+
+
+def note_sampler(mix: Mix) -> None:
+    mix._has_sampler = True
 
 
 def checked_weights(mix: Mix, weights: Mapping[str, float]) -> tuple[float, ...]:

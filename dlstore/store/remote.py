@@ -22,6 +22,7 @@ from dlstore.support.callers import warn
 
 _LISTED_AT_ONCE = 1000
 _MOST_COMPARED = 8
+_SECOND_SHARD = shard_name("", 1)
 _ABSENT = (FileNotFoundError, PermissionError)  # S3 hides which, from those who may not list
 
 
@@ -94,6 +95,13 @@ class _Search:
                 raise
             self._refusal = error
             return self._guess()
+        # A web server's page of a folder, which gives no sizes, leaves hidden files out.
+        pages = (key for key, entry in entries.items() if entry and entry.size < 0)
+        for key in filter(lambda key: key.endswith(_SECOND_SHARD), list(pages)):
+            second = self._url.with_key(key)
+            index = second.parent / set_index.name_of(second.name.removesuffix(_SECOND_SHARD))
+            if index.key not in indexes and (openings := self._read_index(index)):
+                indexes[index.key] = openings
         files, stale = [], []
         for key, openings in indexes.items():
             found = self._indexed(self._url.with_key(key).parent, openings, entries)
@@ -196,8 +204,12 @@ class _Search:
             try:
                 (file,) = greet(self._session, [self._shard(number)])
                 present, total = number, file.opening.total
-            except _ABSENT:
+            except _ABSENT as error:
                 absent = number
+                if isinstance(error, PermissionError) and not isinstance(
+                    self._refusal, type(error)
+                ):
+                    self._refusal = error
         return greet(self._session, [self._shard(n) for n in range(total or present + 1)])
 
     def _shard(self, number: int) -> Url:

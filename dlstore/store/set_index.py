@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 PAGE = 4096
 
 _MAGIC = b"\x89DLX\r\n\x1a\x01"
-_SIZES = struct.Struct("<III")
+_SIZES = struct.Struct("<IIII")
 _LARGEST = 1 << 30
 
 
@@ -21,6 +21,8 @@ class Opening(NamedTuple):
     header: bytes
     #: The bytes from the start of the layouts to the end of the schema, or none.
     sections: bytes = b""
+    #: Pairs of u64: the offset of a column of lengths, and their sum.
+    sums: bytes = b""
 
     @property
     def file_size(self) -> int:
@@ -46,8 +48,10 @@ def trimmed(header: bytes | bytearray) -> bytes:
 
 def encode(storage: Any) -> bytes:
     """For the `Storage` of a complete set."""
-    openings = map(storage.opening, range(len(storage.shards)))
-    rows = [(os.fsencode(name), header, sections) for name, header, sections in openings]
+    rows = []
+    for shard, sums in enumerate(storage.length_sums()):
+        name, header, sections, _ = storage.opening(shard)
+        rows.append((os.fsencode(name), header, sections, sums))
     return _MAGIC + zlib.compress(b"".join(_SIZES.pack(*map(len, r)) + b"".join(r) for r in rows))
 
 
@@ -58,8 +62,8 @@ def decode(data: bytes) -> list[Opening]:
         body = expander.decompress(data[len(_MAGIC) :], _LARGEST)
         while at < len(body):
             sizes, at = _SIZES.unpack_from(body, at), at + _SIZES.size
-            name, header, sections = [body[at : (at := at + size)] for size in sizes]
-            openings.append(Opening(os.fsdecode(name), header, sections))
+            name, *parts = [body[at : (at := at + size)] for size in sizes]
+            openings.append(Opening(os.fsdecode(name), *parts))
     except (zlib.error, struct.error):
         return []
     is_sound = data.startswith(_MAGIC) and expander.eof and at == len(body)

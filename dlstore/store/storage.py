@@ -7,6 +7,7 @@ import functools
 import hashlib
 import itertools
 import os
+import struct
 from collections.abc import Iterable, Sequence
 from typing import Any
 
@@ -87,12 +88,30 @@ class Storage:
             raise CorruptError(f"{file} was replaced after it was opened")
         return Opening(os.path.basename(file), header, self.core.opening(shard))
 
+    def length_sums(self) -> list[bytes]:
+        """For each shard, its `Opening.sums`."""
+        found, parts = [], []
+        for number, (shard, schema) in enumerate(zip(self.shards, self.shard_schemas, strict=True)):
+            fields = [f for f in (schema, *schema.children.values()) if f.kind in ("array", "list")]
+            offsets = [field.column for field in fields if field.column is not None]
+            found.append(pairs := np.array([(at, 0) for at in offsets], np.uint64).reshape(-1, 2))
+            for at, pair in zip(offsets, pairs, strict=True):
+                parts.append((number, "columns", at + 8 * (shard.count - 1), pair[1:]))
+        self.read_sections(parts)
+        return [pairs.tobytes() for pairs in found]
+
+    def known_sum(self, shard: int, column: int) -> int | None:
+        """Of a column of lengths, if the set's index has it."""
+        sums = b"" if isinstance(file := self._files[shard], str) else file.opening.sums
+        return dict(struct.iter_unpack("<qq", sums[: len(sums) // 16 * 16])).get(column)
+
     def read_sections(self, parts: Sequence[tuple[int, str, int, NDArray[Any]]]) -> None:
         """Fills each array from a shard's section, at an offset. Remote ones come together."""
         fetched = 0
         for at, (shard, section, offset, out) in enumerate(parts):
             if self.session and at == fetched:
-                sizes = itertools.accumulate(part[3].nbytes + 16384 for part in parts[at:])
+                rest = itertools.islice(parts, at, None)
+                sizes = itertools.accumulate(part[3].nbytes + 16384 for part in rest)
                 fetched += len(list(itertools.takewhile((self.session.room // 4).__gt__, sizes)))
                 self.core.fetch_sections([(*p[:3], p[3].nbytes) for p in parts[at:fetched]])
                 fetched = max(fetched, at + 1)
@@ -240,7 +259,7 @@ def _find(path: Place | Iterable[Place], settings: Settings) -> tuple[Sequence[F
     places = [Url.parse(p, settings.storage_options) if is_url(p) else absolute(p) for p in given]
     # All that a folder holds is a natural list to give.
     if not (places := [p for p in places if not set_index.is_index(os.path.basename(str(p)))]):
-        raise ValueError("the list of stores is empty")
+        raise ValueError("a set's index is no store" if given else "the list of stores is empty")
     urls = [place for place in places if isinstance(place, Url)]
     greeted = iter(remote.greet(Session.open(settings), urls) if urls else ())
     return [next(greeted) if isinstance(place, Url) else place for place in places], False

@@ -93,7 +93,10 @@ def _stored(view: View, path: Path, records: range) -> list[Stretch] | None:
             return None
         found.append(Stretch(len(own), 0, 0, view.core, number, field.column + 8 * own.start))
         for side, count in enumerate((own.start, own.stop)):
-            if count:
+            is_all = count == view.shards[number].count
+            if is_all and (known := view.storage.known_sum(number, field.column)) is not None:
+                ends[number, side] = known
+            elif count:
                 at = field.column + 8 * (count - 1)
                 parts.append((number, "columns", at, ends[number, side : side + 1]))
     view.storage.read_sections(parts)

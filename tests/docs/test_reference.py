@@ -16,6 +16,8 @@ FLAG = r"(?<![\w-])--[a-z][a-z-]*"
 DETAILS = {
     "BucketBatchSampler": "docs/sampling.md",
     "Loader": "docs/loader.md",
+    "Mix": "docs/tokens.md",
+    "padding_free": "docs/tokens.md",
     "Sampler": "docs/sampling.md",
     "TokenBatchSampler": "docs/sampling.md",
     "audit": "docs/troubleshooting.md",

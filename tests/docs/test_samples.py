@@ -9,6 +9,7 @@ import sys
 import pytest
 
 from tests.docs.pages import PAGES, blocks_of, needs_vision, run_python, text_of
+from tests.remote import servers
 
 NOT_RUN = {
     "srun -n 64 sh -c 'dlstore build imagenet/train train/ --shard $SLURM_PROCID/$SLURM_NTASKS'": (
@@ -45,13 +46,22 @@ def run_command(command):
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
 
 
+@pytest.fixture
+def bucket_named_so(tmp_path_factory, monkeypatch, fresh_cache):
+    with servers.minio(tmp_path_factory.mktemp("s3")) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.new_bucket("bucket").endpoint)
+        yield
+
+
 @pytest.mark.parametrize("page", [page for page in PAGES if samples_of(page)])
-def test_samples_run(page, sources, stores, tmp_path, monkeypatch):
+def test_samples_run(page, sources, stores, tmp_path, monkeypatch, request):
     shutil.copytree(sources, tmp_path, dirs_exist_ok=True)
     for store in stores.iterdir():
         if not any(re.search(f"build.*{store.name}", block.text) for block in samples_of(page)):
             shutil.copy(store, tmp_path)
     monkeypatch.chdir(tmp_path)
+    if any("s3://bucket/" in block.text for block in samples_of(page)):
+        request.getfixturevalue("bucket_named_so")
 
     for block in samples_of(page):
         if block.language == "python" and not needs_vision(block):

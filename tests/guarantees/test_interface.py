@@ -49,6 +49,7 @@ def instances(ds):
     with tempfile.TemporaryDirectory() as folder, dlstore.Writer(Path(folder, "a.dls")) as writer:
         made = [ds, writer, dlstore.ImageFile(b""), dlstore.Loader(ds), dlstore.Sampler(ds)]
     made += [dlstore.TokenBatchSampler(ds, 9), dlstore.BucketBatchSampler([0], 1, shapes=[(1, 1)])]
+    made += [dlstore.Mix({"a": (ds, 1)})]
     return {type(instance): instance for instance in made}
 
 

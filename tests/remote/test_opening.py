@@ -6,6 +6,7 @@ import pytest
 
 from dlstore import ArenaDataset, CorruptError, FormatError
 from dlstore.store import remote, set_index
+from dlstore.views import offsets
 from tests.remote import servers
 from tests.remote.stores import is_right, write
 
@@ -73,6 +74,14 @@ def test_a_set_opens_in_a_few_requests(simulated, monkeypatch, count):
     assert labels(ArenaDataset("s3://data/set")) == list(range(count + 1))
 
 
+def test_packing_a_set_needs_no_request_for_each_shard(simulated, monkeypatch):
+    monkeypatch.setattr(offsets, "_MOST_COPIED", 0)
+    local = write(simulated().root / "data/set", 300, 1000, shard_size=12_000).packed("data", 700)
+    rows = ArenaDataset("s3://data/set").packed("data", 700)
+    assert len(rows) == len(local) and rows.stats()["requests"] <= 6
+    assert (rows.column("data") == local.column("data")).all()
+
+
 @pytest.mark.parametrize("has_index", [True, False])
 @pytest.mark.parametrize("settings", ["", "autoindex on;", "location ~ /\\. { deny all; }"])
 def test_a_web_folder_with_or_without_a_listing(tmp_path, fresh_cache, has_index, settings):
@@ -80,8 +89,15 @@ def test_a_web_folder_with_or_without_a_listing(tmp_path, fresh_cache, has_index
         write(web.root / "set", 11, 10, shard_size=1)
         if not has_index:
             (web.root / "set/.shard.index").unlink()
-        assert labels(ArenaDataset(web.url + "set/")) == list(range(11))
+        ds = ArenaDataset(web.url + "set/")
+        assert (ds.stats()["requests"] < 11) == (has_index and "deny" not in settings)
+        assert labels(ds) == list(range(11))
         assert labels(ArenaDataset(web.url + "set")) == list(range(11))
+
+
+def test_a_web_folder_that_denies_all(tmp_path, fresh_cache):
+    with servers.nginx(tmp_path, "deny all;") as web, pytest.raises(PermissionError):
+        ArenaDataset(web.url + "set/")
 
 
 @pytest.mark.parametrize("number", [0, 5, 11])

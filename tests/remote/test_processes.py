@@ -45,12 +45,13 @@ def test_a_sampler_reads_ahead_for_the_stock_loaders_workers(web):
 FORKS = """
 import os, random, sys, threading, time, warnings, dlstore
 from tests.remote.stores import is_right
+from dlstore import Loader
 warnings.simplefilter("ignore")
 ds = dlstore.ArenaDataset(sys.argv[1], cache_size="2MiB")
 
 def read_on():
     while True:
-        for _ in dlstore.Loader(ds, 4, shuffle=True, output="numpy"):
+        for _ in Loader(ds, 4, shuffle=True, output="numpy"):
             pass
 
 threading.Thread(target=read_on, daemon=True).start()

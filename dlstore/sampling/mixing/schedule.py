@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import fields, replace
 from typing import Any
 
-from dlstore.mixture import Mix, checked_weights
+from dlstore.mixture import Mix, checked_weights, note_sampler
 from dlstore.sampling import labels
 from dlstore.sampling.mixing import state
 from dlstore.sampling.mixing.chunks import mixed_chunks
@@ -23,7 +23,7 @@ def schedule_for(dataset: Any, *arguments: Any, **keywords: Any) -> Schedule:
         return Schedule(dataset, *arguments, **keywords)
     if keywords.get("weights") is not None:
         raise ValueError("a Mix has weights of its own, for its sources; see set_weights")
-    dataset.has_sampler = True
+    note_sampler(dataset)
     return MixSchedule(MixItems(dataset), *arguments, **keywords)
 
 
