@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
-import numpy.random  # now, since a fork during an import on a thread would hang the child
+import numpy.random as _  # noqa: F401 (a fork during its import on a thread would hang the child)
 
 from dlstore.views.base import hash_of
 

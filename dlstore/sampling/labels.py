@@ -1,6 +1,5 @@
 """Where a dataset's labels bear on its order."""
 
-import warnings
 from collections.abc import Sized
 from typing import Any
 
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.sampling.items import Items
+from dlstore.support.callers import warn
 from dlstore.values.indices import Indices
 from dlstore.views.fields import WHOLE
 
@@ -90,9 +90,8 @@ def warn_if_sorted(items: Items) -> None:
     neighbours_differ = np.mean(left != right)
     strangers_differ = np.mean(left[:, None] != right)
     if strangers_differ > 0.1 and neighbours_differ < strangers_differ / 2:
-        warnings.warn(
+        warn(
             "this dataset is sorted by label, so shuffle='block' gives batches with few classes, "
             "which trains a worse model. Pack it with `dlstore build --shuffle`, or use "
-            "shuffle=True.",
-            stacklevel=4,
+            "shuffle=True."
         )

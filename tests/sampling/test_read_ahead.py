@@ -38,8 +38,8 @@ class Watched(ArenaDataset):
 def watching(monkeypatch):
     prefetch = Items.prefetch
 
-    def watched_prefetch(items, indices, key):
-        ticket = prefetch(items, indices, key)
+    def watched_prefetch(items, indices, key, keep):
+        ticket = prefetch(items, indices, key, keep)
         for piece in items.view.pieces(None, indices):
             if isinstance(piece.view.dataset, Watched):
                 piece.view.dataset.note(piece.indices, ticket)
