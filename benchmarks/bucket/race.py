@@ -4,7 +4,7 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -16,6 +16,7 @@ from benchmarks.harness import Bench
 from benchmarks.peers.race import described, read_into_cache
 from benchmarks.peers.roster import Side
 from benchmarks.peers.server import Server, TrialFailed
+from benchmarks.peers.speed import CONTENDING
 from benchmarks.scenarios._photos import cache_name
 from benchmarks.simulated_bucket import SimulatedBucket, simulated_bucket
 
@@ -45,6 +46,29 @@ class Attempt:
         self.job.cache.mkdir()
 
 
+@contextmanager
+def attempt(
+    server: Server, job: Job, setting: Setting, options: dict[str, float]
+) -> Iterator[Attempt]:
+    job.cache.mkdir(parents=True)
+    try:
+        read_into_cache(job.folder)
+        os.sync()
+        with simulated_bucket(job.folder.parent, **options) as bucket:
+            yield Attempt(server, job, setting, bucket)
+    finally:
+        shutil.rmtree(job.cache.parent)
+
+
+def far_behind(
+    runs: dict[str, list[T]], rate: Callable[[T], float], sides: Iterable[Side]
+) -> list[Side]:
+    """The peers that are not worth another round."""
+    peers = [side for side in sides if side.name in runs and not side.is_ours]
+    rates = {side: rate(runs[side.name][0]) for side in peers}
+    return [side for side in peers if rates[side] < CONTENDING * max(rates.values())]
+
+
 def check_epoch(job: Job, epoch: Epoch) -> None:
     numbers, wanted = set(epoch.numbers), set(job.selection or range(job.count))
     if not numbers:
@@ -60,7 +84,7 @@ def check_epoch(job: Job, epoch: Epoch) -> None:
 class Race:
     def __init__(self, bench: Bench, servers: dict[Side, Server]) -> None:
         self.bench, self.servers = bench, servers
-        self.settings: dict[str, str] = {}  # of each side's last attempt
+        self.settings: dict[str, str] = {}  # of each side in the last run
 
     def run(
         self,
@@ -69,44 +93,55 @@ class Race:
         work: Callable[[Attempt], T],
         *,
         rounds: int = 1,
+        rate: Callable[[T], float] | None = None,
         cache_share: float = 1 / 4,
-        server: dict[str, float] | None = None,
-        **job: Any,
+        bucket: dict[str, float] | None = None,
+        **details: Any,
     ) -> dict[str, list[T]]:
-        """The sides take turns at `work`. A peer that fails is left out, and the report says so."""
-        runs: dict[Side, list[T]] = {side: [] for side in self.servers}
-        for _ in range(self.bench.size(rounds, quick=1)):
-            for side in list(runs):
-                print(f"({title}: {side.name})", file=sys.stderr)
-                try:
-                    with self.attempt(side, data, cache_share, server or {}, job) as attempt:
-                        self.settings[side.name] = described(attempt.setting)
-                        runs[side].append(work(attempt))
-                except (TrialFailed, AssertionError, NotImplementedError) as error:
-                    if side.is_ours:
-                        raise
-                    reason = str(error).strip().splitlines()[-1]
-                    self.bench.notes.append(f"{side.name} is left out of '{title}': {reason}")
-                    del runs[side]
-        return {side.name: results for side, results in runs.items()}
+        """The sides take turns at `work`. `details` are `Job`'s, and `bucket` is for `slowbucket`.
+
+        With `rate`, the first round tries each of a side's settings, and the rest use its fastest.
+        """
+        runs: dict[str, list[T]] = {}
+        with tempfile.TemporaryDirectory(dir=self.bench.cache, prefix=".racing-") as scratch:
+            cache, room = Path(scratch, "attempt", "cache"), int(data.size * cache_share)
+            jobs, settings = {}, {}
+            for side, server in self.servers.items():
+                jobs[side] = Job(data, self.stored(side, data), cache, room, **details)
+                settings[side] = server.call("settings", jobs[side])[: None if rate else 1]
+                if not settings[side]:
+                    self.bench.notes.append(f"{side.name} has no way to do '{title}'")
+            for _ in range(self.bench.size(rounds, quick=1)):
+                for side, job in jobs.items():
+                    tried = []
+                    for setting in settings[side]:
+                        with (
+                            self.noting_failure(side, f"'{title}', {described(setting)}"),
+                            attempt(self.servers[side], job, setting, bucket or {}) as ready,
+                        ):
+                            tried.append((work(ready), setting))
+                    tried.sort(key=lambda each: -rate(each[0]) if rate else 0)
+                    settings[side] = [setting for _, setting in tried[:1]]
+                    for outcome, setting in tried[:1]:
+                        runs.setdefault(side.name, []).append(outcome)
+                        self.settings[side.name] = described(setting)
+                if rate:
+                    for side in far_behind(runs, rate, jobs):
+                        settings[side] = []
+        return runs
 
     @contextmanager
-    def attempt(
-        self, side: Side, data: Data, share: float, options: dict[str, float], work: dict[str, Any]
-    ) -> Iterator[Attempt]:
-        server, folder = self.servers[side], self.stored(side, data)
-        with (
-            tempfile.TemporaryDirectory(dir=self.bench.cache, prefix=".racing-") as scratch,
-            simulated_bucket(folder.parent, **options) as bucket,
-        ):
-            job = Job(data, folder, Path(scratch, "cache"), int(data.size * share), **work)
-            job.cache.mkdir()
-            setting = server.call("setting", job)
-            if setting is None:
-                raise NotImplementedError("it has no way to do this")
-            read_into_cache(folder)
-            os.sync()
-            yield Attempt(server, job, setting, bucket)
+    def noting_failure(self, side: Side, what: str) -> Iterator[None]:
+        """A peer that fails is left out, and the report says so."""
+        print(f"({side.name}: {what})", file=sys.stderr)
+        try:
+            yield
+        except (TrialFailed, AssertionError) as error:
+            if side.is_ours:
+                raise
+            print(error, file=sys.stderr)
+            reason = str(error).strip().splitlines()[-1]
+            self.bench.notes.append(f"{side.name} failed at {what}: {reason:.300}")
 
     def stored(self, side: Side, data: Data) -> Path:
         server = self.servers[side]

@@ -48,8 +48,8 @@ def shard_bytes(side: ModuleType, data: Data) -> int:
     return data.shard_bytes or side.SHARD_BYTES[data.name]
 
 
-def setting(side: ModuleType, job: Job) -> Setting | None:
-    return side.setting(job)
+def settings(side: ModuleType, job: Job) -> list[Setting]:
+    return side.settings(job)
 
 
 def build(side: ModuleType, data: Data, folder: Path) -> None:

@@ -65,7 +65,7 @@ class Table:
 
     def block(self) -> Result:
         title = "block shuffle"
-        runs = self.race.run(title, self.large, one_epoch, rounds=ROUNDS)
+        runs = self.race.run(title, self.large, one_epoch, rounds=ROUNDS, rate=rate)
         speed = self.block_speed = self.speed(title, self.large, runs)
         speed.figure("of the link", 100 * speed[OURS] / LINK, "%", at_least=90)
         if peers := [name for name in runs if name != OURS]:
@@ -76,7 +76,7 @@ class Table:
     def full(self) -> None:
         title = f"full shuffle, a link of {SLOW_LINK} MB/s"
         runs = self.race.run(
-            title, self.large, one_epoch, server={"link": SLOW_LINK}, shuffle="full"
+            title, self.large, one_epoch, bucket={"link": SLOW_LINK}, shuffle="full"
         )
         speed = self.speed(title, self.large, runs)
         speed.figure("of the link", 100 * speed[OURS] / SLOW_LINK, "%", at_least=80)
@@ -84,7 +84,7 @@ class Table:
 
     def faults(self) -> None:
         healthy, title = self.block_speed or self.block(), "block shuffle, 5% of requests fail"
-        runs = self.race.run(title, self.large, one_epoch, server={"faults": 0.05}, has_faults=True)
+        runs = self.race.run(title, self.large, one_epoch, bucket={"faults": 0.05}, has_faults=True)
         speed = self.speed(title, self.large, runs)
         speed.figure(
             "of its speed without faults", 100 * speed[OURS] / healthy[OURS], "%", at_least=50
@@ -118,9 +118,8 @@ class Table:
         title = "a cache that holds everything"
         runs = self.race.run(title, self.sharded, three_epochs, cache_share=2)
         for number, name in enumerate(("the first epoch", "a second epoch", "a second process")):
-            each = {side: [epochs[number] for epochs in runs[side]] for side in runs}
             most = (MOST_FETCHED, 0, None)[number]
-            self.fetched(f"{title}, {name}", self.sharded, each, most)
+            self.fetched(f"{title}, {name}", self.sharded, nth(runs, number), most)
 
     def selection(self) -> None:
         title, count = "a random selection of 1%", self.large.count
@@ -138,7 +137,7 @@ class Table:
                     attempt.empty_cache()
                 state, seen = states[attempt.job.folder]
                 if not state:
-                    raise NotImplementedError("it has no state to resume from")
+                    raise AssertionError("it has no state to resume from")
             epoch = attempt.call("first_batch", state)
             if set(seen) & set(epoch.numbers):
                 raise AssertionError("a record came again after the resume")
@@ -155,18 +154,12 @@ class Table:
 
     def jpegs(self) -> None:
         def both(attempt: Attempt) -> list[Epoch]:
-            local = replace(attempt.job, is_local=True)
-            setting = attempt.server.call("setting", local)
-            return attempt.epochs() + replace(attempt, job=local, setting=setting).epochs()
+            local = replace(attempt, job=replace(attempt.job, is_local=True))
+            return attempt.epochs() + local.epochs()
 
         runs = self.race.run("the JPEG recipe", self.large, both, decodes=True, seconds=25)
         remote, local = (
-            self.report(
-                f"the JPEG recipe, {place}",
-                "images/s",
-                {side: [epochs[number] for epochs in runs[side]] for side in runs},
-                lambda epoch: len(epoch.numbers) / epoch.seconds,
-            )
+            self.report(f"the JPEG recipe, {place}", "images/s", nth(runs, number), rate)
             for number, place in enumerate(("from the bucket", "from local files"))
         )
         for side in runs:
@@ -175,15 +168,17 @@ class Table:
 
     def small(self) -> None:
         title = "1 kB records, block shuffle"
-        runs = self.race.run(title, self.tiny, one_epoch, rounds=ROUNDS, batch_size=256)
+        runs = self.race.run(
+            title, self.tiny, one_epoch, rounds=ROUNDS, rate=rate, batch_size=256, seconds=15
+        )
         self.speed(title, self.tiny, runs)
         self.costs(title, self.tiny, runs)
 
     def speed(self, title: str, data: Data, runs: dict[str, list[Epoch]]) -> Result:
-        def rate(epoch: Epoch) -> float:
-            return delivered(data, epoch) / epoch.seconds / 1e6
+        def megabytes(epoch: Epoch) -> float:
+            return rate(epoch) * data.record_bytes / 1e6
 
-        result = self.report(f"{title}: speed", "MB/s", runs, rate)
+        result = self.report(f"{title}: speed", "MB/s", runs, megabytes)
         for side, epochs in runs.items():
             if cut := [epoch for epoch in epochs if epoch.is_cut_off]:
                 share = len(cut[0].numbers) / data.count
@@ -231,6 +226,14 @@ class Table:
 
 def one_epoch(attempt: Attempt) -> Epoch:
     return attempt.epochs()[0]
+
+
+def nth(runs: dict[str, list[list[Epoch]]], number: int) -> dict[str, list[Epoch]]:
+    return {side: [epochs[number] for epochs in runs[side]] for side in runs}
+
+
+def rate(epoch: Epoch) -> float:
+    return len(epoch.numbers) / epoch.seconds
 
 
 def delivered(data: Data, epoch: Epoch) -> int:

@@ -12,10 +12,10 @@ def build(data, records, folder):
     dlstore.build(rows, f"{folder}/", shard_size=data.shard_bytes, quiet=True).close()
 
 
-def setting(job):
+def settings(job):
     if job.shuffle == "full":
-        return {}
-    return {"window": f"{min(job.cache_size // 2 // job.ranks >> 20, 1024)}MiB"}
+        return [{}]
+    return [{"window": f"{job.cache_size // 2 // job.ranks >> 20}MiB"}]
 
 
 def loader(job, records, **options):

@@ -7,8 +7,9 @@ from streaming.base.util import clean_stale_shared_memory
 from torch.utils.data import DataLoader, Subset
 
 from benchmarks.bucket.sides import _stock
+from benchmarks.peers.workloads import CORES
 
-SHARD_BYTES = {"large": 16 << 20, "small": 8 << 20}
+SHARD_BYTES = {"large": 16 << 20, "small": 4 << 20}
 finish = _stock.finish
 # A trial ends by a signal, which leaves the shared memory behind.
 clean_up = clean_stale_shared_memory
@@ -26,8 +27,18 @@ def build(data, records, folder):
             out.write({"value": value})
 
 
-def setting(job):
-    return {"workers": 8}
+def settings(job):
+    if job.selection:
+        return [{"workers": 6}]
+    # Its default shuffle mixes more shards than the cache holds. This one is its cheapest.
+    order = {"shuffle_algo": "naive" if job.shuffle == "full" else "py1s", "num_canonical_nodes": 1}
+    if job.shuffle == "block":
+        order["shuffle_block_size"] = 16 * job.batch_size
+    if job.decodes or job.ranks > 1 or job.data.name == "sharded":
+        tried = [(CORES, 512)]
+    else:
+        tried = [(8, 128), (8, 512)] if job.data.name == "large" else [(0, 8192), (CORES, 8192)]
+    return [{"workers": workers, "predownload": ahead, **order} for workers, ahead in tried]
 
 
 def loader(job, records, workers, **options):

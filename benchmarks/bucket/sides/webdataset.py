@@ -8,8 +8,9 @@ import webdataset
 from torch.utils.data import DataLoader
 
 from benchmarks.bucket.sides import _stock
+from benchmarks.peers.workloads import CORES
 
-SHARD_BYTES = {"large": 64 << 20, "small": 8 << 20}
+SHARD_BYTES = {"large": 64 << 20, "small": 4 << 20}
 finish = _stock.finish
 
 
@@ -20,11 +21,17 @@ def build(data, records, folder):
             writer.write({"__key__": str(number), "bin": value})
 
 
-def setting(job):
-    return {"workers": 8}
+def settings(job):
+    if job.shuffle == "full" and not job.selection:
+        return []
+    if job.decodes or job.ranks > 1 or job.data.name != "large":
+        return [{"workers": CORES, "through": "urllib"}]
+    # Only curl tries again.
+    through = "curl" if job.has_faults else "urllib"
+    return [{"workers": workers, "through": through} for workers in (8, 12)]
 
 
-def loader(job, records, workers, through="curl", buffer=1000):
+def loader(job, records, workers, through):
     if through == "urllib":
         webdataset.gopen_schemes["http"] = lambda url, *_, **__: urllib.request.urlopen(url)
     root = job.url if job.is_local else f"{os.environ['AWS_ENDPOINT_URL']}/{job.folder.name}"
@@ -40,5 +47,5 @@ def loader(job, records, workers, through="curl", buffer=1000):
         select_files=wanted.__contains__ if wanted else None,
         empty_check=False,
     )
-    values = stream.shuffle(buffer).map(itemgetter("bin"))
+    values = stream.shuffle(1000).map(itemgetter("bin"))
     return DataLoader(values, **_stock.options(job, records, workers))
