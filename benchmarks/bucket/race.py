@@ -93,6 +93,7 @@ class Race:
         work: Callable[[Attempt], T],
         *,
         rounds: int = 1,
+        peers_once: bool = False,
         rate: Callable[[T], float] | None = None,
         cache_share: float = 1 / 4,
         bucket: dict[str, float] | None = None,
@@ -125,8 +126,9 @@ class Race:
                     for outcome, setting in tried[:1]:
                         runs.setdefault(side.name, []).append(outcome)
                         self.settings[side.name] = described(setting)
-                if rate:
-                    for side in far_behind(runs, rate, jobs):
+                behind = far_behind(runs, rate, jobs) if rate else []
+                for side in jobs:
+                    if side in behind or (peers_once and not side.is_ours):
                         settings[side] = []
         return runs
 

@@ -84,7 +84,15 @@ class Table:
 
     def faults(self) -> None:
         healthy, title = self.block_speed or self.block(), "block shuffle, 5% of requests fail"
-        runs = self.race.run(title, self.large, one_epoch, bucket={"faults": 0.05}, has_faults=True)
+        runs = self.race.run(
+            title,
+            self.large,
+            one_epoch,
+            rounds=ROUNDS,
+            peers_once=True,
+            bucket={"faults": 0.05},
+            has_faults=True,
+        )
         speed = self.speed(title, self.large, runs)
         speed.figure(
             "of its speed without faults", 100 * speed[OURS] / healthy[OURS], "%", at_least=50
@@ -157,7 +165,15 @@ class Table:
             local = replace(attempt, job=replace(attempt.job, is_local=True))
             return attempt.epochs() + local.epochs()
 
-        runs = self.race.run("the JPEG recipe", self.large, both, decodes=True, seconds=25)
+        runs = self.race.run(
+            "the JPEG recipe",
+            self.large,
+            both,
+            rounds=ROUNDS,
+            peers_once=True,
+            decodes=True,
+            seconds=25,
+        )
         remote, local = (
             self.report(f"the JPEG recipe, {place}", "images/s", nth(runs, number), rate)
             for number, place in enumerate(("from the bucket", "from local files"))

@@ -9,7 +9,9 @@ SHARD_BYTES = {"large": 256 << 20, "small": 64 << 20}
 
 def build(data, records, folder):
     rows = ({"x": value, "id": number} for number, value in enumerate(records))
-    dlstore.build(rows, f"{folder}/", shard_size=data.shard_bytes, quiet=True).close()
+    # A shard ends with the record that fills it, where the peers' end before that one.
+    size = data.shard_bytes - data.record_bytes
+    dlstore.build(rows, f"{folder}/", shard_size=size, quiet=True).close()
 
 
 def settings(job):
