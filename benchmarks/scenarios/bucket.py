@@ -172,7 +172,7 @@ class Table:
             rounds=ROUNDS,
             peers_once=True,
             decodes=True,
-            seconds=25,
+            seconds=30,
         )
         remote, local = (
             self.report(f"the JPEG recipe, {place}", "images/s", nth(runs, number), rate)
