@@ -1,4 +1,4 @@
-/* Python objects to stored values. Only exact types pass: a subclass would not come back as one. */
+/* Python objects to stored values. Python converts or refuses all but the exact types. */
 #include "python/binding.h"
 
 typedef struct walk {
@@ -113,7 +113,8 @@ static bool encode_image(walk *walk, PyObject *parts)
     return keep(walk, content);
 }
 
-/* Python knows the rarer types. It gives a path as its text, and an image as a tuple. */
+/* Python knows the rarer types. It gives a path as its text, an image as a tuple, and other
+ * containers as plain ones. */
 static bool encode_other(walk *walk, PyObject *value)
 {
     static PyObject *convert;
@@ -124,8 +125,13 @@ static bool encode_other(walk *walk, PyObject *value)
         return false;
     if (PyUnicode_Check(plain))
         return encode_text(walk, DLS_PATH, plain);
+    if (PyTuple_Check(value))
+        return encode(walk, plain);
     if (!walk->kept)
-        return refuse(PyExc_TypeError, "a tensor or an image cannot be a key");
+        return refuse(PyExc_TypeError,
+                      "a tensor, an image, a mapping or a dataclass cannot be a key");
+    if (PyDict_CheckExact(plain))
+        return encode(walk, plain);
     return PyArray_Check(plain) ? encode_array(walk, (PyArrayObject *)plain, false)
                                 : encode_image(walk, plain);
 }

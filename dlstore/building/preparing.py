@@ -12,9 +12,11 @@ from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings
 from dlstore.sources.base import BadEntry, Entry, LazyFile, LazyRecord, Source
 from dlstore.store.kinds import values_at
+from dlstore.values.encoding import as_plain
 from dlstore.values.images import ImageFile, linked_image, lossless_image, marked_image, stored_mode
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
+_LEAVES = frozenset({LazyFile, ImageFile})
 
 
 class Item(NamedTuple):
@@ -110,6 +112,8 @@ def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
         if _all_plain(value):
             return value
         return kind([v if type(v) in _PLAIN else _replace(v, field, change) for v in value])
+    if kind not in _LEAVES and (plain := as_plain(value)) is not value:
+        return _replace(plain, field, change)
     return change(field, value)
 
 

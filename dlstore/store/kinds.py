@@ -10,6 +10,7 @@ import numpy as np
 
 from dlstore.store.schema import Path, Schema
 from dlstore.support.text import listed
+from dlstore.values.encoding import as_plain
 from dlstore.values.images import ImageFile
 from dlstore.values.kinds import Kind
 
@@ -60,6 +61,8 @@ def values_at(record: Any, path: Path) -> Iterator[Any]:
         found = [value for item in record for value in values_at(item, path)]
         if found:
             yield found
+    elif (plain := as_plain(record)) is not record:
+        yield from values_at(plain, path)
 
 
 def misfit(kind: Kind, schema: Schema, is_exact: bool = False) -> str:
@@ -109,6 +112,7 @@ class KindCheck:
                 raise self._absent(path)
 
     def check_record(self, record: Any) -> None:
+        record = as_plain(record)
         if self._unseen:
             self._search(record)
         for path, kind in self._kinds.items():

@@ -15,7 +15,7 @@ from dlstore.store import outputs
 from dlstore.store.kinds import KindCheck, by_path, for_manifest
 from dlstore.store.shards import NO_SET, PathLike, ShardPlace, absolute
 from dlstore.store.storage import Storage
-from dlstore.values.encoding import refusal
+from dlstore.values.encoding import as_plain, refusal
 from dlstore.values.kinds import parse_kinds
 
 # dls_destination, in csrc/write/draft.h.
@@ -125,8 +125,10 @@ class Writer:
             core = self._open_core()
             number = core.count() if source_index is None else source_index
             try:
-                if self._names and not (type(record) is tuple and len(record) == len(self._names)):
-                    raise ValueError(f"names= asks for a tuple of {len(self._names)} values")
+                if self._names:
+                    record = record if type(record) is tuple else as_plain(record)
+                    if type(record) is not tuple or len(record) != len(self._names):
+                        raise ValueError(f"names= asks for a tuple of {len(self._names)} values")
                 if self._kinds:
                     self._kinds.check_record(record)
                     self._kinds.check_fields()

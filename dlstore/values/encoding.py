@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import reprlib
 import sys
@@ -16,7 +17,6 @@ from dlstore.values.images import ImageFile, lossless_image, stored_parts
 from dlstore.values.tensors import to_array
 
 _SUGGESTIONS: dict[type | tuple[type, ...], str] = {
-    Mapping: "dict",
     tuple: "tuple",
     (list, set, frozenset, range): "list",
     (bytes, bytearray, memoryview): "bytes",
@@ -28,8 +28,22 @@ _SUGGESTIONS: dict[type | tuple[type, ...], str] = {
 }
 
 
-def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...]:
-    """A path's text, an array, or an image's parts."""
+def as_plain(value: Any) -> Any:
+    """A mapping or a dataclass as a dict, and a named tuple as a tuple; anything else as it is."""
+    kind = type(value)
+    if kind is dict or kind is tuple or kind is np.ndarray:
+        return value
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return tuple(value)
+    if dataclasses.is_dataclass(kind):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(kind)}
+    return value
+
+
+def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...] | dict[Any, Any]:
+    """A path's text, an array, an image's parts, or a plain container."""
     if type(value) is PosixPath:
         return str(value)
     if isinstance(value, ImageFile):
@@ -42,6 +56,8 @@ def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...]:
         return to_array(value)
     if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
         return stored_parts(lossless_image(value))
+    if (container := as_plain(value)) is not value:
+        return container  # type: ignore[no-any-return]
     kind = type(value)
     name = kind.__qualname__
     name = name if kind.__module__ == "builtins" else f"{kind.__module__}.{name}"
@@ -50,7 +66,7 @@ def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...]:
             raise TypeError(f"type {name} cannot be stored; convert it with {plain}()")
     raise TypeError(
         f"type {name} cannot be stored; a record holds None, bool, int, float, str, bytes, Path, "
-        "arrays, tensors, images, list, tuple and dict"
+        "arrays, tensors, images, lists, tuples, mappings and dataclasses"
     )
 
 

@@ -97,7 +97,7 @@ def test_changing_a_sample_does_not_change_the_next_read(dataset_of):
         range(3),
         np.array([None]),
         np.ma.masked_array([1, 2], [True, False]),
-        collections.namedtuple("Point", "x y")(1, 2),
+        collections.deque([1, 2]),
         enum.IntEnum("Colour", "RED").RED,
     ],
     ids=lambda value: type(value).__name__,
