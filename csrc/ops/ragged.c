@@ -83,22 +83,46 @@ static bool concatenate(const void *parameters, dls_column *column)
 
 typedef struct {
     dls_bytes fill; /* one item */
-    int64_t on_the_left;
+    int64_t on_the_left, multiple, gives_mask;
 } padding;
+
+/* A row for each sample, with 1 at its own items and 0 at the padding. */
+static bool write_mask(const padding *self, dls_column *column, uint64_t width)
+{
+    column->numbers = (dls_array){.ndim = 2, .shape = {column->count, width}};
+    if (!allocate(&column->numbers, sizeof(int64_t)))
+        return false;
+    int64_t *out = (int64_t *)column->numbers.data;
+    for (uint64_t i = 0; i < column->count; i++) {
+        uint64_t length = column->samples[i].shape[0];
+        uint64_t first = self->on_the_left ? width - length : 0;
+        for (uint64_t at = 0; at < width; at++)
+            *out++ = at >= first && at < first + length;
+    }
+    return true;
+}
+
+static bool write_lengths(dls_column *column)
+{
+    int64_t *lengths = allocate_numbers(column, column->count);
+    for (uint64_t i = 0; lengths && i < column->count; i++)
+        lengths[i] = (int64_t)column->samples[i].shape[0];
+    return lengths != NULL;
+}
 
 static bool pad_sequence(const void *parameters, dls_column *column)
 {
     const padding *self = parameters;
     const dls_array *first = common_shape(column);
-    int64_t *lengths = first ? allocate_numbers(column, column->count) : NULL;
-    if (!lengths)
+    if (!first)
         return false;
     dls_array row = *first;
-    for (uint64_t i = 0; i < column->count; i++) {
-        lengths[i] = (int64_t)column->samples[i].shape[0];
+    for (uint64_t i = 0; i < column->count; i++)
         row.shape[0] = dls_max(row.shape[0], column->samples[i].shape[0]);
-    }
-    if (!allocate_rows(column, &row))
+    if (self->multiple > 1)
+        row.shape[0] = (row.shape[0] + self->multiple - 1) / self->multiple * self->multiple;
+    if (!(self->gives_mask ? write_mask(self, column, row.shape[0]) : write_lengths(column)) ||
+        !allocate_rows(column, &row))
         return false;
     uint64_t row_size = dls_array_size(&row, column->item_size);
     for (uint64_t i = 0; i < column->count; i++) {
@@ -236,6 +260,8 @@ const dls_op dls_op_concatenate = {"concatenate", .run_batch = concatenate};
 const dls_op dls_op_pad_sequence = {
     "pad_sequence",
     DLS_PARAMETERS(padding, DLS_PARAMETER(padding, fill, DLS_DATA),
-                   DLS_PARAMETER(padding, on_the_left, DLS_INTEGERS)),
+                   DLS_PARAMETER(padding, on_the_left, DLS_INTEGERS),
+                   DLS_PARAMETER(padding, multiple, DLS_INTEGERS),
+                   DLS_PARAMETER(padding, gives_mask, DLS_INTEGERS)),
     .run_batch = pad_sequence,
 };

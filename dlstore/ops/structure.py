@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 from dlstore.ops.arguments import whole_number
 from dlstore.ops.base import MisfitError, Op, Step, item_bytes
 from dlstore.ops.chain import Chain
 from dlstore.ops.crops import mask_fill
+from dlstore.support.arguments import one_of
 
 
 @dataclass(frozen=True, init=False)
@@ -60,22 +61,34 @@ class BatchOp(Op):
 class PadSequence(BatchOp):
     """Pads arrays along their first axis to the longest in the batch. It must come last.
 
-    The batch has `(padded, lengths)`. `padding_value` may be a dict by field.
+    The batch has `(padded, lengths)` or, with `return_attention_mask`, `(padded, mask)`: int64,
+    with 0 at the padding and 1 elsewhere. `padding_value` may be a dict by field.
     """
 
     padding_value: float | Mapping[Hashable, float] = 0
     padding_side: str = "right"
     batch_first: bool = True
+    _: KW_ONLY
+    pad_to_multiple_of: int | None = None
+    return_attention_mask: bool = False
 
     def __post_init__(self) -> None:
         if self.padding_side not in ("left", "right"):
             raise ValueError(f"padding_side must be 'left' or 'right', not {self.padding_side!r}")
         if self.batch_first is not True:
             raise ValueError("the batch is always the first axis, so batch_first can only be True")
+        if self.pad_to_multiple_of is not None:
+            whole_number("pad_to_multiple_of", self.pad_to_multiple_of, 1, 1 << 24)
+        one_of("return_attention_mask", self.return_attention_mask, False, True)
 
     def _step(self, chain: Chain) -> Step:
-        fill = _one_item(chain, self.padding_value, "padding_value")
-        return Step("pad_sequence", {"fill": fill, "on_the_left": self.padding_side == "left"})
+        parameters = {
+            "fill": _one_item(chain, self.padding_value, "padding_value"),
+            "on_the_left": self.padding_side == "left",
+            "multiple": self.pad_to_multiple_of or 1,
+            "gives_mask": bool(self.return_attention_mask),
+        }
+        return Step("pad_sequence", parameters)
 
 
 @dataclass(frozen=True)

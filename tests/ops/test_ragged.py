@@ -142,3 +142,40 @@ def test_a_collate_fn_gets_padded_samples_but_nothing_concatenated():
 def test_what_does_not_fit_is_explained(records, recipe, message):
     with pytest.raises(ValueError, match=message):
         one_batch(of(records), recipe)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize("multiple", [None, 1, 4, 7])
+@pytest.mark.parametrize("before", [[], [lambda array: array]], ids=["C", "callable"])
+def test_padding_to_a_multiple_with_a_mask(side, multiple, before):
+    lists = [[5, -1, 7, 8], [], [9]]  # a token may equal the padding
+    gaps = [(7 if multiple == 7 else 4) - len(each) for each in lists]
+
+    def rows(fill, of_each):
+        pairs = [(of_each(each), [fill] * gap) for each, gap in zip(lists, gaps, strict=True)]
+        return [own + gap if side == "right" else gap + own for own, gap in pairs]
+
+    op = ops.PadSequence(-1, side, pad_to_multiple_of=multiple)
+    assert plain(one_batch(of(lists), [*before, op])) == (rows(-1, list), [4, 0, 1])
+    op = ops.PadSequence(-1, side, pad_to_multiple_of=multiple, return_attention_mask=True)
+    batch = one_batch(of(lists), [*before, op])
+    assert plain(batch) == (rows(-1, list), rows(0, lambda each: [1] * len(each)))
+    assert batch[1].dtype == torch.int64
+
+
+@pytest.mark.parametrize(("lengths", "width"), [((3, 9), 16), ((0, 0), 0)])
+def test_the_mask_has_only_the_padded_axis(lengths, width):
+    op = ops.PadSequence(pad_to_multiple_of=8, return_attention_mask=True)
+    ds = of([*(np.ones((n, 5), np.float32) for n in lengths), np.ones((1, 5), np.float32)])
+    frames, mask = one_batch(ds[:2], [op])
+    assert (frames.shape, mask.shape) == ((2, width, 5), (2, width))
+    assert torch.equal(frames[..., 0], mask.float())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{"pad_to_multiple_of": 0}, {"pad_to_multiple_of": 2.5}, {"return_attention_mask": "no"}],
+)
+def test_bad_padding_options(options):
+    with pytest.raises((TypeError, ValueError), match=next(iter(options))):
+        ops.PadSequence(**options)
