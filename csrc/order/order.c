@@ -27,7 +27,7 @@ static uint64_t key_for(const dls_order *order, uint64_t use, uint64_t number)
 
 /* Stratified sampling: the total weight is cut into `count` equal strata, and each gives one
  * record. Counts stay close to their expectation, and neighbours stay neighbours. */
-static void apply_weights(const dls_order *order, size_t length, int64_t *records)
+void dls_order_draw(const dls_order *order, size_t length, int64_t *records)
 {
     const double *sums = order->weight_sums;
     if (!sums)
@@ -204,7 +204,7 @@ void dls_order_records(const dls_order *order, uint64_t first, uint64_t stride, 
         count_from(first, stride, length, out);
         dls_permute(order->count, key_for(order, KEY_FULL, 0), length, out);
     }
-    apply_weights(order, length, out);
+    dls_order_draw(order, length, out);
 }
 
 void dls_order_window(const dls_order *order, uint64_t position, uint64_t *begin, uint64_t *end)
@@ -221,5 +221,5 @@ void dls_order_slots(const dls_order *order, uint64_t first, size_t length, int6
 {
     count_from(first, 1, length, out);
     resolve_slots(order, length, out);
-    apply_weights(order, length, out);
+    dls_order_draw(order, length, out);
 }

@@ -35,6 +35,9 @@ typedef struct {
 void dls_order_records(const dls_order *order, uint64_t first, uint64_t stride, size_t length,
                        int64_t *out);
 
+/* Replaces strata of the total weight, which are below `count`, by the records drawn from them. */
+void dls_order_draw(const dls_order *order, size_t length, int64_t *records);
+
 /* For a block shuffle: the slots [*begin, *end) that are in the mix at a position, widened to
  * whole blocks within its share. Neither bound falls as the position rises. */
 void dls_order_window(const dls_order *order, uint64_t position, uint64_t *begin, uint64_t *end);

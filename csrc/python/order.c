@@ -1,6 +1,7 @@
-/* The functions of order/order.h. Each takes the order as a tuple of its members. */
+/* The functions of order/. An order is given as a tuple of its members. */
 #include "python/binding.h"
 
+#include "order/buckets.h"
 #include "order/order.h"
 
 static bool refuse(const char *text)
@@ -84,9 +85,114 @@ static PyObject *order_slots(PyObject *Py_UNUSED(module), PyObject *args)
     return records;
 }
 
+static void *data_of(PyObject *array)
+{
+    return PyArray_DATA((PyArrayObject *)array);
+}
+
+/* A contiguous array of one axis, converted if it is not that already. */
+static PyObject *vector_of(PyObject *given, int type, int flags)
+{
+    return PyArray_FROMANY(given, type, 1, 1, NPY_ARRAY_IN_ARRAY | flags);
+}
+
+static PyObject *zeros(npy_intp count, int type)
+{
+    return PyArray_ZEROS(1, &count, type, 0);
+}
+
+static PyObject *order_draws(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    dls_order order;
+    py_numbers strata;
+    if (!PyArg_ParseTuple(args, "O&O&", parse_order, &order, py_numbers_from, &strata))
+        return NULL;
+    PyObject *records = zeros((npy_intp)strata.count, NPY_INT64);
+    if (records) {
+        memcpy(data_of(records), strata.items, strata.count * sizeof *strata.items);
+        dls_order_draw(&order, strata.count, data_of(records));
+    }
+    return records;
+}
+
+static PyObject *length_buckets(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyArrayObject *given;
+    if (!PyArg_ParseTuple(args, "O!", &PyArray_Type, &given))
+        return NULL;
+    bool are_floats = PyArray_ISFLOAT(given);
+    npy_intp count = PyArray_SIZE(given);
+    PY_SCOPED PyObject *lengths =
+        vector_of((PyObject *)given, are_floats ? NPY_DOUBLE : NPY_INT64, NPY_ARRAY_FORCECAST);
+    PY_SCOPED PyObject *buckets = lengths ? zeros(count, NPY_UINT16) : NULL;
+    PY_SCOPED PyObject *sizes = buckets ? zeros(DLS_LENGTH_CLASSES, NPY_INT64) : NULL;
+    PY_SCOPED PyObject *longest = sizes ? zeros(DLS_LENGTH_CLASSES, NPY_DOUBLE) : NULL;
+    if (!longest)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    size_t used = dls_length_buckets(data_of(lengths), are_floats, (uint64_t)count,
+                                     data_of(buckets), data_of(sizes), data_of(longest));
+    PyEval_RestoreThread(thread);
+    PY_SCOPED PyObject *used_sizes = PySequence_GetSlice(sizes, 0, (Py_ssize_t)used);
+    return used_sizes ? Py_BuildValue("OON", buckets, used_sizes,
+                                      PySequence_GetSlice(longest, 0, (Py_ssize_t)used))
+                      : NULL;
+}
+
+static dls_unsigned unsigned_of(PyObject *array)
+{
+    return (dls_unsigned){data_of(array), (size_t)PyArray_ITEMSIZE((PyArrayObject *)array)};
+}
+
+static PyObject *sort_by_bucket(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyArrayObject *given;
+    Py_ssize_t bucket_count;
+    PyObject *key;
+    if (!PyArg_ParseTuple(args, "O!nO", &PyArray_Type, &given, &bucket_count, &key))
+        return NULL;
+    npy_intp count = PyArray_SIZE(given);
+    dls_order ties = {.count = (uint64_t)count, .depth = 1, .shares = 1};
+    ties.key = key == Py_None ? 0 : PyLong_AsUnsignedLongLongMask(key);
+    if (PyErr_Occurred())
+        return NULL;
+    PY_SCOPED PyObject *buckets =
+        vector_of((PyObject *)given, PyArray_ITEMSIZE(given) > 2 ? NPY_UINT32 : NPY_UINT16, 0);
+    PY_SCOPED PyObject *places = buckets ? zeros(bucket_count, NPY_UINT64) : NULL;
+    PY_SCOPED PyObject *sorted =
+        places ? zeros(count, count > UINT32_MAX ? NPY_INT64 : NPY_UINT32) : NULL;
+    if (!sorted)
+        return NULL;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool fit = dls_sort_by_bucket(unsigned_of(buckets), ties.count, key == Py_None ? NULL : &ties,
+                                  data_of(places), (uint64_t)bucket_count, unsigned_of(sorted));
+    PyEval_RestoreThread(thread);
+    return fit || refuse("a bucket is out of range") ? Py_NewRef(sorted) : NULL;
+}
+
+static PyObject *balanced_sums(PyObject *Py_UNUSED(module), PyObject *args)
+{
+    PyObject *given;
+    Py_ssize_t class_count;
+    if (!PyArg_ParseTuple(args, "On", &given, &class_count))
+        return NULL;
+    PY_SCOPED PyObject *classes = vector_of(given, NPY_INT64, NPY_ARRAY_FORCECAST);
+    PY_SCOPED PyObject *weights = classes ? zeros(class_count, NPY_DOUBLE) : NULL;
+    PY_SCOPED PyObject *sums = weights ? zeros(PyArray_Size(classes), NPY_DOUBLE) : NULL;
+    if (!sums)
+        return NULL;
+    bool fit = dls_balanced_sums(data_of(classes), (uint64_t)PyArray_Size(classes),
+                                 data_of(weights), (uint64_t)class_count, data_of(sums));
+    return fit || refuse("a class is out of range") ? Py_NewRef(sums) : NULL;
+}
+
 PyMethodDef py_order_functions[] = {
     {"order_records", order_records, METH_VARARGS, "The records at a range of positions."},
     {"order_window", order_window, METH_VARARGS, "The slots in the mix at a position."},
     {"order_slots", order_slots, METH_VARARGS, "The records in a range of slots."},
+    {"order_draws", order_draws, METH_VARARGS, "The records drawn from strata of the weights."},
+    {"length_buckets", length_buckets, METH_VARARGS, "Buckets, their sizes and their longest."},
+    {"sort_by_bucket", sort_by_bucket, METH_VARARGS, "The records by bucket; a key shuffles ties."},
+    {"balanced_sums", balanced_sums, METH_VARARGS, "The running sums of balanced weights."},
     {NULL, NULL, 0, NULL},
 };

@@ -6,7 +6,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from dlstore._core import Ticket
-from dlstore.values.indices import Indices, as_indices
+from dlstore.values.indices import Indices, Selection
 from dlstore.views import columns
 from dlstore.wrappers import Member, Ordered, contents, for_ordering
 
@@ -42,12 +42,12 @@ class Items:
         return self.view.core.prefetch(indices, keep)
 
     def collect(
-        self, read: Callable[[Any, Indices], NDArray[Any] | None], indices: Indices
+        self, read: Callable[[Any, Any], NDArray[Any] | None], indices: Selection
     ) -> NDArray[Any] | None:
         """Has `read` give a value for each sample of each innermost dataset, or else None."""
 
         def read_piece(piece: Any) -> NDArray[Any] | None:
             assert isinstance(piece.view, Member)
-            return read(piece.view.dataset, as_indices(piece.indices))
+            return read(piece.view.dataset, piece.indices)
 
         return columns.collect(self.view, None, indices, read_piece)

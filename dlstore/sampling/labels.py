@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from dlstore import _core
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.sampling.items import Items
+from dlstore.store.plans import shared
 from dlstore.support.callers import warn
-from dlstore.values.indices import Indices
+from dlstore.values.indices import Selection, pick
+from dlstore.views.base import hash_of
 from dlstore.views.fields import WHOLE
 
 _PAIRS_SAMPLED = 256
@@ -19,24 +22,61 @@ _LONGEST_COLUMN = 1 << 24  # beyond it, reading the sampled records is cheaper
 
 def weight_sums(items: Items, weights: ArrayLike) -> NDArray[np.float64]:
     """The running sums of a sampler's `weights`."""
-    if isinstance(weights, str):
-        if weights != "balanced":
-            raise ValueError(f"weights must be 'balanced' or a number a record, not {weights!r}")
-        weights = _balanced(items)
-    values = np.asarray(weights, np.float64)
-    if values.shape != (items.count,):
+    given = weights_or_labels(items, weights)
+    add_up = _balanced_sums if isinstance(weights, str) else _sums
+    key = hash_of("weight sums", isinstance(weights, str), content_of(given))
+    return shared(key, items.count, lambda: [add_up(given)])[0]
+
+
+def weights_or_labels(items: Items, weights: ArrayLike) -> NDArray[Any]:
+    """What a sampler's `weights` depend on: a number for each record, or its label."""
+    if not isinstance(weights, str):
+        values = np.asarray(weights)
+        if values.shape != (items.count,):
+            raise ValueError(
+                f"weights must hold a number for each of the {items.count} records, "
+                f"but its shape is {values.shape}"
+            )
+        return values if values.dtype.kind in "biuf" else values.astype(np.float64)
+    if weights != "balanced":
+        raise ValueError(f"weights must be 'balanced' or a number a record, not {weights!r}")
+    if (labels := items.collect(_classes, range(items.count))) is None:
         raise ValueError(
-            f"weights must hold a number for each of the {items.count} records, "
-            f"but its shape is {values.shape}"
+            "weights='balanced' needs one label a record in the dataset's targets: "
+            "pass an array of weights instead"
         )
+    return labels
+
+
+def sums_in_order(given: NDArray[Any], are_labels: bool, order: NDArray[Any]) -> NDArray[Any]:
+    """As `weight_sums`, for the records in another order."""
+    return _balanced_sums(given[order]) if are_labels else _sums(given, order)
+
+
+def content_of(array: NDArray[Any]) -> bytes:
+    """For the key of a plan. A dataset's digest leaves out added columns and assigned targets."""
+    return hash_of(array.dtype.str, np.ascontiguousarray(array).view(np.uint8))
+
+
+def _sums(weights: NDArray[Any], order: NDArray[Any] | slice = slice(None)) -> NDArray[Any]:
+    values = np.asarray(weights, np.float64)
     if len(bad := np.flatnonzero(~np.isfinite(values) | (values < 0))):
         raise ValueError(f"weights[{bad[0]}] is {values[bad[0]]}: it must be finite and at least 0")
     if not values.any():
         raise ValueError("weights must have at least one value above 0")
-    return np.cumsum(values / values.max())
+    sums: NDArray[Any] = values[order] / values.max()
+    return np.cumsum(sums, out=sums)
 
 
-def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
+def _balanced_sums(labels: NDArray[Any]) -> NDArray[Any]:
+    if not len(labels):
+        return _sums(np.empty(0))  # for its error
+    if labels.dtype.kind not in "biu" or labels.min() < 0 or labels.max() >= len(labels):
+        labels = np.unique(labels, return_inverse=True)[1]
+    return _core.balanced_sums(labels, int(labels.max()) + 1)
+
+
+def _classes(dataset: Any, indices: Selection) -> NDArray[Any] | None:
     """The records' targets, if each is one number or text."""
     # A store's targets can be masks or boxes, and asking for those would read all of it.
     if isinstance(dataset, ArenaDataset) and "targets" not in vars(dataset):
@@ -49,8 +89,8 @@ def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
         is_dear = kind == "str" or len(dataset) > _LONGEST_COLUMN or view.sessions
         if len(indices) < len(dataset) and is_dear:
             core = view.narrowed([path]).core
-            core.fetch(indices := core.indices(indices))
-            return np.ravel(core.values(indices, names.finder(path), None, False))
+            core.fetch(chosen := core.indices(indices))
+            return np.ravel(core.values(chosen, names.finder(path), None, False))
     targets = getattr(dataset, "targets", None)
     if not isinstance(targets, Sized) or len(targets) != len(dataset):
         return None
@@ -58,18 +98,7 @@ def _classes(dataset: Any, indices: Indices) -> NDArray[Any] | None:
         labels = np.asarray(targets)
     except ValueError:  # ragged
         return None
-    return labels[indices] if labels.ndim == 1 and labels.dtype != object else None
-
-
-def _balanced(items: Items) -> NDArray[Any]:
-    labels = items.collect(_classes, np.arange(items.count))
-    if labels is None:
-        raise ValueError(
-            "weights='balanced' needs one label a record in the dataset's targets: "
-            "pass an array of weights instead"
-        )
-    _, classes, sizes = np.unique(labels, return_inverse=True, return_counts=True)
-    return 1 / sizes[classes]
+    return pick(labels, indices) if labels.ndim == 1 and labels.dtype != object else None
 
 
 def warn_if_sorted(items: Items) -> None:

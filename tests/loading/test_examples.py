@@ -7,8 +7,9 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import soundfile
 
-from dlstore import Writer
+from dlstore import Writer, build
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
@@ -40,3 +41,18 @@ def test_coco_counts_every_box(tmp_path):
         "190 boxes in 20 images",
         "ids tensor([0, 1, 2, 3]) with [0, 1, 2, 3] objects",
     ]
+
+
+def test_speech_learns_to_spell_tones(tmp_path):
+    rng, lines = np.random.default_rng(0), []
+    for i in range(48):
+        letters = rng.permutation(6)[: 2 + i % 5]
+        audio = np.sin(np.outer(letters + 1, np.arange(1600) / 5)).ravel() / 2
+        soundfile.write(tmp_path / f"{i}.flac", audio, 16_000)
+        text = "".join("abcdef"[letter] for letter in letters)
+        lines.append({"audio_filepath": f"{i}.flac", "duration": len(audio) / 16_000, "text": text})
+    (tmp_path / "a.jsonl").write_text("\n".join(map(json.dumps, lines)))
+    build(tmp_path / "a.jsonl", tmp_path / "a.dls", files="audio_filepath", quiet=True)
+    output = run_example("speech.py", tmp_path / "a.dls", "--seconds", "2.5", "--workers", "2")
+    losses, seconds = np.float64(re.findall(r"loss ([\d.]+), up to ([\d.]+) s", output)).T
+    assert losses[-1] < losses[0] / 20 and 2 < seconds.max() <= 2.5
