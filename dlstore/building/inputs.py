@@ -108,6 +108,8 @@ def _expand(pattern: str) -> Iterator[Path]:
     """Does for a keyword or a quoted argument what the shell does."""
     pattern = os.path.expanduser(pattern)
     found = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
+    if not found and os.path.isfile(pattern + ".idx"):  # Megatron names a pair by its prefix
+        found = [pattern + ".idx"]
     if not found:
         cause = os.strerror(errno.ENOENT)
         if re.search(r"\{\d+\.\.\d+\}", pattern):  # as WebDataset names its shards

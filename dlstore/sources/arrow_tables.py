@@ -17,15 +17,12 @@ from dlstore.sources import require
 from dlstore.sources.arrow_values import Converter, class_names
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.named_files import FILES, ROOT, root_for, with_files
+from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.parts import SPLIT, in_files
 from dlstore.support.text import counted, listed
 
-OPTIONS = (
-    Option("columns", "the columns to pack, separated by commas", lambda text: text.split(",")),
-    FILES,
-    ROOT,
-    SPLIT,
-)
+COLUMNS = Option("columns", "the columns to pack, separated by commas", lambda t: t.split(","))
+OPTIONS = (COLUMNS, FILES, ROOT, SPLIT, TYPES)
 #: Rows are converted in batches of about this many bytes, and at most this many rows.
 _BATCH_BYTES, _BATCH_ROWS = 2 << 20, 2048
 
@@ -97,7 +94,7 @@ def open_tables(
             raise SourceError(f"{first.path} and {table.path} name their classes differently")
     if left_out := len(first.names) - len(names):
         passed_over["columns that were not named"] += left_out
-    converter = Converter()
+    converter = Converter(dtypes := dtypes_of(options))
 
     def entries() -> Iterator[Entry | BadEntry]:
         for table in tables:
@@ -121,7 +118,7 @@ def open_tables(
     for key, value in (first.schema.metadata or {}).items():
         if key not in (b"huggingface", b"pandas", b"ARROW:schema"):
             source.metadata.setdefault(key.decode(errors="replace"), _text_if_possible(value))
-    return source
+    return with_types(source, dtypes)
 
 
 def _check_columns(table: Table, first: Table, names: list[str], chosen: bool) -> None:

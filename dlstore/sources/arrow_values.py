@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
 
@@ -13,6 +14,7 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import LazyFile
 from dlstore.sources.named_files import locate
+from dlstore.sources.number_types import Dtypes, converted
 from dlstore.support.text import listed
 from dlstore.values.images import ImageFile
 
@@ -22,7 +24,9 @@ _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\
 class Converter:
     """Works a column at a time. A bad value is a `ValueError`."""
 
-    def __init__(self) -> None:
+    def __init__(self, dtypes: Dtypes) -> None:
+        """Lists of numbers get their column's dtype here, where one cast does many rows."""
+        self._dtypes = dtypes
         self._arrow = require("pyarrow", "pyarrow")
         #: The folder that holds images given by their path alone.
         self.root = "."
@@ -32,7 +36,8 @@ class Converter:
         return [f"{change}: {listed(names)}." for change, names in self._changes.items()]
 
     def _note(self, name: str, change: str) -> None:
-        self._changes.setdefault(change, {})[name] = None
+        if name not in self._dtypes:
+            self._changes.setdefault(change, {})[name] = None
 
     def convert(self, array: Any, feature: Any, name: str) -> list[Any]:
         types, kind = self._arrow.types, array.type
@@ -93,6 +98,9 @@ class Converter:
         else:
             self._note(name, "Lists of numbers became arrays")
             numbers = items.to_numpy(zero_copy_only=False)
+            if name in self._dtypes:
+                with suppress(ValueError):  # `with_types` then finds the row and the item
+                    numbers = converted(numbers, self._dtypes[name], name)
             rows = [numbers[start:end] for start, end in spans]
         return [None if n is None else row for row, n in zip(rows, lengths, strict=True)]
 

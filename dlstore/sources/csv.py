@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from dlstore.errors import SourceError
+from dlstore.sources import number_types
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.csv_columns import MARKERS, TYPES, Column, forced, looks_numeric
 from dlstore.sources.csv_dialect import Row
@@ -26,7 +27,7 @@ _OPTIONS = (
     Option("quotes", "double, or none where quotation marks in a table are plain text"),
     Option("header", "the line that holds a table's header, or none (default: detected)"),
     Option("skip_lines", "a table's lines to pass over, such as 2,last; none keeps all"),
-    Option("types", "COLUMN=TYPE: read a column as str, int, float or bool", many=True),
+    number_types.TYPES,
 )
 _TOTAL = re.compile(r"(?i)(grand )?totals?|sum(me)?|gesamt(summe)?|totale|totaal|итого|合计|合計")
 # Cells are typed in batches of about this many characters.
@@ -150,9 +151,9 @@ def _kept_names(table: _Table, columns: Mapping[str, Column], notes: list[str]) 
 
 def _chosen_types(options: Mapping[str, Any], names: list[str]) -> dict[str, type]:
     chosen: dict[str, type] = dict.fromkeys(options.get("files", ()), str)
-    for setting in options.get("types", ()):
-        name, _, kind = str(setting).rpartition("=")
+    for name, kind in number_types.named_types(options).items():
         if kind not in TYPES or not name:
+            setting = f"{name}={kind}" if name else kind
             raise SourceError(f"--types takes COLUMN=TYPE ({', '.join(TYPES)}), not {setting!r}")
         chosen[name] = TYPES[kind]
     for name in chosen.keys() - names:

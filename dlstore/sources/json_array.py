@@ -11,6 +11,7 @@ from dlstore.sources import json_lines
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.json_stream import JsonStream
 from dlstore.sources.named_files import FILES, ROOT
+from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.parts import SPLIT, has_suffix, in_files
 from dlstore.sources.text_files import ENCODING, TextFile, TextParts
 
@@ -104,12 +105,12 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
             notes.append(f"{document.file.path}: {key!r} is left out, as it is no small value.")
     if any(document.metadata != first.metadata for document in documents):
         notes.append(f"The files differ beside their records; the metadata is {first.file.path}'s.")
-    return source
+    return with_types(source, dtypes_of(options))
 
 
 FORMAT = Format(
     "json",
     lambda path: has_suffix(path, (".json", *json_lines.SUFFIXES)),
     _open,
-    (ENCODING, _RECORDS, FILES, ROOT, SPLIT),
+    (ENCODING, _RECORDS, FILES, ROOT, SPLIT, TYPES),
 )

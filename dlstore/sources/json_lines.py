@@ -14,6 +14,7 @@ from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import suffix_of
 from dlstore.sources.json_stream import STRICT, explain
 from dlstore.sources.named_files import FILES, ROOT
+from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.parts import SPLIT, has_suffix, holds_parts, in_files
 from dlstore.sources.text_files import ENCODING, TextFile, TextParts
 
@@ -37,9 +38,10 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     # Beside .jsonl files, a .json file describes the data set and holds no records.
     suffixes = SUFFIXES if holds_parts(paths[0], SUFFIXES) else (*SUFFIXES, ".json")
     parts = TextParts(paths, suffixes, options)
-    return parts.source(
+    source = parts.source(
         f"JSON Lines{in_files(parts.files)}", lambda file: _parse(file, parts.passed_over)
     )
+    return with_types(source, dtypes_of(options))
 
 
 def _parse(file: TextFile, passed_over: Counter[str]) -> Iterator[Entry | BadEntry]:
@@ -57,4 +59,4 @@ def _parse(file: TextFile, passed_over: Counter[str]) -> Iterator[Entry | BadEnt
                 passed_over["blank lines"] += 1
 
 
-FORMAT = Format("jsonl", _recognises, _open, (ENCODING, FILES, ROOT, SPLIT), precedence=2)
+FORMAT = Format("jsonl", _recognises, _open, (ENCODING, FILES, ROOT, SPLIT, TYPES), precedence=2)

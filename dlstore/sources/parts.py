@@ -37,13 +37,13 @@ def holds_parts(path: Path, suffixes: Collection[str], beside: Collection[str] =
     """Whether the path is such a file, or a folder of mostly such files."""
     if not path.is_dir():
         return suffix_of(path) in suffixes
-    found = [suffix_of(name) for name in _sample_names(path)]
+    found = [suffix_of(name) for name in sample_paths(path)]
     data = [suffix for suffix in found if suffix not in _COMPANIONS and suffix not in beside]
     return 2 * sum(suffix in suffixes for suffix in data) > len(data)
 
 
-def _sample_names(folder: Path) -> Iterator[str]:
-    """Some names of files under a folder, at a cost that does not grow with it."""
+def sample_paths(folder: Path) -> Iterator[str]:
+    """Some of the files under a folder, at a cost that does not grow with it."""
     folders = [str(folder)]
     for path in islice(folders, 30):
         with suppress(OSError), os.scandir(path) as entries:
@@ -53,7 +53,7 @@ def _sample_names(folder: Path) -> Iterator[str]:
                 if entry.is_dir():
                     folders.insert(folders.index(path) + 1, entry.path)
                 else:
-                    yield entry.name
+                    yield entry.path
 
 
 def find_parts(
@@ -78,15 +78,21 @@ def find_parts(
                 passed_over["files of other kinds"] += 1
         if not found:
             raise SourceError(f"{path}: no {' or '.join(suffixes)} files here")
-        splits: dict[str, list[Path]] = {}
-        for file in sorted(found, key=_by_number):
-            splits.setdefault(_split_of(file.relative_to(path)), []).append(file)
-        chosen = splits[choose_split(path, splits, options)]
-        _refuse_subsets(path, chosen)
-        if len(chosen) < len(found):
-            passed_over["files of other splits"] += len(found) - len(chosen)
-        parts += chosen
+        parts += of_one_split(path, found, options, passed_over)
     return parts
+
+
+def of_one_split(
+    folder: Path, files: Sequence[Path], options: Mapping[str, Any], passed_over: Counter[str]
+) -> list[Path]:
+    splits: dict[str, list[Path]] = {}
+    for file in sorted(files, key=_by_number):
+        splits.setdefault(_split_of(file.relative_to(folder)), []).append(file)
+    chosen = splits[choose_split(folder, splits, options)]
+    _refuse_subsets(folder, chosen)
+    if len(chosen) < len(files):
+        passed_over["files of other splits"] += len(files) - len(chosen)
+    return chosen
 
 
 def choose_split(folder: Path, splits: Collection[str], options: Mapping[str, Any]) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
-from dlstore.sources.base import Entry, Format, Option, Source
+from dlstore.sources import megatron
+from dlstore.sources.base import Entry, Format, Source
 from dlstore.sources.npy import is_npy, open_array
+from dlstore.sources.number_types import DTYPE, parse_dtype
 from dlstore.sources.walking import walk
 from dlstore.support.text import counted
-
-
-def _parse_dtype(text: Any) -> np.dtype[Any]:
-    with suppress(TypeError):
-        dtype: np.dtype[Any] = np.dtype(text)
-        if dtype.kind in "biufc":
-            return dtype
-    raise ValueError("it is a NumPy type of number, such as uint16")
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
@@ -36,6 +29,10 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         for path in paths
         for file in (walk(path, source.passed_over) if path.is_dir() else [path])
     ]
+    if indexes := set(filter(megatron.is_index, files)):
+        files = [file for file in files if file not in indexes]
+        source.passed_over["Megatron's .idx files"] += len(indexes)
+        source.notes.append("With --format megatron, each document would be a record.")
     values = sum(_map(file, options).size for file in files)
     source.summary = f"{counted(values, 'number')} in {counted(len(files), 'array')}"
     source.count = len(files)
@@ -45,12 +42,17 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
 def _map(path: Path, options: Mapping[str, Any]) -> NDArray[Any]:
     if is_npy(path):
         stored = open_array(path)
-        if "dtype" in options and _parse_dtype(options["dtype"]) != stored.dtype:
+        if "dtype" in options and parse_dtype(options["dtype"]) != stored.dtype:
             raise SourceError(f"{path} holds {stored.dtype}; leave out --dtype")
         return np.asarray(np.load(path, mmap_mode="r"))
+    if path.suffix == ".bin" and megatron.is_index(index := path.with_suffix(".idx")):
+        stated = megatron.read_header(index).dtype
+        if parse_dtype(options.get("dtype", stated)) != stated:
+            raise SourceError(f"{path} holds {stated}, as {index.name} says; leave out --dtype")
+        options = {"dtype": stated}
     if "dtype" not in options:
         raise SourceError(f"{path} does not say what it holds; name the type, as in --dtype uint16")
-    dtype, size = _parse_dtype(options["dtype"]), path.stat().st_size
+    dtype, size = parse_dtype(options["dtype"]), path.stat().st_size
     if not size:
         raise SourceError(f"{path} is empty")
     if size % dtype.itemsize:
@@ -65,6 +67,6 @@ FORMAT = Format(
     "raw",
     lambda path: path.is_file() and path.suffix.lower() in (".bin", ".raw"),
     _open,
-    [Option("dtype", "the type of a raw file's numbers, such as uint16", _parse_dtype)],
+    [DTYPE],
     precedence=-2,
 )

@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import dlstore
+from tests.sources.written.make import HERE as WRITTEN
 
 CLASSES = ("cat", "dog", "hen")
 DATASET_MODULE = """
@@ -98,6 +99,9 @@ def sources(tmp_path_factory):
         write_idx(root / f"{split}-images-idx3-ubyte.gz", shapes[labels])
         write_idx(root / f"{split}-labels-idx1-ubyte.gz", labels)
     write(root / "train.bin", np.arange(5000, dtype=np.uint16).tobytes())
+    write(root / "tokenised.jsonl", json.dumps({"input_ids": [5, 6], "labels": [-100, 6]}))
+    for path in WRITTEN.glob("megatron/a_text_document.*"):
+        write(root / f"corpus_text_document{path.suffix}", path.read_bytes())
     write(root / "annotations.json", json.dumps([{"id": 1}]))
     write(root / "my_project/data.py", DATASET_MODULE)
     write(root / "train.py", "sum(range(10**7))")

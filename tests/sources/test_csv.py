@@ -256,7 +256,7 @@ def test_files_share_their_types_and_columns(tmp_path):
         (CLEAN, {"encoding": "klingon"}, "no such encoding"),
         (CLEAN, {"header": "99"}, "no row starts on line 99"),
         (CLEAN, {"header": 0}, "counted from 1"),  # To pandas it means the first line.
-        (CLEAN, {"types": [{"id": str}]}, "takes COLUMN=TYPE"),
+        (CLEAN, {"types": [{"id": list}]}, "takes COLUMN=TYPE"),
         (CLEAN, {"separator": b","}, "takes one character"),
         (CLEAN.encode("utf-16-le"), {"encoding": "utf16"}, "--encoding utf-16-le"),
         (CLEAN, {"separator": "::"}, "one character"),
