@@ -18,7 +18,7 @@ _FIRST_AHEAD = 32 << 20  # it grows with use, so that a look at one batch fetche
 _FARTHEST = 512 << 20  # enough to ride out a straggler
 _CHUNKS_AHEAD = 16
 _WORTH_A_REQUEST = 256 << 10
-_MOST_FIRST, _MOST_FIRST_BYTES = 1024, 128 << 20
+_MOST_BEFORE_BLOCKS = 256 << 20
 _FEW_REQUESTS = 256
 _USUAL_RANKS = 8
 
@@ -33,24 +33,23 @@ class RemotePace(Pace):
         super().__init__(plan, max(size, 1), reads)
         self._sessions, self._stored = sessions, stored
         self._holds_mix = True
-        self._left_of_first: int | None = None
+        self._is_in_blocks, self._taken_singly = False, 0
 
     def ahead(self, taken: int) -> int:
-        return min(self._ahead, int(_FIRST_AHEAD / self._size) + 2 * taken + 1)
+        """The first batch has the link to itself."""
+        return min(self._ahead, int(_FIRST_AHEAD / self._size) + 2 * taken) if taken else 0
 
     def reads_blocks(self, order: Order, positions: range) -> bool:
         """The first batches need a little of many blocks, and after a resume of all in the mix. So
         their records are fetched one by one, where that is quicker."""
         if not (order.block and self._holds_mix):
             return False
-        if self._left_of_first is None:
-            first = max(int(min(_MOST_FIRST, _MOST_FIRST_BYTES / self._size)), 1)
-            begin, _ = _core.order_window(order, positions[0])
-            _, end = _core.order_window(order, min(positions[0] + first, order.records - 1))
-            is_quicker = (end - begin) * self._size > first * max(_WORTH_A_REQUEST, self._size)
-            self._left_of_first = first if is_quicker else 0
-        self._left_of_first -= len(positions)
-        return self._left_of_first + len(positions) <= 0
+        if not self._is_in_blocks:
+            self._taken_singly += len(positions)
+            begin, end = _core.order_window(order, positions[-1])
+            cost = self._taken_singly * max(_WORTH_A_REQUEST, self._size)
+            self._is_in_blocks = cost >= min((end - begin) * self._size, _MOST_BEFORE_BLOCKS)
+        return self._is_in_blocks
 
     def note_wait(self, nanoseconds: int) -> None:
         self._sessions[0].core.add_wait(nanoseconds)
