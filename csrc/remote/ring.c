@@ -6,6 +6,7 @@
 #include "remote/ring.h"
 
 #include <fcntl.h>
+#include <string.h>
 
 #define XXH_INLINE_ALL
 #include <xxhash.h>
@@ -86,11 +87,16 @@ static bool set_lock(const dls_ring *ring, short type, uint64_t start, uint64_t 
     return DLS_SYS(fcntl, ring->fd, F_SETLK, &range) == 0 || (errno != EAGAIN && errno != EACCES);
 }
 
-/* A stopped process must not stop the others. A race costs only some pages. */
-static void lock_header(const dls_ring *ring)
+/* A stopped process must not stop the others, or delay them at every put. A race costs only some
+ * pages. */
+static void lock_header(dls_ring *ring)
 {
-    for (int i = 0; i < LOCK_TRIES && !set_lock(ring, F_WRLCK, 0, 1); i++)
+    bool is_locked = set_lock(ring, F_WRLCK, 0, 1);
+    for (int i = 0; i < LOCK_TRIES && !is_locked && !ring->is_locked_out; i++) {
         usleep(i < LOCK_TRIES / 2 ? 20 : 500);
+        is_locked = set_lock(ring, F_WRLCK, 0, 1);
+    }
+    ring->is_locked_out = !is_locked;
 }
 
 static bool unlock_header(const dls_ring *ring, bool result)
@@ -177,6 +183,14 @@ static bool reserve(dls_ring *ring, uint64_t *count, header *now)
     return unlock_header(ring, write_at(ring, ring->start, sizeof *now, now));
 }
 
+/* Another process may have shrunk the ring while this one wrote at its old places. */
+static void keep_to_size(dls_ring *ring, uint64_t old_slots)
+{
+    header now;
+    if (read_header(ring, &now) && now.slots < old_slots)
+        (void)!DLS_SYS(ftruncate, ring->fd, (off_t)slot_at(ring, now.slots, now.slots));
+}
+
 bool dls_ring_put(dls_ring *ring, dls_pages pages, const uint8_t *data)
 {
     for (uint64_t count; pages.count > 0; pages.first += count, pages.count -= count) {
@@ -198,6 +212,7 @@ bool dls_ring_put(dls_ring *ring, dls_pages pages, const uint8_t *data)
             if (!add_entry(ring, now, added))
                 return false;
         }
+        keep_to_size(ring, now.slots);
         data += count * DLS_PAGE;
     }
     return true;

@@ -21,6 +21,7 @@ typedef struct {
     uint64_t start;         /* of the ring in the file */
     _Atomic uint64_t slots; /* as last seen; another process may resize it */
     _Atomic uint32_t damaged;
+    atomic_bool is_locked_out;
 } dls_ring;
 
 /* Consecutive pages of one object. */
