@@ -47,7 +47,7 @@ test-gpu:
 test-c:
 	@scripts/install-system-packages build
 	@$(MAKE) $(IN_PARALLEL) $(C_TESTS:%=run-c-%)
-	$(if $(filter threads,$(C_TESTS)),@$(MAKE) $(IN_PARALLEL) SANITIZE=thread run-c-threads)
+	$(if $(THREAD_TESTS),@$(MAKE) $(IN_PARALLEL) SANITIZE=thread $(THREAD_TESTS:%=run-c-%))
 
 lint: lint-python lint-c
 
@@ -105,6 +105,7 @@ $(VISION_ENV)/.has-vision: pyproject.toml | $(BIN)/python
 
 C_FILES := $(wildcard csrc/*/*.[ch] tests/*/*.[ch] benchmarks/*.[ch] benchmarks/*/*.[ch])
 C_TESTS := $(patsubst tests/c/test_%.c,%,$(wildcard tests/c/test_*.c))
+THREAD_TESTS := $(filter threads fetch,$(C_TESTS))
 C_LIBRARY := $(filter-out csrc/python/%,$(wildcard csrc/*/*.c))
 LIBRARIES := liburing liblz4 libxxhash libjpeg libisal libwebp libcurl
 C_FLAGS = -std=c11 -D_GNU_SOURCE -Icsrc -Wall -Wextra -Werror -pthread -ffp-contract=off \

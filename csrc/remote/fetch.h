@@ -24,8 +24,7 @@ bool dls_fetch(const dls_piece *pieces, uint64_t count) DLS_CHECKED;
 
 /* What a thread fetches for. Without one it is a reader who is waiting. */
 typedef struct dls_purpose {
-    /* Set by the pools' threads, and only by them. */
-    const atomic_bool *cancelled;
+    const atomic_bool *cancelled; /* may be NULL */
     /* For reading ahead, from 1: the lowest goes first, after the readers. */
     uint64_t turn;
     /* The bytes that the cache may take in before these are used. */
@@ -39,8 +38,8 @@ typedef struct dls_purpose {
 } dls_purpose;
 
 /* `DLS_CLEANUP(dls_purpose_end) dls_purpose own = {...}; dls_purpose_begin(&own);` */
-void dls_purpose_begin(dls_purpose *purpose);
-void dls_purpose_end(dls_purpose *purpose);
+void dls_purpose_begin(dls_purpose *own);
+void dls_purpose_end(dls_purpose *own);
 dls_purpose *dls_purpose_now(void);
 
 /* How a read fails that would have to wait. Returns false. */
@@ -54,7 +53,8 @@ static inline bool dls_purpose_put_off(dls_purpose *purpose)
 extern struct dls_fetch_hooks {
     /* Gives an object a new address, on a thread of a pool. `was_refused`: the last one was. */
     bool (*sign)(const dls_remote_object *object, bool was_refused, dls_signed *address);
-    /* Around and during a wait on one of the program's own threads. These may be NULL. */
+    /* Around and during a wait, on any thread: when a pool can start none, its work runs on one of
+     * the program's. These may be NULL. */
     void *(*begin_wait)(void);
     bool (*is_interrupted)(void);
     void (*end_wait)(void *begun);

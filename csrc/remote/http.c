@@ -4,19 +4,15 @@
 #include <inttypes.h>
 #include <poll.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <strings.h>
 #include <sys/epoll.h>
 #include <sys/socket.h>
-
-#define XXH_INLINE_ALL
-#include <xxhash.h>
 
 enum {
     MOST_EVENTS = 128,
     MOST_CONNECTIONS = 160,
     RECEIVE_BUFFER = 120 << 10, /* more would be a mapping of its own for each GET */
-    LONGEST_HEADER = 512,
+    LONGEST_LOOKUP_MS = 30000,
     MILLISECOND = 1000000,
 };
 
@@ -151,53 +147,19 @@ static int close_socket(void *unused, curl_socket_t socket)
 static void hear(dls_get *get)
 {
     uint64_t now = dls_now();
+    set_resolving(get, false);
     get->longest_silence = dls_max(get->longest_silence, now - get->heard);
     get->heard = now;
-}
-
-static void note_header(dls_get *get, const char *name, const char *value)
-{
-    dls_answer *answer = &get->answer;
-    bool is_modified = strcasecmp(name, "last-modified") == 0;
-    char *end;
-    if (is_modified || strcasecmp(name, "etag") == 0)
-        answer->version ^= XXH3_64bits(value, strlen(value));
-    if (is_modified || strcasecmp(name, "date") == 0)
-        *(is_modified ? &answer->modified : &answer->date) = dls_curl.getdate(value, NULL);
-    if (strcasecmp(name, "retry-after") == 0)
-        answer->retry_after_ns = dls_min(strtoull(value, NULL, 10), 3600) * 1000 * MILLISECOND;
-    if (strcasecmp(name, "x-amz-bucket-region") == 0)
-        (void)snprintf(answer->region, sizeof answer->region, "%s", value);
-    /* A server may answer a range that covers all of an object with the object. */
-    if (answer->status == 200 && strcasecmp(name, "content-length") == 0) {
-        answer->object_size = strtoull(value, &end, 10);
-        answer->has_range = end > value && get->offset == 0 && answer->object_size <= get->size;
-    }
-    const char *total = strchr(value, '/');
-    if (answer->status == 206 && strcasecmp(name, "content-range") == 0 && total &&
-        strncasecmp(value, "bytes ", strlen("bytes ")) == 0) {
-        answer->object_size = strtoull(total + 1, &end, 10);
-        answer->has_range =
-            end > total + 1 && strtoull(value + strlen("bytes "), NULL, 10) == get->offset;
-    }
 }
 
 static size_t on_header(const char *data, size_t one, size_t size, void *argument)
 {
     (void)one;
     dls_get *get = argument;
-    char line[LONGEST_HEADER], *colon;
-    size_t kept = dls_min(size, sizeof line - 1);
-    *(char *)mempcpy(line, data, kept) = '\0';
-    line[strcspn(line, "\r\n")] = '\0';
+    long status = 0;
     hear(get);
-    if (strncmp(line, "HTTP/", strlen("HTTP/")) == 0) {
-        get->answer = (dls_answer){0};
-        dls_curl.easy_getinfo(get->easy, CURLINFO_RESPONSE_CODE, &get->answer.status);
-    } else if ((colon = strchr(line, ':'))) {
-        *colon++ = '\0';
-        note_header(get, line, colon + strspn(colon, " \t"));
-    }
+    dls_curl.easy_getinfo(get->easy, CURLINFO_RESPONSE_CODE, &status);
+    dls_answer_add_header(&get->answer, get->bytes, status, data, size);
     return size;
 }
 
@@ -206,18 +168,8 @@ static size_t on_body(const char *data, size_t one, size_t size, void *argument)
 {
     (void)one;
     dls_get *get = argument;
-    dls_answer *answer = &get->answer;
     hear(get);
-    if (!answer->has_range) {
-        size_t length = strlen(answer->text);
-        size_t kept = dls_min(size, sizeof answer->text - 1 - length);
-        *(char *)mempcpy(answer->text + length, data, kept) = '\0';
-        return kept;
-    }
-    size = dls_min(size, get->size - answer->received);
-    memcpy(get->out + answer->received, data, size);
-    answer->received += size;
-    return size;
+    return dls_answer_add_body(&get->answer, get->bytes, data, size, get->out);
 }
 
 #define SET(option, value) (dls_curl.easy_setopt(get->easy, CURLOPT_##option, value) == CURLE_OK)
@@ -280,8 +232,7 @@ bool dls_get_begin(dls_get *get, dls_client *client, const dls_signed *address, 
     char range[48];
     (void)snprintf(range, sizeof range, "%" PRIu64 "-%" PRIu64, bytes.offset,
                    bytes.offset + bytes.size - 1);
-    get->offset = bytes.offset;
-    get->size = bytes.size;
+    get->bytes = bytes;
     get->out = out;
     get->began = get->heard = dls_now();
     get->longest_silence = 0;
@@ -289,6 +240,9 @@ bool dls_get_begin(dls_get *get, dls_client *client, const dls_signed *address, 
     /* With a proxy set, even to none, libcurl leaves the environment alone. It keeps certificates
      * between connections only if they come from a file, with no folder beside it. */
     bool trusts_own = *address->authorities || *address->authority_folder;
+    if (get->trusts_own && !trusts_own) /* only a new handle has libcurl's own again */
+        dls_get_free(get);
+    get->trusts_own = trusts_own;
     if (!(get->easy || set_up(get)) || !SET(URL, url ? url : address->url) || !SET(RANGE, range) ||
         !SET(PROXY, address->proxy) ||
         (trusts_own &&
@@ -299,6 +253,12 @@ bool dls_get_begin(dls_get *get, dls_client *client, const dls_signed *address, 
         return dls_fail_remote(ENOMEM, "libcurl could not make a request");
     get->client = client;
     return true;
+}
+
+/* Behind a SOCKS proxy the look-up follows the socket, and nothing tells of its end. */
+bool dls_get_is_resolving(const dls_get *get)
+{
+    return get->is_resolving && dls_now() - get->began < (uint64_t)LONGEST_LOOKUP_MS * MILLISECOND;
 }
 
 void dls_get_stop(dls_get *get)

@@ -2,33 +2,20 @@
 #ifndef DLS_HTTP_H
 #define DLS_HTTP_H
 
-#include "remote/curl.h"
+#include "remote/answer.h"
 #include "remote/session.h"
 
 typedef struct dls_client dls_client;
-
-typedef struct {
-    long status;       /* 0 without an answer */
-    CURLcode failure;  /* of the connection */
-    bool has_range;    /* the body is the bytes that were asked for, or their start */
-    uint64_t received; /* of them */
-    uint64_t object_size;
-    uint64_t version; /* a hash of the ETag and the time of the last change; 0 without both */
-    time_t modified, date;
-    uint64_t retry_after_ns;
-    char region[32];
-    char text[1024]; /* the start of a refusal's body, which may quote secrets */
-} dls_answer;
 
 /* Zero one, and keep it for many GETs. */
 typedef struct {
     CURL *easy;
     struct curl_slist *headers;
     dls_client *client; /* while it is under way */
-    uint64_t offset, size;
+    dls_extent bytes;
     uint8_t *out;
     uint64_t began, heard, longest_silence;
-    bool is_resolving;
+    bool is_resolving, trusts_own;
     dls_answer answer;
     char detail[CURL_ERROR_SIZE];
 } dls_get;
@@ -49,6 +36,8 @@ bool dls_client_is_resolving(const dls_client *client);
 /* From `url` instead, if that is not NULL; the headers go only to the address's own server. */
 bool dls_get_begin(dls_get *get, dls_client *client, const dls_signed *address, const char *url,
                    dls_extent bytes, uint8_t *out) DLS_CHECKED;
+/* If so, to stop it would block until the look-up of its server's name has ended. */
+bool dls_get_is_resolving(const dls_get *get);
 /* Ends it, if it is under way. */
 void dls_get_stop(dls_get *get);
 void dls_get_free(dls_get *get);

@@ -60,9 +60,9 @@ static void describe_status(const dls_answer *answer, const char *name)
 bool dls_refusal_describe(const dls_get *get, const char *name)
 {
     const dls_answer *answer = &get->answer;
-    /* A connection that broke among the headers says nothing of ranges. */
-    bool is_cut = answer->status / 100 == 2 && answer->failure &&
-                  answer->failure != CURLE_WRITE_ERROR && !*answer->text;
+    /* libcurl gives the place of a redirect only once its body has ended. */
+    bool is_cut =
+        answer->status / 100 == 3 && answer->failure && answer->failure != CURLE_WRITE_ERROR;
     if (answer->status < 200 || answer->has_range || is_cut)
         describe_connection(get, name);
     else

@@ -46,7 +46,7 @@ struct dls_session {
     uint64_t patience_ns; /* for which failures are tried again */
     dls_buffer objects;   /* of pointers; for the thread that adds them */
     /* The fetcher's: */
-    uint64_t failing_since, usual_silence_ns, usual_duration_ns;
+    uint64_t failing_since, failing_until, usual_silence_ns, usual_duration_ns;
     _Atomic uint32_t references;
 };
 

@@ -18,6 +18,8 @@ void dls_transfer_reset(dls_transfer *transfer)
 {
     dls_get_stop(&transfer->get);
     dls_free(transfer->progress.redirect);
+    dls_buffer_clear(&transfer->body);
+    transfer->get.answer.retry_after_ns = 0;
     transfer->progress = (struct dls_progress){0};
     transfer->not_before = 0;
 }
@@ -36,10 +38,12 @@ static dls_outcome try_again(dls_transfer *transfer, bool was_answered)
     dls_session *session = transfer->piece.object->session;
     uint64_t now = dls_now(), patience = session->patience_ns;
     /* A server that has never answered is more likely a wrong address than an outage. */
-    if (!was_answered && session->counts->bytes_fetched == 0)
+    if (!was_answered && !transfer->piece.object->id && session->counts->bytes_fetched == 0)
         patience = dls_min(patience, MILLISECONDS(1000));
     progress->first_failure = progress->first_failure ? progress->first_failure : now;
     session->failing_since = session->failing_since ? session->failing_since : now;
+    session->failing_until = dls_max(session->failing_until, now);
+    progress->was_renewed = false;
     uint64_t spent = now - dls_min(progress->first_failure, session->failing_since);
     if (++progress->failures >= FEWEST_TRIES && spent >= patience) {
         dls_error cause = *dls_error_last();
@@ -51,6 +55,7 @@ static dls_outcome try_again(dls_transfer *transfer, bool was_answered)
     uint64_t delay = longest / 2 + dls_random_below(dls_random_mix(now, 0), longest / 2);
     delay = dls_max(delay, transfer->get.answer.retry_after_ns);
     transfer->not_before = now + dls_min(delay, patience - dls_min(spent, patience));
+    session->failing_until = dls_max(session->failing_until, transfer->not_before);
     session->counts->retries++;
     return DLS_GOING_ON;
 }
@@ -65,6 +70,10 @@ static dls_outcome begin_get(dls_transfer *transfer, dls_client *client, uint64_
     struct dls_progress *progress = &transfer->progress;
     dls_piece piece = transfer->piece;
     dls_remote_object *object = piece.object;
+    dls_session *session = object->session;
+    /* Readers share the patience for an outage, but one that nobody has watched may have ended. */
+    if (now > session->failing_until + dls_min(session->patience_ns, MILLISECONDS(2000)))
+        session->failing_since = 0;
     bool was_signed = progress->awaits_address && progress->signings != object->signings;
     progress->signings = object->signings;
     progress->awaits_address = false;
@@ -88,7 +97,7 @@ static dls_outcome begin_get(dls_transfer *transfer, dls_client *client, uint64_
         return DLS_ARRIVED;
     const char *url = progress->redirect ? progress->redirect : object->shortcut;
     progress->took_shortcut = url && !progress->redirect;
-    object->session->counts->requests++;
+    session->counts->requests++;
     return dls_get_begin(&transfer->get, client, &object->address, url, bytes, out) ? DLS_GOING_ON
                                                                                     : DLS_FAILED;
 }
@@ -111,6 +120,10 @@ dls_outcome dls_transfer_step(dls_transfer *transfer, dls_client *client, uint64
         if (transfer->get.client)
             transfer->not_before = deadline_of(transfer);
         return outcome;
+    }
+    if (dls_get_is_resolving(&transfer->get)) {
+        transfer->not_before = (transfer->get.heard = now) + MILLISECONDS(100);
+        return DLS_GOING_ON;
     }
     if ((transfer->not_before = deadline_of(transfer)) > now)
         return DLS_GOING_ON;
@@ -189,7 +202,12 @@ static dls_outcome judge_body(dls_transfer *transfer)
         progress->version = answer->version;
         progress->is_version_firm = has_firm_version(answer);
     }
-    if (progress->is_confirming ? answer->received < get->size
+    /* A slow link is no outage. */
+    if (progress->received > progress->most_received) {
+        progress->most_received = progress->received;
+        progress->first_failure = progress->failures = object->session->failing_since = 0;
+    }
+    if (progress->is_confirming ? answer->received < get->bytes.size
                                 : progress->received < wanted(transfer)) {
         (void)dls_refusal_describe(get, object->name);
         return try_again(transfer, true);
@@ -240,13 +258,12 @@ static dls_outcome judge_refusal(dls_transfer *transfer)
         return try_again(transfer, status != 0);
     if (status == 416)
         return replaced(object);
-    if ((status != 400 && status != 401 && status != 403) ||
-        (progress->renewed_at && now - progress->renewed_at < MILLISECONDS(10000)))
+    if ((status != 400 && status != 401 && status != 403) || progress->was_renewed)
         return DLS_FAILED;
     /* The credentials may have run out, and another transfer may have had them renewed already. */
     if (progress->signings != object->signings && !object->refusal)
         return DLS_GOING_ON;
-    progress->renewed_at = now;
+    progress->was_renewed = true;
     progress->signings = object->signings;
     progress->awaits_address = true;
     return DLS_NEEDS_BETTER_ADDRESS;

@@ -12,12 +12,13 @@ typedef struct {
     dls_piece piece;
     uint64_t not_before; /* for the next step, by dls_now */
     struct dls_progress {
-        uint64_t received, version;
+        uint64_t received, most_received, version;
         bool is_version_firm, is_confirming;
         uint64_t header_checksum; /* as the server has it */
-        uint64_t first_failure, renewed_at;
+        uint64_t first_failure;
         uint32_t failures, stalls, redirects, signings;
         bool awaits_address, took_shortcut;
+        bool was_renewed; /* its address, since the last failure that may pass */
         char *redirect;
     } progress;
 } dls_transfer;

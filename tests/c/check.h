@@ -9,6 +9,13 @@
 
 #include "base/error.h"
 
+/* Of a test that has started none. */
+#ifdef __SANITIZE_THREAD__
+#define OWN_THREADS 2
+#else
+#define OWN_THREADS 1
+#endif
+
 __attribute__((noreturn)) static inline void check_fail(const char *file, int line,
                                                         const char *what)
 {

@@ -19,12 +19,6 @@ enum {
     ROUNDS = 40
 };
 
-#ifdef __SANITIZE_THREAD__
-#define OWN_THREADS 2
-#else
-#define OWN_THREADS 1
-#endif
-
 static dls_pool pool = {.name = "test", .max_threads = 4};
 
 static void on_threads(void *(*run)(void *), void *argument)
