@@ -5,7 +5,7 @@
 # An input that fails is saved in build/fuzz; `build/fuzz/fuzz_TARGET FILE` runs it again.
 
 FUZZ_SECONDS ?= 1200
-FUZZ_TARGETS ?= store record image ops fields mix
+FUZZ_TARGETS ?= store record image ops fields mix ring answer
 FUZZ_CC ?= clang
 
 FUZZED := build/fuzz
@@ -37,6 +37,7 @@ RUNS := 10000
 fuzz-short-ops: RUNS := 4000
 fuzz-short-fields: RUNS := 1500
 fuzz-short-mix: RUNS := 2000
+fuzz-short-ring: RUNS := 1000
 
 fuzz-short-%: $(FUZZED)/fuzz_%
 	@rm -rf $(FUZZED)/short/$* && mkdir -p $(FUZZED)/short/$*

@@ -80,6 +80,19 @@ def image_seeds():
             yield choose.randbytes(128) + file
 
 
+def answer_seeds():
+    dated = b"Date: Tue, 1 Dec 2026 10:00:00 GMT\r\nLast-Modified: Tue, 1 Dec 2026 09:00:00 GMT"
+    refusal = b"<Code>AuthorizationHeaderMalformed</Code><Region>here</Region> SECRET"
+    for status, headers, body in [
+        (206, b'Content-Range: bytes 0-7/100\r\nETag: "a"\r\n' + dated, b"12345678"),
+        (200, b"Content-Length: 4", b"1234"),
+        (301, b"x-amz-bucket-region: there", b"<Code>PermanentRedirect</Code>"),
+        (400, dated, refusal * 20),
+        (503, b"Retry-After: 2", b"<Code>SlowDown</Code>"),
+    ]:
+        yield struct.pack("<HBBBB", status, 0, 7, 0, 99) + headers + b"\r\n\r\n" + body
+
+
 def random_seeds(count, size):
     """For a target whose input is only choices."""
     choose = random.Random(0)
@@ -96,6 +109,8 @@ def main(out):
             "ops": random_seeds(2000, 130),
             "fields": random_seeds(1000, 90),
             "mix": random_seeds(200, 38),
+            "ring": random_seeds(50, 16 * 20),
+            "answer": answer_seeds(),
         }
         for target, inputs in seeds.items():
             Path(out, target).mkdir(parents=True, exist_ok=True)
