@@ -149,7 +149,7 @@ bool py_await(dls_work *work);
 
 /* Borrowed from a _core.Session; or NULL with an exception. */
 dls_remote_object *py_session_object(PyObject *session, unsigned long number);
-/* Raises what a signal handler raised during a wait for a server, if that has not been done. */
+/* Raises what ended a wait for a server, if that was a signal handler or the exit. */
 bool py_raise_interruption(void);
 
 /* Methods of View that have files of their own. */

@@ -7,12 +7,13 @@
 #include "remote/fetch.h"
 
 enum {
-    LONGEST_SIGNING_AT_EXIT_MS = 2000
+    LONGEST_SIGNING_AT_EXIT_MS = 2000,
+    LONGEST_ENTERING_MS = 200,
 };
 
 static PyObject *signer;
-static _Atomic uint32_t signings;
-static atomic_bool is_exiting;
+static _Atomic uint32_t signings, forks;
+static atomic_bool is_entering, is_exiting;
 
 /* The signer answers with the members of a dls_signed, or with an errno and a message. */
 static bool call_signer(const dls_remote_object *object, bool was_refused, dls_signed *address)
@@ -36,13 +37,51 @@ static bool call_signer(const dls_remote_object *object, bool was_refused, dls_s
            address->proxy;
 }
 
+/* A child of Python 3.11 hangs if its fork found a thread making its state, which that does under
+ * a lock but without the GIL. */
+static PyGILState_STATE enter_python(void)
+{
+    if (PY_VERSION_HEX >= 0x030C0000 || PyGILState_GetThisThreadState())
+        return PyGILState_Ensure();
+    for (is_entering = true; forks; is_entering = true) {
+        is_entering = false;
+        usleep(1000);
+    }
+    bool is_made = PyThreadState_New(PyInterpreterState_Main());
+    is_entering = false;
+    PyGILState_STATE state = PyGILState_Ensure();
+    if (is_made) /* so that the caller's release is the last, which frees the state */
+        PyGILState_Release(PyGILState_LOCKED);
+    return state;
+}
+
+/* Not for ever: under tracemalloc, entering needs the GIL, which this thread has. */
+static void before_fork(void)
+{
+    forks++;
+    for (int i = 0; i < LONGEST_ENTERING_MS && is_entering; i++)
+        usleep(1000);
+}
+
+static void after_fork_in_parent(void)
+{
+    forks--;
+}
+
+static void after_fork_in_child(void)
+{
+    signings = 0;
+    forks = 0;
+    is_entering = false;
+}
+
 /* The one place where a thread of a pool takes the GIL. */
 static bool sign(const dls_remote_object *object, bool was_refused, dls_signed *address)
 {
     signings++;
     bool is_signed = dls_fail_remote(ECANCELED, "%s: Python is exiting", object->name);
     if (!is_exiting) {
-        PyGILState_STATE state = PyGILState_Ensure();
+        PyGILState_STATE state = enter_python();
         is_signed = call_signer(object, was_refused, address);
         dls_error cause = *dls_error_last();
         PyGILState_Release(state);
@@ -65,6 +104,13 @@ static bool is_main_thread(void)
 
 bool py_raise_interruption(void)
 {
+    /* A daemon thread ends silently so. One that prints while Python exits can abort it. */
+    const dls_error *error = dls_error_last();
+    if (is_exiting && error->kind == DLS_REMOTE && error->number == ECANCELED &&
+        !is_main_thread()) {
+        PyErr_SetNone(PyExc_SystemExit);
+        return true;
+    }
     if (!interruption.type || !is_main_thread())
         return false;
     PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
@@ -91,19 +137,17 @@ static bool is_interrupted(void)
     return is_pending;
 }
 
+/* PyGILState_Check would say yes to any thread once Python has ended, or has had a subinterpreter.
+ */
 static void *begin_wait(void)
 {
-    return PyGILState_Check() ? PyEval_SaveThread() : NULL;
+    const PyThreadState *own = PyGILState_GetThisThreadState();
+    return own && own == _PyThreadState_UncheckedGet() ? PyEval_SaveThread() : NULL;
 }
 
 static void end_wait(void *thread)
 {
     PyEval_RestoreThread(thread);
-}
-
-static void forget_signings(void)
-{
-    signings = 0;
 }
 
 static PyObject *start_fetching(PyObject *Py_UNUSED(module), PyObject *arguments)
@@ -117,7 +161,7 @@ static PyObject *start_fetching(PyObject *Py_UNUSED(module), PyObject *arguments
     if (!signer) {
         signer = Py_NewRef(function);
         dls_fetch_hooks = (struct dls_fetch_hooks){sign, begin_wait, is_interrupted, end_wait};
-        pthread_atfork(NULL, NULL, forget_signings);
+        pthread_atfork(before_fork, after_fork_in_parent, after_fork_in_child);
     }
     Py_RETURN_NONE;
 }

@@ -74,6 +74,24 @@ def test_a_fork_or_an_exit_at_any_moment(tls_bucket, tmp_path):
     assert (result.returncode, result.stderr) == (0, "")
 
 
+EXITING = """
+import atexit, pickle, sys, threading
+is_exiting = threading.Event()
+atexit.register(lambda: (is_exiting.set(), thread.join()))
+import dlstore
+ds = pickle.loads(pickle.dumps(dlstore.ArenaDataset(sys.argv[1])))  # which has no address yet
+thread = threading.Thread(target=lambda: is_exiting.wait() and ds[1], daemon=True)
+thread.start()
+"""
+
+
+def test_a_daemon_thread_that_reads_during_the_exit_prints_nothing(web):
+    write(web.root / "a.dls", 3)
+    command = [sys.executable, "-c", EXITING, web.url + "a.dls"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    assert (result.returncode, result.stderr) == (0, "")
+
+
 def test_importing_loads_neither_libcurl_nor_a_provider():
     code = "import dlstore, sys; print(open('/proc/self/maps').read(), *sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True)
