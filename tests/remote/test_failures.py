@@ -205,6 +205,12 @@ def test_a_redirect_carries_no_credentials_to_another_server(moody, is_for_one_r
     assert (len(moody.requests) > 3) == is_for_one_range
 
 
+def test_a_redirect_to_tls_trusts_the_chosen_authority(moody, tls_web):
+    write(tls_web.root / "a.dls", 1)
+    moody.script = lambda request: request.answer(301, headers={"Location": tls_web.url + "a.dls"})
+    assert is_right(ArenaDataset(moody.url + "a.dls")[0])
+
+
 def test_bad_redirects(moody, tmp_path, certificates, monkeypatch):
     moody.script = lambda request: request.answer(307, headers={"Location": "/a.dls"})
     with pytest.raises(OSError, match="redirects in circles"):

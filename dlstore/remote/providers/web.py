@@ -74,8 +74,8 @@ class Web(Service):
 
     def _address(self, key: str, credentials: Any) -> Address:
         if self._route is None:
-            authorities = network.authorities() if self.root.startswith("https") else ""
-            self._route = authorities, network.proxy(self.root)
+            # Plain HTTP may redirect to TLS, and a bundled libcurl knows of no authorities.
+            self._route = network.authorities(), network.proxy(self.root)
         headers = self._options.get("headers", {})
         if "password" in self._options and "authorization" not in map(str.lower, headers):
             user, _, password = self._options["password"].partition(":")
