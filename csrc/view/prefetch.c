@@ -264,7 +264,8 @@ uint64_t dls_prefetch_now(dls_view *view, const int64_t *indices, uint64_t count
     dls_warmth *warmth = &view->fetching->foreground;
     if (view->session) {
         count = dls_min(count, dls_prefetch_span(view));
-        if (atomic_exchange(&warmth->misses, view->session->counts->misses) != warmth->misses)
+        uint64_t misses = view->session->counts->misses;
+        if (atomic_exchange(&warmth->misses, misses) != misses)
             warmth->clean_fetches = 0;
     }
     uint64_t now = dls_now(),
