@@ -18,8 +18,10 @@ from benchmarks.jobs import roster as jobs
 from benchmarks.machine import describe_machine
 from benchmarks.peers import roster as peers
 from benchmarks.recipes import roster as recipes
+from benchmarks.tokens import roster as tokens
 
-CHOICES = tuple(dict.fromkeys(peers.CHOICES + recipes.CHOICES + jobs.CHOICES + bucket.CHOICES))
+ROSTERS = peers, recipes, jobs, bucket, tokens
+CHOICES = tuple(dict.fromkeys(choice for roster in ROSTERS for choice in roster.CHOICES))
 
 
 def find_scenarios() -> dict[str, str]:

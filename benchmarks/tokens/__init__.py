@@ -1,0 +1,1 @@
+"""The race on language-model data: three sources, mixed and packed into rows."""
