@@ -239,7 +239,10 @@ static void take_fixed_fields(dls_gatherer *self, const fixed_field *fixed, cons
     const dls_gather *gather = self->gather;
     for (uint32_t i = 0; i < gather->copy_count; i++) {
         const uint8_t *bytes = bytes_of(parts, fixed[i]);
-        memcpy(row_of(self, i, sample), bytes, gather->copy_sizes[i]);
+        if (self->is_on_pool && gather->view->is_assembled)
+            dls_row_stream((dls_row){bytes, bytes, gather->copy_sizes[i]}, row_of(self, i, sample));
+        else
+            memcpy(row_of(self, i, sample), bytes, gather->copy_sizes[i]);
     }
     for (uint32_t i = gather->copy_count; i < gather->field_count; i++) {
         const dls_node *node = fixed[i].node;
