@@ -7,6 +7,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
+import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
@@ -401,3 +402,73 @@ def test_a_seed_gives_the_order_that_it_always_has():
         8,
         17,
     ]
+
+
+OTHER = {"a": 1, "b": 4, "c": 1}
+
+
+def assert_in_each_sources_own_order(ids):
+    for name, found in by_source(ids).items():
+        assert found == by_source(steps(map(iter, job({name: 1}, 1)), len(found)))[name]
+
+
+@pytest.mark.parametrize("change", ["before the save", "new mixture", "after the load", "ranks"])
+def test_naming_a_finished_epoch_after_a_change_does_not_replay_it(change):
+    iterators = list(map(iter, loaders := job(WEIGHTS, 2, 6, infinite=False)))
+    ids = []
+    for weights in ({"a": 0, "b": 1, "c": 0}, WEIGHTS):
+        ids += steps(iterators, 2)
+        for loader in loaders:
+            loader.set_weights(weights)
+    ids += steps(iterators, 99)
+    for loader in loaders if change == "before the save" else ():
+        loader.set_weights(OTHER)
+    weights, ranks = OTHER if change == "new mixture" else WEIGHTS, 3 if change == "ranks" else 2
+    progress = loaders[0].source_epochs()
+    loaders = job(weights, ranks, 6, state_of(loaders), infinite=False)
+    for loader in loaders:
+        loader.set_epoch(0)
+        if change == "after the load":
+            loader.set_weights(OTHER)
+        assert not list(loader) and loader.source_epochs() == progress
+        loader.set_epoch(1)
+    ids += (later := steps(map(iter, loaders), 99))
+    assert abs(len(by_source(later)["b"]) - (32 if change == "ranks" else 72)) < 3
+    assert_in_each_sources_own_order(ids)
+
+
+@pytest.mark.parametrize("ranks", [1, 2])
+@pytest.mark.parametrize("resumes", [False, True])
+def test_set_weights_after_a_loop_that_stopped_early(ranks, resumes):
+    loaders = job(WEIGHTS, ranks, 3, infinite=False)
+    ids = steps(map(iter, loaders), 5)
+    for loader in loaders:
+        loader.set_weights(OTHER)
+    if resumes:
+        loaders = job(WEIGHTS, ranks, 3, state_of(loaders), infinite=False)
+    assert_in_each_sources_own_order(ids + steps(map(iter, loaders), 5))
+
+
+@pytest.mark.parametrize("exhausted", ["repeat", "stop", "drop"])
+@pytest.mark.parametrize("epoch", [0, 2])
+def test_set_weights_when_the_stock_loader_has_drawn_the_whole_epoch(exhausted, epoch):
+    first, second = (Sampler(mix_of(exhausted=exhausted), seed=1) for _ in range(2))
+    first.set_epoch(epoch)
+    drawn = list(first)
+    first.set_weights(OTHER)
+    second.load_state_dict(first.state_dict(consumed=len(drawn) - 8))
+    assert list(second) == drawn[-8:]
+    assert [list(second), list(second)] == [list(first), list(first)]
+
+
+def test_a_first_peek_does_not_skip_an_epoch_of_the_sources():
+    (loader,) = job(WEIGHTS, 1, 4, infinite=False)
+    next(iter(loader))
+    assert_in_each_sources_own_order(ids_of(loader))
+
+
+def test_a_fresh_generator_does_not_reshuffle_sources_that_are_resumed():
+    ids = steps(map(iter, loaders := job(WEIGHTS, 2, 3)), 5)
+    loaders = job(WEIGHTS, 1, 3, state_of(loaders), seed=None, generator=torch.Generator())
+    loaders[0].generator.manual_seed(1)
+    assert_in_each_sources_own_order(ids + steps(map(iter, loaders), 9))

@@ -70,6 +70,7 @@ class Course:
     exhausted: str
     infinite: bool
     world_size: int
+    #: Those of the epochs after `epoch`.
     weights: tuple[int, ...]
     #: The epoch that `phases` are of. Later ones follow from the last of them.
     epoch: int = 0
@@ -125,6 +126,15 @@ class Course:
         base = self.base if epoch == self.epoch else 0
         return replace(self, weights=weights, epoch=epoch, base=base, phases=phases)
 
+    def reweighted_after(self, epoch: int, weights: tuple[int, ...]) -> Course:
+        """It keeps that epoch, since a DataLoader may not yet have handed all of it over."""
+        if epoch < self.epoch:
+            return self.reweighted(epoch + 1, 0, weights)
+        if epoch == self.epoch:
+            return replace(self, weights=weights)
+        first = self.in_epoch(epoch)[0][0]
+        return replace(self, weights=weights, epoch=epoch, base=0, phases=(first,))
+
     def resized(self, epoch: int, position: int, world_size: int) -> Course:
         """For another number of ranks, from there on. A change that was to come comes at once."""
         now, *later = self.planned(epoch, position)
@@ -169,7 +179,10 @@ class Course:
             length = max(self._span(self.base), last.start)
             if not later or self.infinite:
                 return list(self.phases), length
-            steps = (length - last.start + (later - 1) * self._span(0)) // self.lanes
+            last = self._advanced(last, (length - last.start) // self.lanes)
+            if last.weights != self.weights:
+                last = new_phase(self.epoch + 1, 0, last.places, self.weights)
+            steps = (later - 1) * self._span(0) // self.lanes
             return [self._advanced(last, steps)._replace(start=0)], self._span(0)
         fresh = tuple(Place(place.epoch + later) for place in last.places)
         phases = [new_phase(epoch, 0, fresh, self.weights)] if later else list(self.phases)

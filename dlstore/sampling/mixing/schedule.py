@@ -8,6 +8,7 @@ from typing import Any
 
 from dlstore.mixture import Mix, checked_weights, note_sampler
 from dlstore.sampling import labels
+from dlstore.sampling.looks import MOST_LOOKS
 from dlstore.sampling.mixing import state
 from dlstore.sampling.mixing.chunks import mixed_chunks
 from dlstore.sampling.mixing.course import Course, whole_weights
@@ -74,9 +75,13 @@ class MixSchedule(Schedule):
     def upcoming(self) -> Place:
         """An endless mixture has one epoch, and each pass goes on from the last."""
         start, latest = super().upcoming(), self._passes.latest
-        if not self.infinite or latest is None or (latest.is_look and start == latest.start):
+        if latest is None or (latest.is_look and start == latest.start):
             return start
-        return latest.place
+        if self.infinite:
+            return latest.place
+        # The next epoch would begin in the middle of each source.
+        is_first_peek = latest.was_a_peek and latest.start == Place(0)
+        return latest.start if is_first_peek and self._restarts < MOST_LOOKS else start
 
     def set_epoch(self, epoch: int) -> None:
         if self.infinite:
@@ -91,6 +96,12 @@ class MixSchedule(Schedule):
             self._plan, self._spare = replace(plan, course=course), None
         return super().begin(look)
 
+    def reseed(self, entropy: int) -> None:
+        """Sources that are resumed part of the way must keep their orders."""
+        has_begun = any(place != Place(0) for place in self._plan.course.phases[0].places)
+        if not has_begun or self.upcoming() != self._named:
+            super().reseed(entropy)
+
     def set_weights(self, weights: Mapping[str, float]) -> None:
         found = whole_weights(checked_weights(self.items.mix, weights))
         self._follow_job()
@@ -98,27 +109,35 @@ class MixSchedule(Schedule):
         self._is_as_given &= self._passes.newest is not None or self.is_named
         if found == (plan := self._plan).course.weights:
             return
-        current = self._pass
-        current = current if current and current.is_open and not current.exhausted else None
-        place = current.place if current else self.upcoming()
-        where = place.epoch, plan.position(place)
-        self._plan = replace(plan, course=plan.course.covering(*where).reweighted(*where, found))
-        if current:
-            current.rewind(self._plan, self.read_ahead(self._plan, place, self.reads_ahead))
+        current, place = self._pass, self.upcoming()
+        goes_on = current is not None and current.is_open and not current.exhausted
+        if current is None:
+            ended = self._start.epoch if self._start_finished else None
+        elif current.exhausted:
+            ended = current.start.epoch if place.epoch > current.start.epoch else None
         else:
+            ended, was_cut_short = None, not (current.is_look or self.infinite or self._repeat_at)
+            place = current.place if goes_on or was_cut_short else place
+        if ended is None:
+            where = place.epoch, plan.position(place)
+            course = plan.course.covering(*where).reweighted(*where, found)
+        else:
+            course = plan.course.reweighted_after(ended, found)
+        self._plan = replace(plan, course=course)
+        if current and goes_on:
+            current.rewind(self._plan, self.read_ahead(self._plan, place, self.reads_ahead))
+        elif ended is None:
             self._move_to(place)
+        self._keep_read_ahead()
         if self._spare:
             self._spare[1].cancel()
         self._spare = None
 
     def source_epochs(self) -> dict[str, float]:
         self._follow_job()
-        course, place, found = self._plan.course, self._saved_place()[0], {}
-        where = (
-            (place.epoch + 1, 0)
-            if self._start_finished
-            else (place.epoch, self._plan.position(place))
-        )
+        course, (place, finished), found = self._plan.course, self._saved_place(), {}
+        is_past = finished and place.epoch < course.epoch
+        where = (place.epoch + 1, 0) if is_past else (place.epoch, self._plan.position(place))
         places = course.at(*where)[0].places
         for name, plan, own in zip(course.names, course.plans, places, strict=True):
             left = (plan.steps(own) - own.consumed) / max(plan.steps(Place(0)), 1)

@@ -89,10 +89,10 @@ def _decode(
 
     epoch, start = place.epoch + finished, whole_number("a position", saved["phases"][0][0])
     is_resized = old.world_size != plan.world_size
-    if course.infinite != saved["infinite"] or (finished and (is_resized or not is_same)):
+    if course.infinite != saved["infinite"]:
         epoch, start, finished = 0 if course.infinite else epoch, 0, False
         place = Place(epoch)
-    elif is_resized:
+    elif is_resized and not finished:
         place = Place(epoch, 0, ((1, start),) if start else ())
     base = 0 if finished else plan.position(place._replace(consumed=0))
     first = new_phase(epoch, start, places, weights)
