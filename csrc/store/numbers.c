@@ -26,7 +26,7 @@ typedef struct {
 static int code_of(const dls_node *node)
 {
     dls_bytes text = node->detail;
-    return text.size == 3 && node->item_size == (uint64_t)(text.data[2] - '0')
+    return text.size == 3 && node->item_size && node->item_size == (uint64_t)(text.data[2] - '0')
                ? CODE(text.data[1], text.data[2] - '0')
                : 0;
 }
@@ -179,12 +179,14 @@ bool dls_sequence_read(const dls_sequence *sequence, const dls_node *type, dls_s
         return read_list(sequence, type, out);
     if (dls_bytes_equal(node->detail, type->detail) && node->item_size == type->item_size)
         return dls_payload_read_box(payload, sequence->start, sequence->count, out);
+    if (!code_of(node))
+        return misfit("its dtype cannot be converted to that of the rows");
     uint64_t size = payload->size / sequence->length * sequence->count[0];
     uint8_t *stored = dls_scratch_take(scratch, size);
     if (!stored || !dls_payload_read_box(payload, sequence->start, sequence->count, stored))
         return false;
     tile numbers;
-    uint64_t items = size / dls_max(node->item_size, 1);
+    uint64_t items = size / node->item_size;
     for (uint64_t at = 0; at < items; at += TILE)
         if (!load(code_of(node), stored + at * node->item_size, dls_min(TILE, items - at),
                   &numbers) ||

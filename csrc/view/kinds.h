@@ -56,7 +56,7 @@ typedef struct {
     uint32_t field;    /* of tokens, in the finder */
 } dls_packed_field;
 
-/* Which pieces of which documents make each row: one after another, or as order/best_fit.h says. */
+/* Which pieces of which documents make each row: one after another, or as view/best_fit.h says. */
 typedef struct {
     const dls_stretch *stretches;
     uint64_t stretch_count;

@@ -20,6 +20,8 @@ from dlstore.views.shards import Shards
 # A table this short is quicker to search in memory.
 _MOST_COPIED = 1 << 16
 
+LONGEST_ROW = 1 << 24
+
 
 class Stretch(NamedTuple):
     records: int
@@ -37,7 +39,10 @@ def stretches(view: View, path: Path) -> list[Stretch]:
     for holder, inner, records in view.runs(path, range(len(view))):
         if (length := _common_length(holder.schema, inner)) is not None:
             found.append(Stretch(len(records), len(records) * length))
-        elif len(records) > _MOST_COPIED and (stored := _stored(holder, inner, records)):
+        # To copy even a few lengths would read all that the holder has.
+        elif max(len(view), len(holder)) > _MOST_COPIED and (
+            stored := _stored(holder, inner, records)
+        ):
             found += stored
         elif records:
             found.append(_computed(Selected(holder, records), inner))
@@ -46,6 +51,15 @@ def stretches(view: View, path: Path) -> list[Stretch]:
 
 def from_totals(totals: Indices) -> Stretch:
     return Stretch(len(totals), int(totals[-1]) if len(totals) else 0, totals=totals)
+
+
+def checked_lengths(view: View, path: Path) -> Indices:
+    lengths = columns.lengths(view, path)
+    # Padded rows, which may be packed again, can be longer than all that is stored.
+    most = max(map(soundness.capacity, view.shards), default=1 << 62)
+    if lengths.max(initial=0) > max(most, LONGEST_ROW):
+        raise CorruptError(f"{view.shards[0].path}: malformed data: an impossible length")
+    return lengths
 
 
 def identity(view: View, path: Path) -> bytes:
@@ -70,10 +84,7 @@ def _common_length(records: Schema, path: Path) -> int | None:
 
 def _computed(view: View, path: Path) -> Stretch:
     def compute() -> list[Indices]:
-        lengths = columns.lengths(view, path)
-        if lengths.max(initial=0) > max(map(soundness.capacity, view.shards), default=1 << 62):
-            raise CorruptError(f"{view.shards[0].path}: malformed data: an impossible length")
-        return [np.cumsum(lengths)]
+        return [np.cumsum(checked_lengths(view, path))]
 
     return from_totals(*plans.shared(b"totals" + identity(view, path), len(view), compute))
 
@@ -102,7 +113,8 @@ def _stored(view: View, path: Path, records: range) -> list[Stretch] | None:
     view.storage.read_sections(parts)
     for at, stretch in enumerate(found):
         before, after = ends[stretch.shard].tolist()
-        if not 0 <= before <= after <= soundness.capacity(shard := view.shards[stretch.shard]):
+        shard = view.shards[stretch.shard]
+        if not 0 <= before <= after <= soundness.capacity(shard):
             raise CorruptError(f"{shard.path}: malformed data: an impossible length")
         if stretch.core is not None:
             found[at] = stretch._replace(rows=after - before, before=before)

@@ -16,12 +16,11 @@ from dlstore.support.callers import warn
 from dlstore.support.text import counted, listed
 from dlstore.values import dtypes
 from dlstore.values.indices import Indices
-from dlstore.views import columns, offsets
+from dlstore.views import offsets
 from dlstore.views.base import View, hash_of
 from dlstore.views.fields import WHOLE, FieldNames, name_of
 from dlstore.views.survey import own_schema
 
-_LONGEST_ROW = 1 << 24
 _SAMPLED = 64
 # dls_packed_role, in csrc/view/kinds.h.
 _TOKENS, _POSITIONS, _SEGMENTS, _DOCUMENTS = range(4)
@@ -85,8 +84,8 @@ def packed(
 ) -> Packed:
     """`ArenaDataset.packed` documents the arguments."""
     length = whole_number("length", length, 1)
-    if length > _LONGEST_ROW:
-        raise ValueError(f"length must be at most {_LONGEST_ROW:,}, not {length:,}")
+    if length > offsets.LONGEST_ROW:
+        raise ValueError(f"length must be at most {offsets.LONGEST_ROW:,}, not {length:,}")
     strategy = one_of("strategy", strategy, "concat", "best_fit")
     overflow = one_of("overflow", overflow, "split", "truncate", "drop", "error")
     given = list(fields) if isinstance(fields, tuple | list) else [fields]
@@ -186,7 +185,7 @@ def _plan(
         return stretches, None, None, [sum(stretch.rows for stretch in stretches), 0, 0]
 
     def compute() -> list[Indices]:
-        lengths = np.require(columns.lengths(view, path), np.int64, ("C", "W"))
+        lengths = np.require(offsets.checked_lengths(view, path), np.int64, ("C", "W"))
         total = int(lengths.sum())
         long = np.flatnonzero(lengths > length) if overflow != "split" else np.empty(0, np.int64)
         if overflow == "error" and len(long):

@@ -4,6 +4,7 @@
 #include "batch/lists.h"
 #include "batch/task.h"
 #include "store/payload.h"
+#include "view/best_fit.h"
 
 enum {
     MOST_RECORDS = 6,
@@ -184,6 +185,99 @@ static void read_windows(dls_view *view, const path *path, const dls_payload *pa
     dls_view_release(windows);
 }
 
+/* The first store's records, with any of its columns taken for their lengths. */
+static dls_stretch stored_stretch(const dls_view *view, uint64_t key)
+{
+    const dls_store *store = view->kind == &dls_shards_kind ? ((dls_shards *)view)->stores : NULL;
+    uint64_t records = store ? store->record_count : 0, rows;
+    uint64_t columns = records ? store->sections[DLS_COLUMNS].size / 8 / records : 0;
+    uint64_t column = columns ? key % columns * records * 8 : 0;
+    if (!columns ||
+        !passes(dls_store_read_section(store, DLS_COLUMNS, column + 8 * (records - 1), 8, &rows)))
+        return (dls_stretch){0};
+    return (dls_stretch){records, rows, 0, store, column, {0}};
+}
+
+/* Each is read into memory that held one byte and then another, and no array may show which. */
+static void read_assembled(dls_view *view, uint64_t key)
+{
+    passes(view != NULL);
+    for (uint64_t i = 0; view && i < dls_min(view->count, 3); i++) {
+        uint64_t index = i ? dls_random_below(dls_random_mix(key, i), view->count) : 0;
+        DLS_CLEANUP(dls_ranges_free) dls_ranges ranges = {0};
+        dls_view_plan(view, index, &(dls_planner){ignore_record, &ranges, UINT64_MAX});
+        dls_scratch scratch[2] = {0};
+        dls_record rows[2];
+        bool is_read = true;
+        for (int turn = 0; is_read && turn < 2; turn++) {
+            memset(dls_scratch_take(&scratch[turn], view->layout.size), turn, view->layout.size);
+            dls_scratch_reset(&scratch[turn]);
+            is_read = dls_view_open(view, index, &scratch[turn], &rows[turn]);
+        }
+        REQUIRE(is_read || dls_error_last()->kind == DLS_CORRUPT ||
+                dls_error_last()->kind == DLS_VALUE);
+        REQUIRE(!is_read || !memcmp(rows[0].values.at, rows[1].values.at, view->layout.size));
+        dls_scratch_free(&scratch[0]);
+        dls_scratch_free(&scratch[1]);
+    }
+    dls_view_release(view);
+}
+
+/* Concatenated by a stored column, or by best fit of lengths that may be wrong, with a plan that
+ * may be damaged. The rows have int64 and no other type, so that no gaps lie between their arrays.
+ */
+static void read_packed(dls_view *view, const path *path, uint32_t ndim, const uint64_t *sides,
+                        uint64_t key)
+{
+    uint64_t shape[DLS_MAX_DIMS], size = 1 + (key >> 8) % 40, fill = 7;
+    memcpy(shape, sides, ndim * sizeof *shape);
+    shape[0] = size;
+    dls_array_type type = {{(const uint8_t *)(key & 32 ? "<i8" : "<f8"), 3}, 8, ndim, shape};
+    if (!dls_shape_size(shape, ndim, 8, &size) || size > LARGEST_PAYLOAD)
+        return;
+    dls_stretch stretch = stored_stretch(view, key >> 16);
+    dls_packing_plan plan = {&stretch, 1, .longest = key & 64 ? shape[0] : UINT64_MAX};
+    DLS_CLEANUP(dls_buffer_free) dls_buffer pieces = {0};
+    DLS_CLEANUP(dls_buffer_free) dls_buffer starts = {0};
+    if (!stretch.records || key & 128) {
+        int64_t lengths[] = {(int64_t)dls_min(sides[0], 999), 0, 1, (int64_t)((key >> 24) % 99)};
+        REQUIRE(dls_best_fit(lengths, 4, shape[0], &pieces, &starts));
+        dls_buffer *damaged = key & 1 ? &pieces : &starts;
+        damaged->data[(key >> 32) % damaged->size] ^= key & 2 ? (uint8_t)(key >> 56) : 0;
+        plan.pieces = (dls_lent){DLS_ITEMS(uint64_t, &pieces), DLS_COUNT(uint64_t, &pieces), NULL};
+        plan.row_starts =
+            (dls_lent){DLS_ITEMS(uint64_t, &starts), DLS_COUNT(uint64_t, &starts), NULL};
+    }
+    dls_view *chosen = dls_selection_new(view, stretch.records ? stretch.records : 1, NULL, 0, 1);
+    REQUIRE(chosen);
+    dls_finder finder = finder_for(path);
+    dls_bytes name = {(const uint8_t *)"key", 3}, padding = {(const uint8_t *)&fill, sizeof fill};
+    dls_packed_field fields[] = {
+        {name, DLS_PACKED_TOKENS, type, padding, finder.last},
+        {name, DLS_PACKED_POSITIONS, {type.dtype, 8, 1, shape}, padding, 0},
+        {name, DLS_PACKED_DOCUMENTS, {type.dtype, 8, 1, shape}, padding, 0},
+    };
+    read_assembled(dls_packing_new(chosen, finder, fields, 3, plan), key);
+    dls_view_release(chosen);
+}
+
+static void read_stored_windows(dls_view *view, const path *path, const dls_payload *payload,
+                                uint64_t key)
+{
+    dls_stretch stretch = stored_stretch(view, key >> 16);
+    uint64_t shape[DLS_MAX_DIMS], size;
+    memcpy(shape, payload->shape, payload->ndim * sizeof *shape);
+    shape[0] = 1 + (key >> 8) % 20;
+    if (!stretch.records || !dls_shape_size(shape, payload->ndim, payload->item_size, &size) ||
+        size > LARGEST_PAYLOAD)
+        return;
+    dls_view *chosen = dls_selection_new(view, stretch.records, NULL, 0, 1);
+    REQUIRE(chosen);
+    dls_array_type type = {{(const uint8_t *)"", 0}, payload->item_size, payload->ndim, shape};
+    read_assembled(dls_windows_new(chosen, finder_for(path), &stretch, 1, 1 + key % 7, type), key);
+    dls_view_release(chosen);
+}
+
 /* The field alone, of the view joined with a concatenation of itself. */
 static bool gather_joined(dls_view *view, const path *path, uint64_t size, uint64_t count,
                           uint8_t *rows)
@@ -229,12 +323,18 @@ __attribute__((noinline)) static void read_field(dls_view *view, const dls_recor
     /* Where keys repeat, the finder may come upon another node than the path did, or none. */
     if (!passes(dls_finder_run(&finder, first, places)) || !place->node)
         return;
-    if (place->node->tag == DLS_LIST)
+    if (place->node->tag == DLS_LIST) {
         read_list(*place, key);
+        read_packed(view, path, 1, &(uint64_t){(key >> 40) % 9}, key);
+    }
     if (place->node->tag == DLS_VARINT || place->node->tag >= DLS_LIST ||
         !passes(dls_payload_parse(first, place->node, &place->cursor, &payload)) ||
         payload.size > LARGEST_PAYLOAD)
         return;
+    if (dls_node_is_array(place->node) && payload.ndim > 0) {
+        read_packed(view, path, payload.ndim, payload.shape, key);
+        read_stored_windows(view, path, &payload, key);
+    }
     uint64_t count = payload.size > DLS_PAGE ? 3 : 10;
     DLS_SCOPED uint8_t *whole = dls_alloc(payload.size);
     DLS_SCOPED uint8_t *rows = dls_alloc(count * payload.size);

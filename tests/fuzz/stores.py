@@ -12,7 +12,7 @@ import dlstore
 from dlstore.store.writer import StoreWriter
 
 PAGE = 4096
-KINDS = ("fixed", "ragged", "values", "heads", "chunks", "images", "links", "empty")
+KINDS = ("fixed", "ragged", "values", "heads", "chunks", "images", "links", "empty", "tokens")
 
 
 def jpeg(height, width, mode="RGB", noise=64, **options):
@@ -61,6 +61,8 @@ def write_all(folder):
     _write(paths["heads"], map(_values, range(3, 6)), compression="lz4")
     _write(paths["chunks"], map(_chunks, range(2)), compression="lz4")
     _write(paths["empty"], [])
+    lengths = (3, 0, 9, 1, 14, 2)
+    _write(paths["tokens"], [{"a": np.arange(n, dtype="<u2"), "b": [300] * n} for n in lengths])
     photos = Path(folder, "photos")
     for i in range(3):
         (photos / f"class{i % 2}").mkdir(parents=True, exist_ok=True)

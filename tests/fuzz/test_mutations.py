@@ -16,6 +16,7 @@ import dlstore
 from dlstore import ArenaDataset, Loader, ops
 from dlstore.cli import make_parser
 from dlstore.dataset import reader_of
+from dlstore.views import offsets
 from tests.fuzz import stores
 
 PARSER = make_parser()
@@ -109,6 +110,9 @@ def read_field(ds, field):
         return
     if schema.kind == "list" or (schema.kind == "array" and schema.shape):
         attempt(ds.lengths, field)
+        for options in ({}, {"strategy": "best_fit"}, {"overflow": "truncate", "dtype": "f8"}):
+            with contextlib.suppress(TypeError, ValueError):  # it may hold no numbers
+                attempt(read_packed, ds, field, options)
     if schema.dtype is not None and schema.shape and None not in schema.shape[1:]:
         attempt(read_windows, ds, field)
     is_picture = schema.dtype in (np.uint8, np.uint16) and len(schema.shape or ()) == 2
@@ -122,6 +126,13 @@ def read_windows(ds, field):
     if len(windows):
         attempt(windows.__getitem__, -1)
         windows.batch([0, len(windows) // 2])
+
+
+def read_packed(ds, field, options):
+    rows = ds.packed(*([] if field is None else [field]), 5, **options)
+    if len(rows):
+        attempt(rows.__getitem__, -1)
+        rows.batch([0, len(rows) // 2])
 
 
 def load(ds, steps=None):
@@ -152,12 +163,13 @@ def run_command(command, path):
 
 
 @pytest.mark.parametrize("kind", stores.KINDS)
-def test_a_mutated_store_gives_values_or_an_error(originals, kind, tmp_path):
+def test_a_mutated_store_gives_values_or_an_error(originals, kind, tmp_path, monkeypatch):
     original = originals[kind].read_bytes()
     assert stores.sealed(original) == original
     outcomes = set()
     for seed in range(ROUNDS):
         choose, path = random.Random(f"{kind} {seed}"), tmp_path / f"{seed}.dls"
+        monkeypatch.setattr(offsets, "_MOST_COPIED", seed % 2 * 100)  # 0 is as for a large store
         path.write_bytes(mutated(originals[kind], choose))
         with warnings.catch_warnings(action="ignore"):  # Pillow's, about odd files
             outcomes.add(bool(attempt(read_all, path, choose)))

@@ -14,6 +14,8 @@ import dlstore
 from dlstore import ArenaDataset, CorruptError, Loader
 from dlstore.store import plans
 from dlstore.views import offsets
+from dlstore.views.shards import Shards
+from tests.fuzz import stores
 from tests.tokens.helpers import documents, flat, pieces_of, store_of
 
 STRATEGIES = ["concat", "best_fit"]
@@ -258,3 +260,28 @@ def test_damage_to_the_lengths_is_an_error(tmp_path, monkeypatch):
     rows = ArenaDataset(tmp_path / "a.dls").packed("t", 8)
     with pytest.raises(CorruptError, match=r"a\.dls: the page"):
         rows.column("t")
+
+
+def test_parts_of_a_large_store_and_many_small_ones_copy_no_lengths(monkeypatch):
+    monkeypatch.setattr(offsets, "_MOST_COPIED", 20)
+    monkeypatch.delattr(Shards, "stored_column")
+    monkeypatch.delattr(offsets, "_computed")
+    docs = [d.tolist() for d in documents(range(30))]
+    check(store_of(range(30))[-4:].packed("input_ids", 7), docs[-4:], 7, "concat")
+    many = ArenaDataset([store_of(range(8)) for _ in range(3)])
+    check(many.packed("input_ids", 7), docs[:8] * 3, 7, "concat")
+
+
+def test_best_fit_makes_no_plan_from_an_impossible_length(tmp_path):
+    dlstore.build(documents([3, 4]), path := tmp_path / "a.dls", quiet=True).close()
+    totals = np.array([3, 1 << 26]).tobytes()
+    path.write_bytes(stores.rebuilt(path.read_bytes(), columns=totals))
+    with pytest.raises(CorruptError, match="impossible length"):
+        ArenaDataset(path).packed(64, strategy="best_fit")
+
+
+def test_items_of_no_bytes_are_no_tokens():
+    records = [np.ones(1, np.int32)] * 200
+    ds = ArenaDataset.from_records([records[0], np.zeros(3, "V0"), *records])
+    with pytest.raises(ValueError, match=r"record 1: .*cannot be converted"):
+        ds.packed(8)[0]
