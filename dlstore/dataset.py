@@ -30,7 +30,7 @@ from dlstore.support.lazy import Overridable, cached_property
 from dlstore.values.indices import Indices, unmasked
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import owned
-from dlstore.views import assigned, columns, combining, packing, shapes, tables
+from dlstore.views import assigned, columns, combining, lineage, packing, shapes, tables
 from dlstore.views.base import View
 from dlstore.views.decoding import Decode
 from dlstore.views.fields import WHOLE, name_of
@@ -110,6 +110,8 @@ class ArenaDataset(_core.Indexable):
             parts = [_as_part(item, opening) for item in given]
             readers = [part._reader for part in parts]
             combining.check_labels_agree(readers, [class_list(part.classes) for part in parts])
+            if len(parts) > 1:
+                combining.compare_metadata(readers)
             whole = combining.concatenated(readers, None if decode is True else True)
             view, decode = whole.view, whole.decode if decode is True else decode
             inherited = whole.declared
@@ -325,7 +327,7 @@ class ArenaDataset(_core.Indexable):
         exists is replaced. No stored record is copied.
         """
         given = [*((None, dataset) for dataset in datasets), *columns.items()]
-        added = [(name, _as_column(name, value, len(self._reader.view))) for name, value in given]
+        added = [(name, _as_column(name, value, self._reader.view)) for name, value in given]
         if not added:
             raise TypeError("with_columns needs a dataset, or a keyword such as score=array")
         return self._with(combining.with_columns(self._reader, added))
@@ -503,15 +505,20 @@ def _as_part(item: Any, opening: tuple[str, bool, Settings]) -> ArenaDataset:
     return item
 
 
-def _as_column(name: str | None, given: Any, length: int) -> Reader:
+def _as_column(name: str | None, given: Any, base: View) -> Reader:
     subject = "the dataset to add" if name is None else f"the column {name!r}"
     if not isinstance(given, ArenaDataset) and name is None:
         raise TypeError(f"with_columns(name=...) takes a column, such as a {type(given).__name__}")
     if isinstance(given, ArenaDataset) and not is_plain(given):
         raise ValueError(f"{subject} has a transform or its own __getitem__, which would be lost")
     reader = given._reader if isinstance(given, ArenaDataset) else tables.as_reader(given, subject)
-    if len(reader.view) != length:
-        raise ValueError(f"{subject} has {len(reader.view):,} items, for {length:,} records")
+    if len(reader.view) != len(base):
+        message = f"{subject} has {len(reader.view):,} items, for {len(base):,} records"
+        if isinstance(given, ArenaDataset) and "made_from" in reader.view.manifest:
+            message += "; source[made.source_index] has the record that each was made from"
+        raise ValueError(message)
+    if isinstance(given, ArenaDataset):
+        lineage.check_join(base, reader.view, subject)
     return reader
 
 

@@ -45,6 +45,11 @@ def innermost(dataset: Any) -> Iterator[Any]:
     yield from (inner for part in parts for inner in innermost(part)) if name else [dataset]
 
 
+def holds_mix(dataset: Any) -> bool:
+    name, parts = _opened(dataset, True)
+    return name == "Mix" or any(map(holds_mix, parts))
+
+
 def remote_views(dataset: Any) -> list[View]:
     """Those of the datasets in it that read URLs."""
     if isinstance(dataset, ArenaDataset):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 from dlstore.dataset import ArenaDataset
@@ -38,6 +38,10 @@ def build(
     source_storage_options: Mapping[str, Any] | None = None,
     cache: str | os.PathLike[str] | Literal[False] | None = None,
     cache_size: int | str | None = None,
+    transform: Callable[[Any], Any] | str | None = None,
+    batched: bool = False,
+    batch_size: int | None = None,
+    append: bool = False,
     **options: Any,
 ) -> ArenaDataset:
     """Packs a source into `out` and opens the result.
@@ -50,6 +54,12 @@ def build(
     `out` may be a URL, as may a source that is a store. `storage_options`, `cache` and
     `cache_size` are as for `ArenaDataset`; `source_storage_options` replaces the first for
     the source.
+
+    `transform` gets each record, and returns the one to store, None to drop it, or a generator of
+    several. With `batched` it gets `batch_size` records, as a dict of lists if they are dicts and
+    otherwise as a list, and returns any number in either form. `workers` processes run it.
+
+    `append` adds the records to the folder `out`, after those that are there.
     """
     # Imported here to keep the other commands quick to start.
     from dlstore.building.report import Report
@@ -78,6 +88,10 @@ def build(
         source_storage_options=source_storage_options,
         cache=cache,
         cache_size=cache_size,
+        transform=transform,
+        batched=batched,
+        batch_size=batch_size,
+        append=append,
         options={name: value for name, value in options.items() if value is not None},
     )
     report = Report(None if quiet else sys.stderr, progress=not quiet)

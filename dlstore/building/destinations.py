@@ -6,6 +6,7 @@ import errno
 from pathlib import Path
 from typing import Any, Protocol
 
+from dlstore.building import positions
 from dlstore.building.folders import Folder
 from dlstore.building.inputs import Input
 from dlstore.building.kinds import kinds_of
@@ -44,11 +45,15 @@ class StoreFile:
         )
 
     def add(self, record: Any, position: int, name: str | None) -> None:
-        self.writer.add_entry(record, position, name)
+        self.writer.add_entry(record, positions.in_source(position), name)
+        if position & positions.INEXACT:
+            self.writer.manifest["inexact"] = True
 
     def seal(self) -> Storage:
         """Describes the store only now, since a source learns its metadata as it is read."""
-        self.writer.metadata = {**self._input.source.metadata, **self._settings.metadata}
+        self.writer.metadata, stated = self._input.metadata(self._settings)
+        if self.writer.metadata:
+            self.writer.manifest["stated"] = stated
         self.writer.manifest.update(_manifest(self._input, self._settings))
         try:
             return self.writer.finish("read")
@@ -90,6 +95,8 @@ def _manifest(input: Input, settings: Settings) -> dict[str, Any]:
         manifest["classes"] = list(input.source.classes)
     if kinds := kinds_of(input.source, settings):
         manifest["kinds"] = for_manifest(kinds, settings.names or input.source.names)
+    if settings.has_transform and input.made_from:
+        manifest["made_from"] = input.made_from
     if settings.link:
         manifest["link_root"] = input.source.link_root
     return manifest

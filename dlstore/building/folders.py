@@ -86,8 +86,18 @@ class Folder(ABC):
         """Only what the user gets goes through the user's cache."""
 
     @abstractmethod
+    def open_all(self, for_user: bool = False) -> Storage:
+        """As a user would, but without a warning."""
+
+    @abstractmethod
     def read(self, name: str) -> AbstractContextManager[IO[bytes]]:
         """The whole file, on a local disk."""
+
+    def holds(self, name: str, data: bytes) -> bool:
+        with suppress(FileNotFoundError), self.read(name) as file:
+            file.seek(0)
+            return file.read() == data
+        return False
 
     def header(self, name: str) -> Shard | None:
         """None for a file that is missing, or no store."""
@@ -177,6 +187,9 @@ class LocalFolder(Folder):
 
     def open(self, names: Iterable[str], for_user: bool = False) -> Storage:
         return Storage.open(list(map(self.path, names)), "auto", True)
+
+    def open_all(self, for_user: bool = False) -> Storage:
+        return Storage.open(self._path, "auto", True, warns=False)
 
     def read(self, name: str) -> AbstractContextManager[IO[bytes]]:
         return open(self._path / name, "rb")
@@ -273,8 +286,13 @@ class RemoteFolder(Folder):
         time.sleep(max(_CLOCK_DOUBT_NS - age, 0) / 1e9)
 
     def open(self, names: Iterable[str], for_user: bool = False) -> Storage:
-        remote = self._remote if for_user else session.Settings(self._remote.storage_options, False)
-        return Storage.open([self.url / name for name in names], "auto", True, remote=remote)
+        return Storage.open([self.url / n for n in names], "auto", True, self._reading(for_user))
+
+    def open_all(self, for_user: bool = False) -> Storage:
+        return Storage.open(self.url, "auto", True, self._reading(for_user), warns=False)
+
+    def _reading(self, for_user: bool) -> session.Settings:
+        return self._remote if for_user else session.Settings(self._remote.storage_options, False)
 
     @contextmanager
     def read(self, name: str) -> Iterator[IO[bytes]]:

@@ -6,13 +6,14 @@ import hashlib
 import itertools
 import os
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from dlstore.building.inputs import Input
 from dlstore.building.kinds import kinds_of
+from dlstore.building.recipes import code_of
 from dlstore.building.settings import Settings
 from dlstore.sources.base import Entry
 from dlstore.sources.walking import scan
@@ -29,7 +30,9 @@ class Identity(NamedTuple):
     #: copies of a source differ in it, but a shard that is older is out of date.
     changed_ns: int | None
     #: Of the source's files, or 0 if that is not known.
-    size: int = 0
+    size: int
+    #: The part of `set_id` that does not depend on how the records are laid out.
+    source_id: bytes
 
 
 def identify(input: Input, settings: Settings, scratch: Path) -> Identity:
@@ -43,12 +46,25 @@ def identify(input: Input, settings: Settings, scratch: Path) -> Identity:
     digest = hashlib.blake2b(ascii(facts).encode(), digest_size=16)
     if kinds := kinds_of(input.source, settings):
         digest.update(ascii(sorted(map(ascii, for_manifest(kinds, None)))).encode())
+    of_source = hashlib.blake2b(ascii(facts[0]).encode(), digest_size=16)
+
+    def update(data: bytes) -> None:
+        digest.update(data)
+        of_source.update(data)
+
+    if settings.has_transform:
+        update(ascii((code_of(settings.transform), settings.records_per_batch)).encode())
+    changed_ns, size = _survey(input, scratch, update)
+    return Identity(digest.digest(), changed_ns, size, of_source.digest())
+
+
+def _survey(input: Input, scratch: Path, update: Callable[[bytes], None]) -> tuple[int | None, int]:
     if input.remote_shards:  # Their digests cover every byte, so no time is needed.
-        digest.update(b"".join(shard.digest for shard in input.remote_shards))
-        return Identity(digest.digest(), 0, sum(shard.file_size for shard in input.remote_shards))
+        update(b"".join(shard.digest for shard in input.remote_shards))
+        return 0, sum(shard.file_size for shard in input.remote_shards)
     if input.is_python:
-        digest.update(ascii((input.label, _first_record(input, scratch))).encode())
-        return Identity(digest.digest(), None)
+        update(ascii((input.label, _first_record(input, scratch))).encode())
+        return None, 0
 
     changed_ns = size = 0
     for number, (path, name) in enumerate(_files(input)):
@@ -56,10 +72,10 @@ def identify(input: Input, settings: Settings, scratch: Path) -> Identity:
             status = os.stat(path)
             changed_ns = max(changed_ns, status.st_mtime_ns, status.st_ctime_ns)
             size += status.st_size
-            digest.update(ascii((name, status.st_size)).encode())
+            update(ascii((name, status.st_size)).encode())
             if number < _SAMPLED_FILES:
-                digest.update(_both_ends(path, status.st_size))
-    return Identity(digest.digest(), changed_ns, size)
+                update(_both_ends(path, status.st_size))
+    return changed_ns, size
 
 
 def _files(input: Input) -> Iterator[tuple[str, str]]:

@@ -21,14 +21,24 @@ from dlstore.building.settings import (
 )
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import FormatError, SourceError
+from dlstore.mixture import NEEDS_OUR_ORDER
 from dlstore.remote.urls import Url, is_url
 from dlstore.sources import objects, stores
 from dlstore.sources.base import Format, Option, Source
 from dlstore.store.kinds import by_path, field_of
+from dlstore.store.metadata import stated
 from dlstore.store.shards import Shard
 from dlstore.store.storage import Storage
+from dlstore.support.lazy import cached_property
+from dlstore.views import lineage
+from dlstore.wrappers import holds_mix
 
 _ONLY_STORES = "of sources at a URL, build reads only stores; download any other first"
+_ABOUT_FIELDS = ("classes", "class_names", "features", "pandas")
+
+
+class UnsupportedSource(SourceError, TypeError):
+    """A `TypeError`, as it is from a sampler."""
 
 
 @dataclass(frozen=True)
@@ -41,10 +51,25 @@ class Input:
     paths: Sequence[Path] = ()
     #: In place of `paths`, where any of the source's stores is remote.
     remote_shards: Sequence[Shard] = ()
+    #: The Python object, if it is one.
+    given: Any = None
 
     @property
     def is_python(self) -> bool:
         return self.format == "python"
+
+    @cached_property
+    def made_from(self) -> dict[str, Any] | None:
+        return None if self.source.view is None else lineage.describe(self.source.view)
+
+    def metadata(self, settings: Settings) -> tuple[dict[Any, Any], list[Any]]:
+        """That of the output so far, and the keys that a user has stated, now or earlier."""
+        own = self.source.metadata
+        if settings.has_transform:
+            own = {key: value for key, value in own.items() if key not in _ABOUT_FIELDS}
+        merged = {**own, **settings.metadata}
+        keys = {*settings.metadata, *self.source.stated}
+        return merged, list(stated(merged, {"stated": keys}))
 
 
 def open_input(given: Any, settings: Settings) -> Input:
@@ -95,13 +120,17 @@ def _open_remote(items: Sequence[str], settings: Settings) -> Input:
 
 
 def _open_object(records: Any, label: str, settings: Settings) -> Input:
+    if holds_mix(records):
+        raise UnsupportedSource(f"{label}: {NEEDS_OUR_ORDER}")
     for name in ["format"] if settings.format else settings.options:
         raise SettingsError(f"{flag(name)} is for files, and {label} is a Python object")
     if stores.serves_stored_records(records):
-        return Input(stores.open_store(records, label), "python", label)
+        return Input(stores.open_store(records, label), "python", label, given=records)
     source = objects.open_object(records, label, settings.seed)
     stores.inherit_kinds(source, records)
-    return Input(source, "python", label)
+    if settings.has_transform:
+        stores.inherit_origin(source, records)
+    return Input(source, "python", label, given=records)
 
 
 def _expand(pattern: str) -> Iterator[Path]:

@@ -37,7 +37,7 @@ def read_items(
     elif threads := _thread_count(settings):
         from dlstore.building.parallel import map_on_threads
 
-        items = map(_copied, items) if source.runs_user_code else items
+        items = map(copied, items) if source.runs_user_code else items
         yield from map_on_threads(prepare, items, threads)
     else:
         yield from map(prepare, items)
@@ -83,7 +83,7 @@ def _thread_count(settings: Settings) -> int:
     return resources.threads() if settings.reencodes or settings.image_check == "full" else 0
 
 
-def _copied(item: Item) -> Item:
+def copied(item: Item) -> Item:
     """The user's code may change a record once it is asked for the next."""
     if isinstance(item.entry, Entry):
         with suppress(Exception):  # The writer refuses what cannot be copied, with a better reason.

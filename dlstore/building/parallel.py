@@ -18,7 +18,8 @@ from concurrent.futures import (
     ProcessPoolExecutor,
     ThreadPoolExecutor,
 )
-from typing import TypeVar
+from contextlib import closing
+from typing import Any, TypeVar
 
 from dlstore.building.preparing import Item
 from dlstore.errors import SourceError
@@ -30,7 +31,7 @@ R = TypeVar("R")
 _CHUNK_BYTES = 1 << 20
 _CHUNK_ITEMS = 256
 
-_load: Callable[[int], Item]  # Set in each worker process.
+_function: Callable[[Any], Any]  # Set in each worker process.
 
 
 def map_on_threads(
@@ -42,15 +43,27 @@ def map_on_threads(
 def load_in_processes(
     load: Callable[[int], Item], positions: Iterator[int], count: int
 ) -> Generator[Item, None, None]:
-    """The workers are forked, so neither `load` nor the dataset behind it has to pickle."""
+    def load_chunk(chunk: list[int]) -> list[bytes]:
+        """Pickles each item at once, since a dataset may reuse its buffers for the next."""
+        return [_pickled(load(position)) for position in chunk]
+
     chunk_size = 1
     chunks = iter(lambda: list(itertools.islice(positions, chunk_size)), [])
-    pool = ProcessPoolExecutor(count, multiprocessing.get_context("fork"), _start_worker, (load,))
-    try:
-        for pickles in _map_in_order(pool, _load_chunk, chunks, ahead=2 * count):
+    with closing(map_in_processes(load_chunk, chunks, count)) as results:
+        for pickles in results:
             fitting = _CHUNK_BYTES * len(pickles) // sum(map(len, pickles))
             chunk_size = max(1, min(fitting, 2 * chunk_size, _CHUNK_ITEMS))
             yield from map(pickle.loads, pickles)
+
+
+def map_in_processes(
+    function: Callable[[T], R], tasks: Iterable[T], count: int
+) -> Generator[R, None, None]:
+    """The workers are forked, so neither `function` nor what it uses has to pickle."""
+    context = multiprocessing.get_context("fork")
+    pool = ProcessPoolExecutor(count, context, _start_worker, (function,))
+    try:
+        yield from _map_in_order(pool, _call, tasks, ahead=2 * count)
     except BrokenExecutor as error:
         raise SourceError(
             "a worker process died, perhaps for lack of memory; --workers 0 may show why"
@@ -72,12 +85,13 @@ def _map_in_order(
         pool.shutdown(cancel_futures=True)
 
 
-def _start_worker(load: Callable[[int], Item]) -> None:
-    global _load
-    _load = load
+def _start_worker(function: Callable[[Any], Any]) -> None:
+    global _function
+    _function = function
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, with no traceback.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Nor do those of Hugging Face's tokenizers.
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
@@ -87,9 +101,8 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _load_chunk(positions: list[int]) -> list[bytes]:
-    """Pickles each item at once, since a dataset may reuse its buffers for the next."""
-    return [_pickled(_load(position)) for position in positions]
+def _call(task: Any) -> Any:
+    return _function(task)
 
 
 def _pickled(item: Item) -> bytes:

@@ -44,7 +44,7 @@ class Preparer:
             return item
         try:
             record = entry.record.make() if type(entry.record) is LazyRecord else entry.record
-            record = _replace(record, "", lambda _, value: self._load(value, entry.name))
+            record = replace_leaves(record, "", lambda _, value: self._load(value, entry.name))
             record, outcomes = self._reencode(record) if self._reencodes else (record, ())
         except RecursionError:
             return Item(item.position, BadEntry(entry.place, "the record is nested too deeply"))
@@ -90,16 +90,18 @@ class Preparer:
             return value
 
         named = isinstance(record, tuple) and len(record) == len(self._names)
-        _replace(dict(zip(self._names, record, strict=True)) if named else record, "", collect)
+        replace_leaves(
+            dict(zip(self._names, record, strict=True)) if named else record, "", collect
+        )
         results = Reencoder(self._settings.short_side, self._settings.quality).apply(images)
         new = (_encoded(image) for image, _ in results)
-        record = _replace(
+        record = replace_leaves(
             record, "", lambda _, old: next(new) if isinstance(old, AnyImage) else old
         )
         return record, tuple(outcome for _, outcome in results)
 
 
-def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
+def replace_leaves(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
     """The value, with `change(field, leaf)` for each leaf that is not a plain number or string."""
     kind = type(value)
     if kind in _PLAIN:
@@ -107,13 +109,13 @@ def _replace(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
     if kind is dict:
         if _all_plain(value.values()):
             return value
-        return {key: _replace(item, f"{field} {key}", change) for key, item in value.items()}
+        return {key: replace_leaves(item, f"{field} {key}", change) for key, item in value.items()}
     if kind is list or kind is tuple:
         if _all_plain(value):
             return value
-        return kind([v if type(v) in _PLAIN else _replace(v, field, change) for v in value])
+        return kind([v if type(v) in _PLAIN else replace_leaves(v, field, change) for v in value])
     if kind not in _LEAVES and (plain := as_plain(value)) is not value:
-        return _replace(plain, field, change)
+        return replace_leaves(plain, field, change)
     return change(field, value)
 
 

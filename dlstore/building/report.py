@@ -27,7 +27,7 @@ class Report:
     """Skipped entries go to stderr even without a stream, since nothing is dropped in silence."""
 
     def __init__(self, stream: TextIO | None, progress: bool) -> None:
-        self.kept_shards = 0
+        self.kept_shards = self.appended = 0
         #: What re-encoding did, and to how many images.
         self.outcomes: Counter[str] = Counter()
         self._skipped = 0
@@ -53,6 +53,15 @@ class Report:
         self._skipped += 1
         print_above_progress(printable(f"Skipped {bad.place}: {bad.cause}"), sys.stderr)
 
+    def caution(self, message: str) -> None:
+        print_above_progress(printable(message), sys.stderr)
+
+    def kept_from_code(self) -> None:
+        self.caution(
+            "Keeping what an earlier run wrote, since the Python code and the values that it uses "
+            "look the same; if anything else that it reads has changed, use --overwrite."
+        )
+
     def finished(self, view: View, input: Input, settings: Settings, out: str) -> None:
         if self._stream:
             self._say(self._remarks(input, settings))
@@ -74,7 +83,8 @@ class Report:
             yield "No field is an image, so nothing was re-encoded."
         elif settings.short_side and input.format not in ("imagefolder", "files"):
             yield "Any sizes, boxes or points in other fields still refer to the original images."
-        if settings.workers and input.is_python and not input.source.entry_at:
+        is_split = input.source.entry_at or settings.has_transform
+        if settings.workers and input.is_python and not is_split:
             yield "An iterable cannot be split among workers, so one process ran it."
         if settings.link:
             yield f"The images stay in {input.source.link_root}, and must not move or change."
@@ -92,6 +102,8 @@ class Report:
                 return f"{which} has {contents}; --overwrite builds it again"
             return f"Wrote {contents}, to {which} in {took}"
         shards = f"{counted(len(view.shards), 'shard')} in " if settings.shard_size else ""
+        if settings.append:
+            return f"Appended {counted(self.appended, 'record')} in {took}; {out} has {contents}"
         return f"Wrote {contents}, to {shards}{out} in {took}"
 
     def _say(self, lines: Iterable[str]) -> None:
@@ -103,7 +115,7 @@ class Report:
 def _opening_lines(view: View, input: Input, out: str) -> list[str]:
     fields = names_at(view, ())
     can_be_variables = all(map(is_identifier, fields)) and "ds" not in fields
-    if input.format == "raw":
+    if view.manifest.get("build", {}).get("format") == input.format == "raw":
         use = "windows = ds.windows(1024)"
     elif view.schema.kind == "tuple" and len(fields) > 1 and can_be_variables:
         use = f"{', '.join(map(str, fields))} = ds[0]"

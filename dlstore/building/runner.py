@@ -3,27 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
+from dlstore.building.appending import Append
 from dlstore.building.destinations import Destination, SingleStore, check_single_output
 from dlstore.building.folders import Folder, folder_and_name, folder_at
 from dlstore.building.inputs import Input, open_input
 from dlstore.building.items import Wanted, count_entries, read_items
 from dlstore.building.kinds import BuildKindCheck, check_resizing
+from dlstore.building.preparing import Item
 from dlstore.building.report import Report
 from dlstore.building.settings import Settings, SettingsError, as_settings_error
 from dlstore.building.sharding import OneShard, ShardSet
 from dlstore.building.shuffling import ShuffleKeys, Shuffler
 from dlstore.building.sized_shards import SizedShards
+from dlstore.building.transforming import describe_output, transformed_items
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import SourceError
 from dlstore.remote.urls import Url
+from dlstore.sources import objects
 from dlstore.sources.base import BadEntry
-from dlstore.sources.objects import generators_preserved
 from dlstore.store.outputs import parse_output
 from dlstore.store.shards import DEFAULT_SET_NAME, shard_name
 from dlstore.store.storage import Storage
@@ -42,13 +46,16 @@ def run_build(
         place = parse_output(out, settings.storage_options)
     folder, name = _open_output(place, settings)
     with ExitStack() as cleanup:
+        settings = _with_function(settings)
         input = open_input(given, settings)
+        if settings.has_transform:
+            describe_output(input.source)
         _check_input(input, settings, folder)
         if input.source.needs_compression and not settings.compress:
             settings = dataclasses.replace(settings, compress="lz4")
             input.source.notes.append("The store is compressed with lz4, to keep its masks small.")
         if input.is_python:
-            cleanup.enter_context(generators_preserved())
+            cleanup.enter_context(objects.generators_preserved())
         report.found(input)
         ds = ArenaDataset(_Build(input, settings, folder, report, cleanup).run(name))
     shown = str(folder) if settings.is_sharded else folder.path(name)
@@ -56,17 +63,32 @@ def run_build(
     return ds
 
 
+def _with_function(settings: Settings) -> Settings:
+    transform = settings.transform
+    if isinstance(transform, str) and objects.is_reference(transform):
+        transform = objects.resolve_function(transform)
+    if settings.has_transform and not callable(transform):
+        raise SettingsError(
+            f"--transform takes a function, as module:name or file.py:name, not {transform!r:.80}"
+        )
+    return dataclasses.replace(settings, transform=transform)
+
+
 def _open_output(place: str | Url, settings: Settings) -> tuple[Folder, str]:
     """The folder, and the name of the store or of this build's first shard."""
     if settings.link and isinstance(place, Url):
         raise SettingsError(f"--link leaves the images on this machine, so it cannot go to {place}")
+    if settings.append and str(place).endswith(".dls") and not os.path.isdir(str(place)):
+        raise SettingsError(
+            f"--append adds shards to a folder; move {place} into one, and append to that"
+        )
     if settings.is_sharded:
         folder, number = folder_at(place, settings.remote()), (settings.shard or [0])[0]
         name = shard_name(settings.set_name or DEFAULT_SET_NAME, number)
     else:
         check_single_output(place, settings.overwrite)
         folder, name = folder_and_name(place, settings.remote())
-    folder.check_access(name, must_delete=settings.is_sharded and settings.overwrite)
+    folder.check_access(name, settings.is_sharded and (settings.overwrite or settings.append))
     return folder, name
 
 
@@ -102,7 +124,7 @@ def _check_not_a_class(folder: Path, roots: Sequence[Path]) -> None:
 
 
 def _no_records(input: Input) -> SourceError:
-    passed = ", ".join(f"{count:,} {what}" for what, count in input.source.passed_over.items())
+    passed = ", ".join(f"{count:,} {what}" for what, count in (+input.source.passed_over).items())
     return SourceError(f"{input.label} has no records" + (passed and f"; passed over {passed}"))
 
 
@@ -121,6 +143,7 @@ class _Build:
         self.wanted: Wanted | None = None
         #: Whether a shuffle reads the source in the output's order, to need no room for records.
         self.reads_shuffled = False
+        self.append: Append | None = None
 
     def run(self, name: str) -> Storage:
         if self.folder.make() and not self.settings.shard:  # Other ranks may be about to use it.
@@ -130,10 +153,12 @@ class _Build:
             return destination
         try:
             self._fill(destination)
-            return destination.commit()
+            storage = destination.commit()
         except BaseException:
             destination.abort()
             raise
+        self.report.appended = len(storage.core)
+        return self.append.result() if self.append and not self.settings.shard else storage
 
     def _open_destination(self, name: str) -> Destination | Storage:
         """Gives the result where there is nothing left to do."""
@@ -143,17 +168,23 @@ class _Build:
                 report.needs_room("The whole store", folder.scratch, "--shard-size needs less")
             return SingleStore(folder, name, self.input, settings, report)
         shards = ShardSet(folder, self.input, settings)
+        self.append = shards.append
         if settings.shard:
             one = OneShard(shards, *settings.shard, report)
             if one.is_kept:
                 report.kept_shards = 1
+                if shards.runs_code:
+                    report.kept_from_code()
                 one.index_if_complete()
                 return one.open()
             self.wanted = self._share(*settings.shard)
             return one
 
+        if self.append and self.append.earlier:
+            raise self.append.repeated()
         if folder.is_remote and settings.shuffle:
-            self.reads_shuffled = self.input.source.reads_in_any_order
+            is_free = self.input.source.reads_in_any_order
+            self.reads_shuffled = is_free and not settings.has_transform
             if not self.reads_shuffled:
                 size = shards.identity.size
                 report.needs_room(
@@ -164,6 +195,8 @@ class _Build:
                 )
         sized = SizedShards(shards, self.keys.of if settings.shuffle else int)
         report.kept_shards = len(sized.kept)
+        if sized.kept and shards.runs_code:
+            report.kept_from_code()
         self.wanted = sized.wants if sized.kept else None
         return sized
 
@@ -180,7 +213,8 @@ class _Build:
         if not self.settings.shuffle:
             self._read_into(destination.add)
             return
-        shuffler = Shuffler(self.keys, self._new_bucket)
+        stretch = int(self.settings.shard[1]) if self.settings.shard else 1
+        shuffler = Shuffler(self.keys._replace(stretch=stretch), self._new_bucket)
         self.cleanup.callback(shuffler.discard)
         if self.reads_shuffled:
             self._read_into(destination.add, shuffler)
@@ -197,17 +231,23 @@ class _Build:
             bucket.manifest["link_root"] = self.input.source.link_root
         return bucket
 
+    def _items(self, shuffler: Shuffler | None) -> Iterable[Item]:
+        settings, total = self.settings, self.input.source.count
+        if total and self.wanted:
+            total = total // settings.shard[1] if settings.shard else None
+        track = functools.partial(self.report.track, doing="packing", total=total)
+        if settings.has_transform:
+            share = self.wanted if settings.shard else None
+            items = transformed_items(self.input, settings, share, self.wanted, track)
+            return self.cleanup.enter_context(closing(items))
+        items = read_items(self.input.source, settings, self.wanted, shuffler)
+        return track(self.cleanup.enter_context(closing(items)))
+
     def _read_into(
         self, add: Callable[[Any, int, str | None], None], shuffler: Shuffler | None = None
     ) -> None:
-        total = self.input.source.count
-        if total and self.wanted:
-            total = total // self.settings.shard[1] if self.settings.shard else None
-        items = self.cleanup.enter_context(
-            closing(read_items(self.input.source, self.settings, self.wanted, shuffler))
-        )
         added = 0
-        for position, entry, outcomes in self.report.track(items, "packing", total):
+        for position, entry, outcomes in self._items(shuffler):
             if isinstance(entry, BadEntry):
                 self._reject(entry, SourceError)
                 continue

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Integral
@@ -20,9 +20,12 @@ CHOICES = {
     "on_error": ("fail", "skip"),
     "check_images": ("quick", "full", "none"),
 }
+DEFAULT_BATCH_SIZE = 1000
+APPENDED_SHARD_SIZE = 1 << 30
 _RANGES = {
     "seed": (-(2**63), 2**64 - 1),
     "workers": (0, 1024),
+    "batch_size": (1, 2**20),
     "shard_size": (1, 2**63),
     "short_side": (1, 65_500),
     "quality": (1, 100),
@@ -64,6 +67,11 @@ class Settings:
     source_storage_options: Mapping[str, Any] | None = field(default=None, repr=False)
     cache: Folder = None
     cache_size: int | str | None = None
+    #: "module:name" until the build has imported it.
+    transform: Callable[[Any], Any] | str | None = None
+    batched: bool = False
+    batch_size: int | None = None
+    append: bool = False
     #: Those of the source's format.
     options: Mapping[str, Any] = field(default_factory=dict)
 
@@ -73,7 +81,15 @@ class Settings:
 
     @property
     def is_sharded(self) -> bool:
-        return bool(self.shard or self.shard_size)
+        return bool(self.shard or self.shard_size or self.append)
+
+    @property
+    def has_transform(self) -> bool:
+        return self.transform is not None
+
+    @property
+    def records_per_batch(self) -> int | None:
+        return int(self.batch_size or DEFAULT_BATCH_SIZE) if self.batched else None
 
     def remote(self, is_source: bool = False) -> session.Settings:
         own = self.source_storage_options if is_source else None
@@ -115,6 +131,12 @@ class Settings:
             raise SettingsError("--shard, or torchrun, fixes the shards; leave out --shard-size")
         if self.set_name and not self.is_sharded:
             raise SettingsError("--set-name names shards, so it needs --shard-size or --shard")
+        if self.batched and not self.has_transform:
+            raise SettingsError("--batched says how to call a --transform, and there is none")
+        if self.batch_size and not self.batched:
+            raise SettingsError("--batch-size needs --batched")
+        if self.link and self.has_transform:
+            raise SettingsError("--link stores no images, so it takes no --transform")
         if self.link and self.reencodes:
             raise SettingsError("--link leaves images as they are: no --short-side or --quality")
 

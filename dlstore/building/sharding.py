@@ -5,10 +5,12 @@ from __future__ import annotations
 import errno
 from contextlib import suppress
 
+from dlstore.building.appending import Append
 from dlstore.building.destinations import StoreFile
 from dlstore.building.folders import Folder
 from dlstore.building.identity import identify
 from dlstore.building.inputs import Input
+from dlstore.building.recipes import recipe_of
 from dlstore.building.report import Report
 from dlstore.building.sets import SetFiles
 from dlstore.building.settings import Settings
@@ -22,9 +24,23 @@ class ShardSet(SetFiles):
     """With what tells this build's shards from those of another."""
 
     def __init__(self, folder: Folder, input: Input, settings: Settings) -> None:
-        super().__init__(folder, settings.set_name or DEFAULT_SET_NAME, input.source.notes)
         self.input, self.settings = input, settings
+        #: Whether the records depend on Python code, so that a shard is kept only by its `recipe`.
+        self.runs_code = settings.has_transform or input.is_python
+        self.recipe = None
+        if settings.has_transform or (input.is_python and settings.shard):
+            # First, since running the code may change its state.
+            self.recipe = recipe_of(settings.transform, input.given, dict(settings.metadata))
         self.identity = identify(input, settings, folder.scratch)
+        self.append = Append(folder, input, settings, self.identity) if settings.append else None
+        name = self.append.name if self.append else settings.set_name or DEFAULT_SET_NAME
+        super().__init__(folder, name, input.source.notes)
+
+    def new_shard(self, folder: Folder, name: str, overwrite: bool) -> StoreFile:
+        store = StoreFile(folder, name, self.input, self.settings, overwrite)
+        if self.append:
+            store.writer.manifest["appended"] = self.identity.source_id
+        return store
 
     def outdated(self, folder: Folder, prefix: str) -> list[str]:
         """The files that may have been written before the source last changed."""
@@ -39,11 +55,10 @@ class ShardSet(SetFiles):
         return None
 
     def taken(self, number: int) -> FileExistsError:
-        return FileExistsError(
-            errno.EEXIST,
-            "exists; --overwrite replaces its set, and --set-name adds another beside it",
-            self.folder.path(self.file(number)),
-        )
+        why = "exists; --overwrite replaces its set, and --set-name or --append adds another"
+        if self.append:
+            why = "is from another append that is not finished; --overwrite replaces that one alone"
+        return FileExistsError(errno.EEXIST, why, self.folder.path(self.file(number)))
 
 
 class OneShard:
@@ -56,20 +71,33 @@ class OneShard:
         old = shards.open_own(folder, name) if number in numbers else None
         self._old = old.shards[0] if old else None
         self._replaces_outdated = bool(old and shards.outdated(folder, name))
+        self._recipes = folder.below(f".{shards.name}.recipes")
+        is_current = bool(old) and not (overwrite or self._replaces_outdated)
         #: Whether the shard comes from an earlier run of this very build. Nothing is written then.
-        self.is_kept = bool(old) and not (overwrite or self._replaces_outdated)
+        self.is_kept = is_current and self._has_same_code()
         if self.is_kept:
             return
+        if shards.append and shards.append.earlier:
+            raise shards.append.repeated()
         for other in [] if overwrite else numbers:
-            if other == number or other >= count:
+            if (other == number and not is_current) or other >= count:
                 raise shards.taken(other)
-        self._store = StoreFile(folder, name, shards.input, shards.settings, overwrite)
+        self._store = shards.new_shard(folder, name, overwrite or is_current)
         self._store.writer.set_place(ShardPlace(shards.identity.set_id, number, count))
         self.add = self._store.add
         self.abort = self._store.abort
 
+    def _has_same_code(self) -> bool:
+        """Recipes lie beside the shards, whose bytes must not depend on the state of a process."""
+        if not self._shards.runs_code:
+            return True
+        recipe, old = self._shards.recipe, self._old
+        return bool(recipe and old and self._recipes.holds(str(self._number), recipe + old.digest))
+
     def commit(self) -> Storage:
         shards, folder = self._shards, self._shards.folder
+        if shards.append:
+            shards.append.begin()
         if not self._old:  # An equal shard leaves the index right, and spares each rank a new one.
             shards.remove_index()
         sealed = self._store.seal()
@@ -81,6 +109,10 @@ class OneShard:
         folder.wait_past(shards.identity.changed_ns or 0)
         with self._report.uploading(sealed) as progress:
             self._store.deliver(sealed, progress)
+        if shards.recipe:
+            self._recipes.make()
+            with self._recipes.new_file(str(self._number), True) as file:
+                file.write(shards.recipe + sealed.shards[0].digest)
         folder.remove(shards.file(n) for n in reversed(shards.numbers()) if n >= self._count)
         if has_changed:
             shards.remove_index()  # Another rank may have made one from the old shard.
@@ -103,8 +135,10 @@ class OneShard:
                 in_complete_sets(storage.shards)
                 shards.write_index(storage, rank=self._number)
                 if folder.versions(prefix) == before:
-                    return
+                    break
                 shards.remove_index()  # Another rank has replaced its shard meanwhile.
+            if shards.append and (len(names) == 1 or shards.has_index()):
+                shards.append.end()
         except (Error, FileNotFoundError):
             return  # The rank that completes the set writes it.
         except OSError as error:
@@ -121,7 +155,7 @@ class OneShard:
             )
         elif others and not self._replaces_outdated:
             # The change lies in Python code, or in files that the source only names.
-            shards.notes.append(
+            self._report.caution(
                 "This shard has changed, and nothing shows whether the others are old: "
                 "do not use the set until every shard is built again."
             )

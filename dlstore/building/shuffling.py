@@ -31,11 +31,14 @@ class ShuffleKeys(NamedTuple):
     """SplitMix64, which gives no two positions the same key."""
 
     seed: int
+    #: For one of this many shards, whose keys it spreads over the whole range in the same order.
+    #: The further records that a transform makes of a position then fall evenly among the others.
+    stretch: int = 1
 
     def of(self, positions: Positions) -> Positions:
         start = _mix(int(self.seed) & _MASK)
         keys: Positions = _mix(((positions + 1) * 0x9E3779B97F4A7C15 + start) & _MASK)
-        return keys
+        return keys * self.stretch & _MASK
 
 
 def _mix(bits: Any) -> Any:

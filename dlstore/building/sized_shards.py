@@ -11,16 +11,20 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dlstore.building import positions
 from dlstore.building.destinations import StoreFile
 from dlstore.building.folders import Folder
+from dlstore.building.settings import APPENDED_SHARD_SIZE
 from dlstore.building.sharding import ShardSet
 from dlstore.building.transfers import Transfers, map_requests
 from dlstore.errors import CorruptError
 from dlstore.store.shards import ShardPlace
 from dlstore.store.storage import Storage
+from dlstore.wrappers import is_gatherable
 
 #: One more shard is being packed meanwhile.
 UPLOADS_AT_ONCE = 2
+_RECIPE = "recipe"
 
 
 class _Kept(NamedTuple):
@@ -45,12 +49,16 @@ class SizedShards:
     def __init__(self, shards: ShardSet, sort_key: Callable[[int], int]) -> None:
         """`sort_key` gives, for a position in the source, a number that rises along the output."""
         self._shards = shards
-        self._size = shards.settings.shard_size or 0
+        self._size = shards.settings.shard_size or APPENDED_SHARD_SIZE
         self._sort_key = sort_key
         self._store: StoreFile | None = None
-        self._number = -1
+        self._number = self._position = -1
         # Nothing shows whether the code behind a Python source is still the same.
         self._can_resume = shards.identity.changed_ns is not None
+        if shards.settings.has_transform:
+            # Under a shuffle, what is made of one record may go to any of the shards.
+            is_known = self._can_resume or is_gatherable(shards.input.given)
+            self._can_resume = is_known and bool(shards.recipe) and not shards.settings.shuffle
         #: The staged shards may be the only copy of their records, once all are written.
         self._spares_staged = True
         self._in_place: set[int] = set()
@@ -60,7 +68,12 @@ class SizedShards:
         self._held: ExitStack | None = ExitStack()
         self._held.enter_context(self._staging.lock())
         try:
+            recipe = shards.recipe if self._can_resume else None
+            self._has_same_code = not recipe or self._staging.holds(_RECIPE, recipe)
             self.kept = self._find_kept()
+            if recipe and not self._has_same_code:
+                with self._staging.new_file(_RECIPE, True) as file:
+                    file.write(recipe)
             self._spares_staged = self._can_resume
             self._is_direct = self._can_go_direct()
         except BaseException:
@@ -73,11 +86,15 @@ class SizedShards:
         return not before or before.last < key
 
     def add(self, record: Any, position: int, name: str | None) -> None:
-        before = self._kept_before(self._sort_key(position)) if self.kept else None
+        # What is made of one position stays in one shard, so that a second run can tell its end.
+        previous, self._position = self._position, positions.in_source(position)
+        before = self._kept_before(self._sort_key(self._position)) if self.kept else None
         if before and before.number > self._number:
             store = self._start(before.number + 1)
         elif not self._store or (
-            self._store.writer.nbytes >= self._size and len(self._store.writer)
+            self._store.writer.nbytes >= self._size
+            and len(self._store.writer)
+            and self._position != previous
         ):
             store = self._start(self._number + 1)
         else:
@@ -97,7 +114,11 @@ class SizedShards:
         if self._staging.is_remote:
             map_requests(self._check_staged, staged)
         moves = {_staged_name(number): shards.file(number) for number in staged}
+        if shards.append:
+            shards.append.begin()
         shards.replace(self._staging, moves, set(map(shards.file, self._in_place)))
+        if shards.append:
+            shards.append.end()
         self._spares_staged = False
         with suppress(OSError):  # First, since an index tells a second run that all is done.
             self._staging.remove(map(_staged_name, self._staged_numbers()))
@@ -119,6 +140,8 @@ class SizedShards:
     def _can_go_direct(self) -> bool:
         shards = self._shards
         if not shards.folder.is_remote or shards.settings.overwrite or not self._can_resume:
+            return False
+        if shards.runs_code or shards.append:
             return False
         if any(kept.number not in self._in_place for kept in self.kept):
             return False
@@ -144,7 +167,7 @@ class SizedShards:
         if self._is_direct:
             folder, name = shards.folder, shards.file(number)
             self._in_place.add(number)
-        self._store = StoreFile(folder, name, shards.input, shards.settings, not folder.is_remote)
+        self._store = shards.new_shard(folder, name, not folder.is_remote)
         return self._store
 
     def _finish(self, count: int) -> None:
@@ -189,7 +212,7 @@ class SizedShards:
     def _examine(
         self, folder: Folder, name_of: Callable[[int], str], numbers: list[int]
     ) -> dict[int, _Kept | None]:
-        if not (numbers and self._can_resume):
+        if not (numbers and self._can_resume and self._has_same_code):
             return dict.fromkeys(numbers)
         names = list(map(name_of, numbers))
         outdated = set(self._shards.outdated(folder, ""))

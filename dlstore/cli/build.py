@@ -30,7 +30,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--compress", choices=CHOICES["compress"], help="compress the records")
     add("--shuffle", action="store_true", help="store the records in a random order")
     add("--seed", type=int, default=0, help="for --shuffle and a dataset's own draws (default 0)")
-    add("--workers", type=int, metavar="N", help="processes for a dataset, threads for files")
+    add("--workers", type=int, metavar="N", help="processes for code, threads for files")
     add("--overwrite", action="store_true", help="replace OUT once the new store is complete")
     add("--on-error", choices=CHOICES["on_error"], default="fail", help="for a bad row or file")
     add(
@@ -42,7 +42,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     add("--quiet", action="store_true", help="print only errors and what is skipped")
 
+    add = parser.add_argument_group("transform").add_argument
+    add("--transform", metavar="MODULE:NAME", help="store what this function makes of each record")
+    add("--batched", action="store_true", help="call it with a dict of lists, or a list of records")
+    add("--batch-size", type=int, metavar="N", help="records for each such call (default 1000)")
+
     add = parser.add_argument_group("shards").add_argument
+    add("--append", action="store_true", help="add shards to the folder OUT, after its records")
     add("--shard-size", metavar="SIZE", help="start a new shard after this much, such as 1GiB")
     add("--shard", metavar="I/N", help="build only shard I of N; torchrun sets it by rank")
     add("--set-name", metavar="NAME", help="for adding a set to a folder (default: shard)")

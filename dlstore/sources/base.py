@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlstore.errors import SourceError
 from dlstore.values.kinds import Kind
+from dlstore.views.base import View
 
 
 class Entry(NamedTuple):
@@ -96,6 +97,9 @@ class Source:
     history: Mapping[str, Any] = field(default_factory=dict)
     #: What cannot be read, and is no record. Each is treated as a bad entry, after the last.
     losses: Iterable[BadEntry] = ()
+    #: For stores: the record at each position, and the keys of `metadata` that a user gave.
+    view: View | None = None
+    stated: Collection[Any] = ()
 
 
 class Option(NamedTuple):

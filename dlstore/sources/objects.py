@@ -8,7 +8,7 @@ import random
 import re
 import sys
 import traceback
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
@@ -30,6 +30,15 @@ def is_reference(text: str) -> bool:
 
 def resolve(reference: str) -> Any:
     """What `module:name` or `file.py:name` names. A class or function is called for it."""
+    return _resolve(reference, lambda found: not (_is_map(found) or isinstance(found, Iterable)))
+
+
+def resolve_function(reference: str) -> Any:
+    """A class is called for it."""
+    return _resolve(reference, lambda found: False)
+
+
+def _resolve(reference: str, is_factory: Callable[[Any], bool]) -> Any:
     module, _, name = os.path.expanduser(reference).rpartition(":")
     is_file = module.endswith(".py")
     if (folder := os.path.abspath(os.path.dirname(module))) not in sys.path:
@@ -38,10 +47,10 @@ def resolve(reference: str) -> Any:
         found: Any = _run_file(module) if is_file else importlib.import_module(module)
         for attribute in name.split("."):
             found = getattr(found, attribute)
-        is_factory = isinstance(found, type) or not (_is_map(found) or isinstance(found, Iterable))
-        return found() if is_factory and callable(found) else found
+        is_called = isinstance(found, type) or (callable(found) and is_factory(found))
+        return found() if is_called else found
     except Exception as error:
-        raise SourceError(f"{reference}: {_describe(error)}") from error
+        raise SourceError(f"{reference}: {describe(error)}") from error
 
 
 def _run_file(path: str) -> ModuleType:
@@ -88,11 +97,11 @@ def _open_map(dataset: Any, label: str, seed: int) -> Source:
     def entry_at(index: int) -> Entry | BadEntry:
         place = f"{label}[{index}]"
         if runs_code:
-            _seed_generators(hash((seed, index)))
+            seed_generators(hash((seed, index)))
         try:
             return Entry(dataset[index], place)
         except Exception as error:
-            return BadEntry(place, _describe(error))
+            return BadEntry(place, describe(error))
 
     count = len(dataset)
     return Source(
@@ -106,16 +115,16 @@ def _open_map(dataset: Any, label: str, seed: int) -> Source:
 
 def _iterate(records: Iterable[Any], label: str, seed: int) -> Iterator[Entry]:
     done = 0
-    _seed_generators(seed)
+    seed_generators(seed)
     try:
         for record in records:
             yield Entry(record, f"{label}, item {done}")
             done += 1
     except Exception as error:
-        raise SourceError(f"{label}, item {done}: {_describe(error)}") from error
+        raise SourceError(f"{label}, item {done}: {describe(error)}") from error
 
 
-def _describe(error: Exception) -> str:
+def describe(error: Exception) -> str:
     """An exception from the user's code, with the line that raised it."""
     text = f"{type(error).__name__}: {error}"
     frame = traceback.extract_tb(error.__traceback__)[-1]
@@ -123,7 +132,7 @@ def _describe(error: Exception) -> str:
     return text if ours else f"{text} ({frame.filename}, line {frame.lineno})"
 
 
-def _seed_generators(seed: int) -> None:
+def seed_generators(seed: int) -> None:
     """Makes an item's random draws the same whichever worker or machine makes them."""
     random.seed(seed)
     np.random.seed(seed % 2**32)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from dlstore.dataset import ArenaDataset, is_plain, reader_of
+from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
 from dlstore.errors import CorruptError, Error
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.walking import list_folder
@@ -91,7 +91,10 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
         metadata=dict(unless_damaged("the metadata", lambda: ds.metadata) or {}),
         history=manifest.get("build", {}),
         losses=damage.values(),
+        view=view,
     )
+    with suppress(CorruptError):  # reported above
+        source.stated = list(view.stated_metadata)
     what = "the kinds of fields" if manifest else "the names of classes and fields"
     unless_damaged(what, lambda: _take_kinds(source, reader))
     return source
@@ -122,6 +125,15 @@ def inherit_kinds(source: Source, records: object) -> None:
             "The dataset's kinds are not kept, since its own code may change the fields; "
             "kinds= gives the new store's."
         )
+
+
+def inherit_origin(source: Source, records: object) -> None:
+    """For a dataset whose samples are made of one record each, as by its own transform."""
+    parts = list(innermost(records))
+    if all(isinstance(part, ArenaDataset) and not has_own_items(part) for part in parts):
+        with suppress(Error, ValueError):  # Its parts differ in what `ArenaDataset` could not join.
+            source.view = view = as_reader(records).view
+            source.metadata, source.stated = dict(view.metadata), list(view.stated_metadata)
 
 
 def _has_kinds(dataset: object) -> bool:

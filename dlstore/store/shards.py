@@ -7,7 +7,7 @@ import glob
 import itertools
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -72,6 +72,11 @@ def shard_path(folder: PathLike, set_name: str, number: int) -> Path:
     return Path(folder, shard_name(set_name, number))
 
 
+def marker_name(set_name: str) -> str:
+    """The file that shows that a set is being appended."""
+    return f".{set_name}.appending"
+
+
 def absolute(path: PathLike) -> str:
     """Unlike abspath it keeps "..", which after a symbolic link cannot be dropped."""
     text = os.path.expanduser(os.fsdecode(path))
@@ -92,12 +97,22 @@ def find_files(path: PathLike) -> tuple[list[str], bool]:
     return sorted(map(absolute, found)), True
 
 
-def in_complete_sets(shards: Sequence[Shard]) -> list[Shard]:
-    """The shards by set name and number. Raises if one is missing."""
+def in_complete_sets(
+    shards: Sequence[Shard], is_coming: Callable[[Shard], bool] = lambda _: False
+) -> list[Shard]:
+    """The shards by set name and number. Raises if one is missing, unless its set follows another
+    and `is_coming`. Such a set is left out."""
     ordered = sorted(shards, key=lambda shard: (shard.set_name, shard.number))
-    for name, members in itertools.groupby(ordered, lambda shard: shard.set_name):
-        _check_set(name, list(members))
-    return ordered
+    complete: list[Shard] = []
+    for name, group in itertools.groupby(ordered, lambda shard: shard.set_name):
+        members = list(group)
+        try:
+            _check_set(name, members)
+            complete += members
+        except FormatError:
+            if not (complete and is_coming(members[0])):
+                raise
+    return complete
 
 
 def _check_set(name: str, shards: Sequence[Shard]) -> None:

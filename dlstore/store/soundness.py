@@ -18,6 +18,7 @@ _DEEPEST = 200
 _SCHEMA_ROW = (int | None, int | bytes | None, int, int, str | None, list | None, int | None)
 _TUPLE, _DICT, _MIXED = 14, 15, 16
 _MANIFEST = {"names": list, "classes": list, "link_root": str, "build": dict, "kinds": list}
+_MANIFEST |= {"stated": list, "made_from": dict}
 
 
 def capacity(shard: Shard) -> int:

@@ -18,12 +18,20 @@ from dlstore import _core
 from dlstore.errors import CorruptError, FormatError
 from dlstore.remote.session import Session, Settings
 from dlstore.remote.urls import Url, is_url
-from dlstore.store import remote, set_index, soundness
+from dlstore.store import metadata, remote, set_index, soundness
 from dlstore.store.kinds import path_of
 from dlstore.store.remote import RemoteFile
 from dlstore.store.schema import Path, Schema, merge, parse_schema
 from dlstore.store.set_index import Opening
-from dlstore.store.shards import NO_SET, PathLike, Shard, absolute, find_files, in_complete_sets
+from dlstore.store.shards import (
+    NO_SET,
+    PathLike,
+    Shard,
+    absolute,
+    find_files,
+    in_complete_sets,
+    marker_name,
+)
 from dlstore.support.lazy import cached_property
 
 Place = PathLike | Url
@@ -63,15 +71,29 @@ class Storage:
         io: str,
         verify: bool,
         remote: Settings = Settings(),  # noqa: B008
+        warns: bool = True,
     ) -> Storage:
         files, are_sets = _find(path, remote)
         storage = cls(files, io, verify)
-        if are_sets and (ordered := in_complete_sets(storage.shards)) != storage.shards:
+        if are_sets:
             by_path = {_path_of(file): file for file in files}
-            del storage  # gives its descriptors back first
-            storage = cls([by_path[shard.path] for shard in ordered], io, verify)
-        if len(files) > 1:
+            try:
+                ordered = in_complete_sets(storage.shards, lambda s: _is_coming(s, by_path[s.path]))
+            except FormatError:
+                # An append may have ended, and removed its marker, since the folder was listed.
+                is_one_set = storage.shards[0].set_name == storage.shards[-1].set_name
+                if is_one_set or set(map(_path_of, _find(path, remote)[0])) <= by_path.keys():
+                    raise
+                return cls.open(path, io, verify, remote, warns)
+            if ordered != storage.shards:
+                del storage  # gives its descriptors back first
+                storage = cls([by_path[shard.path] for shard in ordered], io, verify)
+        if len(storage.ends) > 1:
             storage._check_agreement()
+        if len(storage.ends) > 1 and warns:
+            with contextlib.suppress(CorruptError):  # It is for `ds.metadata` to say so.
+                parts = ((storage.shards[n].path, storage._stated(n)) for n in storage.ends)
+                metadata.warn_if_different(parts)
         return storage
 
     @property
@@ -145,6 +167,13 @@ class Storage:
     def metadata(self) -> dict[Any, Any]:
         return self._merged("metadata")
 
+    @cached_property
+    def stated_metadata(self) -> dict[Any, Any]:
+        return {key: value for number in self.ends for key, value in self._stated(number).items()}
+
+    def _stated(self, shard: int) -> dict[Any, Any]:
+        return metadata.stated(self.document(shard, "metadata"), self.document(shard, "manifest"))
+
     def document(self, shard: int, section: str) -> dict[Any, Any]:
         document = self.core.document(shard, section)
         if type(document) is not dict or (
@@ -163,18 +192,19 @@ class Storage:
             raise CorruptError(f"{shard.path}: malformed data: the schema: {error}") from None
         return schema
 
-    def _last_of_sets(self) -> list[int]:
-        """Only the last shard of a set has the final metadata of its source."""
+    @cached_property
+    def ends(self) -> list[int]:
+        """The last shard of each set, which alone has the final metadata of its source."""
         ids = [shard.set_id for shard in self.shards]
         return [
             i for i, set_id in enumerate(ids) if set_id == NO_SET or ids[i + 1 : i + 2] != [set_id]
         ]
 
     def _merged(self, section: str) -> dict[Any, Any]:
-        documents = (self.document(number, section) for number in self._last_of_sets())
+        documents = (self.document(number, section) for number in self.ends)
         return {key: value for document in documents for key, value in document.items()}
 
-    def _labelling(self, shard: int) -> dict[str, Any]:
+    def labelling(self, shard: int) -> dict[str, Any]:
         manifest = self.document(shard, "manifest")
         classes = manifest.get("classes")
         if classes is None:
@@ -182,10 +212,10 @@ class Storage:
         return {"class lists": class_list(classes), "field names": manifest.get("names")}
 
     def _check_agreement(self) -> None:
-        first, *others = self._last_of_sets()
-        expected = self._labelling(first) if others else {}
+        first, *others = self.ends
+        expected = self.labelling(first) if others else {}
         for number in others:
-            for what, found in self._labelling(number).items():
+            for what, found in self.labelling(number).items():
                 if repr(found) != repr(expected[what]):
                     raise FormatError(
                         f"{self.shards[first].path} and {self.shards[number].path} have different "
@@ -197,7 +227,7 @@ class Storage:
     def _agreed_kinds(self) -> list[tuple[Any, str]]:
         """A store that gives a field no kind takes that of the others."""
         found: dict[Path, tuple[Any, str, int]] = {}
-        for number in self._last_of_sets():
+        for number in self.ends:
             manifest = self.document(number, "manifest")
             for field, kind in manifest.get("kinds", ()):
                 path = path_of(field, manifest.get("names"))
@@ -263,6 +293,15 @@ def _find(path: Place | Iterable[Place], settings: Settings) -> tuple[Sequence[F
     urls = [place for place in places if isinstance(place, Url)]
     greeted = iter(remote.greet(Session.open(settings), urls) if urls else ())
     return [next(greeted) if isinstance(place, Url) else place for place in places], False
+
+
+def _is_coming(shard: Shard, file: File) -> bool:
+    name = marker_name(os.path.basename(shard.set_name))
+    if isinstance(file, str):
+        return os.path.exists(os.path.join(os.path.dirname(file), name))
+    with contextlib.suppress(OSError):
+        return any((file.url.parent / name).list())
+    return False
 
 
 def _path_of(file: File) -> str:

@@ -55,6 +55,12 @@ class View:
         return self.sources[0].metadata
 
     @cached_property
+    def stated_metadata(self) -> dict[Any, Any]:
+        """The part that users gave, as opposed to what sources record about themselves."""
+        keys = {key for source in self.sources for key in source.stated_metadata}
+        return {key: self.metadata[key] for key in keys and self.metadata if key in keys}
+
+    @cached_property
     def kinds(self) -> dict[Path, Kind]:
         """Those that its stores carry."""
         return self.sources[0].kinds if self.sources else {}

@@ -5,9 +5,11 @@ from __future__ import annotations
 import itertools
 import operator
 from collections.abc import Hashable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
-from dlstore.errors import FormatError
+from dlstore.errors import CorruptError, FormatError
+from dlstore.store.metadata import warn_if_different
 from dlstore.store.schema import Path, Schema
 from dlstore.views.concatenation import Concatenation
 from dlstore.views.decoding import Decode, Modes
@@ -54,6 +56,12 @@ def check_labels_agree(parts: Sequence[Reader], classes: Sequence[list[Any] | No
                     f"datasets {distinct[a]} and {distinct[b]} of the list have different {what}, "
                     "so they cannot be one dataset"
                 )
+
+
+def compare_metadata(parts: Sequence[Reader]) -> None:
+    with suppress(CorruptError):  # It is for `ds.metadata` to say so.
+        stated = (part.view.stated_metadata for part in parts)
+        warn_if_different((f"dataset {n} of the list", each) for n, each in enumerate(stated))
 
 
 def _names_differ(a: Any, b: Any) -> bool:

@@ -31,6 +31,7 @@ class Shards(View):
     schema = property(lambda self: self.storage.schema)
     manifest = property(lambda self: self.storage.manifest)
     metadata = property(lambda self: self.storage.metadata)
+    stated_metadata = property(lambda self: self.storage.stated_metadata)
     digest = property(lambda self: self.storage.digest)
     mean_record_size = property(lambda self: self.storage.mean_record_size)
 

@@ -1,0 +1,264 @@
+"""`--transform`: maps a source's records, in this process or in forked workers."""
+
+from __future__ import annotations
+
+import itertools
+import pickle
+import time
+from collections import Counter
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from dlstore.building import batched, positions
+from dlstore.building.inputs import Input
+from dlstore.building.items import Wanted, copied
+from dlstore.building.parallel import map_in_processes
+from dlstore.building.preparing import Item, Preparer, replace_leaves
+from dlstore.building.settings import Settings
+from dlstore.errors import CorruptError, SourceError
+from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.objects import describe, generators_preserved, seed_generators
+from dlstore.values.encoding import convert
+from dlstore.values.images import ImageFile, open_image, stored_mode
+
+# Without `batched`, a task has as many records as fit these. The output does not depend on it.
+_TASK_BYTES = 1 << 20
+_TASK_SECONDS = 0.2
+_TASK_RECORDS = 1024
+
+#: Positions, each with its entry as a pickle, or with None where the worker reads it.
+Task = list[tuple[int, Any]]
+
+
+class _Done(NamedTuple):
+    #: Of each record, a pickle of its position, entry and outcomes. Of a bad entry, an `Item`.
+    items: list[bytes | Item]
+    dropped: int
+    #: How many records the next task should have.
+    fitting: int
+
+
+def describe_output(source: Source) -> None:
+    """Nothing shows what a transform does to the fields, so the source's word on them goes."""
+    had = {"field names": source.names, "kinds": source.kinds, "classes": source.classes}
+    if lost := [what for what, value in had.items() if value]:
+        source.notes.append(
+            f"The source's {' and '.join(lost)} are not kept, since the transform may change them; "
+            "names=, kinds= and metadata={'classes': ...} give the new store's."
+        )
+    source.names, source.kinds, source.classes = None, {}, None
+    source.history = {"format": "transform"}
+
+
+def transformed_items(
+    input: Input,
+    settings: Settings,
+    share: Wanted | None,
+    wanted: Wanted | None,
+    track: Callable[[Iterable[Any]], Iterable[Any]],
+) -> Generator[Item, None, None]:
+    """Batches are cut from the `share`, so that they stay the same when fewer are `wanted`."""
+    source, worker = input.source, _Worker(input, settings)
+    size = settings.records_per_batch or 1
+    if wanted is share:
+        wanted = None
+
+    def in_batches(pairs: Iterator[tuple[int, Any]]) -> Iterator[tuple[int, Any]]:
+        while batch := list(itertools.islice(pairs, settings.records_per_batch or 1)):
+            if not wanted or any(wanted(position) for position, _ in batch):
+                yield from batch
+
+    given = worker.given(share, in_batches if wanted else iter)
+    pairs = iter(track(given))
+    tasks = iter(lambda: list(itertools.islice(pairs, size)), [])
+    if settings.workers:
+        results = map_in_processes(worker, tasks, settings.workers)
+    else:
+        results = (worker.run_here(task) for task in tasks)
+    try:
+        for done in results:
+            size = settings.records_per_batch or min(done.fitting, 2 * size)
+            source.passed_over["records that the transform dropped"] += done.dropped
+            for item in done.items:
+                if isinstance(item, bytes):
+                    position, record, place, name, outcomes = pickle.loads(item)
+                    item = Item(position, Entry(record, place, name), outcomes)
+                if not wanted or wanted(positions.in_source(item.position)):
+                    yield item
+    finally:
+        results.close()
+
+
+class _Worker:
+    def __init__(self, input: Input, settings: Settings) -> None:
+        self._source, self._settings = input.source, settings
+        self._function: Any = settings.transform
+        # The libraries behind other formats keep files and threads that do not survive a fork.
+        self._entry_at = input.source.entry_at if input.format in ("python", "store") else None
+        self._load = Preparer(input.source, Settings(check_images=settings.check_images))
+        self._prepare = Preparer(input.source, settings)
+        #: By id, the images that the transform has been given, and their files.
+        self._decoded: dict[int, tuple[Any, ImageFile]] = {}
+
+    def given(
+        self, share: Wanted | None, choose: Callable[[Any], Iterator[tuple[int, Any]]]
+    ) -> Iterator[tuple[int, Any]]:
+        """What goes into tasks. It runs in the main process."""
+        source = self._source
+        if source.entry_at and (share or self._entry_at):
+            chosen = choose((at, None) for at in range(source.count or 0) if not share or share(at))
+            ahead = source.read_ahead(at for at, _ in chosen)
+            if self._entry_at:
+                return ((at, None) for at in ahead)
+            return ((at, self._packed(at, source.entry_at(at))) for at in ahead)
+        entries = enumerate(source.entries())
+        return choose((at, self._packed(at, e)) for at, e in entries if not share or share(at))
+
+    def _packed(self, position: int, entry: Entry | BadEntry) -> Any:
+        source = self._source
+        if source.may_hold_files and not (source.runs_user_code or source.reads_in_any_order):
+            entry = self._load(Item(position, entry)).entry
+        if isinstance(entry, BadEntry):
+            return entry
+        try:
+            return pickle.dumps(tuple(entry), pickle.HIGHEST_PROTOCOL)
+        except Exception as error:
+            if self._settings.workers:
+                message = f"{entry.place} cannot be sent to a worker, so leave out --workers"
+                raise SourceError(f"{message}: {error}") from error
+            return entry
+
+    def run_here(self, task: Task) -> _Done:
+        with generators_preserved():  # An iterable source draws from them too.
+            return self(task)
+
+    def __call__(self, task: Task) -> _Done:
+        start = time.monotonic()
+        if self._settings.batched:
+            items, dropped = self._map_batch(task)
+        else:
+            results = [self._map_one(*pair) for pair in task]
+            items, dropped = list(itertools.chain(*results)), results.count([])
+        self._decoded.clear()
+        size = sum(len(x) for x in (*items, *(given for _, given in task)) if type(x) is bytes)
+        used = max(size / _TASK_BYTES, (time.monotonic() - start) / _TASK_SECONDS, 1e-9)
+        return _Done(items, dropped, max(1, min(int(len(task) / used), _TASK_RECORDS)))
+
+    def _read(self, position: int, given: Any) -> Entry | BadEntry:
+        """A new copy each time, which the transform may change."""
+        source, entry = self._source, given
+        if self._entry_at:
+            entry = self._entry_at(position)
+        elif type(given) is bytes:
+            entry = Entry(*pickle.loads(given))
+        if source.runs_user_code:
+            return copied(Item(position, entry)).entry if self._entry_at else entry
+        if source.reads_in_any_order and not self._entry_at:
+            entry = self._load(Item(position, entry)).entry
+        if isinstance(entry, BadEntry):
+            return entry
+        try:
+            return Entry(replace_leaves(entry.record, "", self._opened), entry.place, entry.name)
+        except (CorruptError, RecursionError) as error:
+            return BadEntry(entry.place, str(error))
+
+    def _opened(self, _: str, value: Any) -> Any:
+        if isinstance(value, ImageFile):
+            image = open_image(value.data, stored_mode(value))
+            self._decoded[id(image)] = image, value
+            return image
+        return np.array(value) if isinstance(value, np.ndarray) else value
+
+    def _closed(self, _: str, value: Any) -> Any:
+        """An image that comes back as it was keeps its file, which is far smaller than a PNG."""
+        if found := self._decoded.get(id(value)):
+            file = found[1]
+            return file if value == open_image(file.data, stored_mode(file)) else value
+        return convert(value) if hasattr(value, "detach") else value  # A view pickles its base.
+
+    def _call(self, position: int, argument: Any) -> Any:
+        seed_generators(hash((self._settings.seed, position, 1)))
+        return self._function(argument)
+
+    def _map_one(self, position: int, given: Any) -> list[bytes | Item]:
+        self._decoded.clear()
+        if isinstance(entry := self._read(position, given), BadEntry):
+            return [Item(position, entry)]
+        try:
+            result = self._call(position, entry.record)
+            records = result if isinstance(result, Iterator) else [result]
+            kept = enumerate(record for record in records if record is not None)
+            return [self._finished(position, part, record, entry) for part, record in kept]
+        except Exception as error:
+            return [_failed(position, entry, error)]
+
+    def _map_batch(self, task: Task) -> tuple[list[bytes | Item], int]:
+        read = {position: self._read(position, given) for position, given in task}
+        bad = [Item(at, entry) for at, entry in read.items() if isinstance(entry, BadEntry)]
+        good = {at: entry for at, entry in read.items() if isinstance(entry, Entry)}
+        if not good or (bad and self._settings.on_error != "skip"):
+            return list(bad), 0
+        try:
+            records, rows = self._call_on(good)
+        except Exception as error:
+            first, *_, last = [entry.place for entry in good.values()] * 2
+            place = f"the batch from {first} to {last}"
+            if isinstance(error, batched.BadResult):
+                raise SourceError(f"the transform, on {place}: {error}") from None
+            task = [pair for pair in task if pair[0] in good]
+            if not (culprits := self._failing_alone(task)):
+                message = f"{place}: the transform raised {describe(error)}, but on no one record"
+                raise SourceError(message) from error
+            rest = [pair for pair in task if pair[0] not in culprits]
+            items, dropped = self._map_batch(rest if self._settings.on_error == "skip" else [])
+            return [*bad, *culprits.values(), *items], dropped
+
+        items, order, parts = list(bad), list(good), Counter[int]()
+        if rows is None:
+            batch = Entry(None, f"the batch from {good[order[0]].place}")
+            order, rows = [order[0] | positions.INEXACT], [0] * len(records)
+            good = {order[0]: batch}
+        for record, row in zip(records, rows, strict=True):
+            if record is not None:
+                at = order[row]
+                items.append(self._finished(at, parts[at], record, good[at]))
+                parts[at] += 1
+        return items, 0 if order[0] & positions.INEXACT else len(order) - len(parts)
+
+    def _call_on(self, entries: dict[int, Any]) -> tuple[Sequence[Any], Sequence[int] | None]:
+        batch = batched.as_batch([entry.record for entry in entries.values()])
+        return batched.records_of(self._call(next(iter(entries)), batch), len(entries))
+
+    def _failing_alone(self, task: Task) -> dict[int, Item]:
+        found = {}
+        for position, given in task:
+            entry = self._read(position, given)
+            try:
+                self._call_on({position: entry})
+            except batched.BadResult:
+                pass  # Such as after a `squeeze`, which says nothing about the record.
+            except Exception as error:
+                found[position] = _failed(position, entry, error)
+                if self._settings.on_error != "skip":
+                    break
+        return found
+
+    def _finished(self, position: int, part: int, record: Any, origin: Entry) -> bytes | Item:
+        """Pickles it at once, since the transform may reuse its buffers for the next."""
+        try:
+            if part >= positions.MOST_PARTS:
+                raise ValueError(f"one call gave more than {positions.MOST_PARTS:,} records")
+            position = positions.of_part(position, part)
+            record = replace_leaves(record, "", self._closed)
+            item = self._prepare(Item(position, Entry(record, origin.place, origin.name)))
+            if isinstance(item.entry, BadEntry):
+                return item
+            return pickle.dumps((position, *item.entry, item.outcomes), pickle.HIGHEST_PROTOCOL)
+        except Exception as error:
+            return Item(position, BadEntry(origin.place, f"the record cannot be stored: {error}"))
+
+
+def _failed(position: int, entry: Entry | BadEntry, error: Exception) -> Item:
+    return Item(position, BadEntry(entry.place, f"the transform raised {describe(error)}"))
