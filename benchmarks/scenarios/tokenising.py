@@ -1,5 +1,6 @@
 """Tokenising JSON Lines into a store, against the tokenizer alone on the same cores."""
 
+import gc
 import itertools
 import json
 import multiprocessing
@@ -37,12 +38,11 @@ def write_corpus(path: Path, size: int) -> None:
 
 
 def count_tokens(start: int) -> int:
-    encodings = _shared["tokenizer"].encode_batch_fast(_shared["texts"][start : start + BATCH])
-    return sum(map(len, encodings))
+    return sum(map(len, _shared["encode"](_shared["texts"][start : start + BATCH])))
 
 
 def one_thread() -> None:
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    os.environ.update(TOKENIZERS_PARALLELISM="false", RAYON_NUM_THREADS="1")
 
 
 def run(bench: Bench) -> None:
@@ -51,12 +51,14 @@ def run(bench: Bench) -> None:
         tokenizer = tokenizers.Tokenizer.from_pretrained(MODEL)
     except Exception as error:
         raise Unavailable(f"the tokenizer of {MODEL} could not be downloaded: {error}") from error
+    is_compiled = hasattr(tokenizer, "compile")  # from 1.0 on
+    encode = tokenizer.compile().encode_batch if is_compiled else tokenizer.encode_batch_fast
     cores = resources.threads()
-    size = bench.size(50_000_000, quick=6_000_000) * cores
+    size = bench.size(100_000_000 if is_compiled else 30_000_000, quick=3_000_000) * cores
     corpus = bench.cached(f"corpus-{size}.jsonl", lambda path: write_corpus(path, size))
     with open(corpus) as file:
         texts = [json.loads(line)["text"] for line in file]
-    _shared.update(tokenizer=tokenizer, texts=texts)
+    _shared.update(encode=encode, texts=texts)
     starts = range(0, len(texts), BATCH)
 
     def in_processes() -> int:
@@ -64,7 +66,9 @@ def run(bench: Bench) -> None:
             return sum(pool.imap_unordered(count_tokens, starts))
 
     def tokenise(batch: dict) -> list:
-        return [np.array(e.ids, np.uint16) for e in tokenizer.encode_batch_fast(batch["text"])]
+        if is_compiled:
+            return [np.from_dlpack(e.ids_dlpack).astype(np.uint16) for e in encode(batch["text"])]
+        return [np.array(e.ids, np.uint16) for e in encode(batch["text"])]
 
     with tempfile.TemporaryDirectory(dir=bench.cache) as scratch:
         out = Path(scratch, "tokens.dls")
@@ -80,13 +84,13 @@ def run(bench: Bench) -> None:
             "dlstore": lambda: build(cores),
             "dlstore, no workers": lambda: build(0),
         }
-        work = f"GPT-2's tokens of {len(texts):,} documents on {cores} cores"
-        result = bench.rates(work, sides, unit="tokens/s", rounds=3)
+        work = f"{len(texts):,} documents on {cores} cores, tokenizers {tokenizers.__version__}"
+        result = bench.rates(work, sides, unit="tokens/s", rounds=3, before=gc.collect)
         with dlstore.ArenaDataset(out) as ds:
             check_same(len(ds), len(texts))
             for index in range(0, len(ds), 97):
-                check_same(ds[index], tokenizer.encode(texts[index]).ids)
+                check_same(ds[index], encode([texts[index]])[0].ids)
     result.settings["dlstore"] = f"workers={cores}, from JSON Lines until it is on the disk"
-    result.settings["tokenizer, its threads"] = "encode_batch_fast on text in memory; ids not read"
+    result.settings["tokenizer, its threads"] = f"{encode.__name__} from memory; ids not read"
     result.ratio("dlstore", "tokenizer, its threads", target=0.9)
     result.ratio("dlstore", "tokenizer, in processes")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import errno
 import os
-import re
 from contextlib import suppress
 
 from dlstore.building.folders import Folder
@@ -14,7 +13,7 @@ from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings, SettingsError
 from dlstore.errors import FormatError
 from dlstore.store import metadata
-from dlstore.store.shards import DEFAULT_SET_NAME, marker_name
+from dlstore.store.shards import DEFAULT_SET_NAME, marker_name, name_after
 from dlstore.store.storage import Storage, class_list
 from dlstore.views.kinds import stored
 from dlstore.views.shards import Shards
@@ -35,7 +34,11 @@ class Append:
             is_same = old.shards[end].set_id == identity.set_id or source_id == identity.source_id
             if is_same and settings.set_name in (None, name):
                 self.earlier = name
-        self.name = self.earlier or settings.set_name or _after(max(sets, default=None))
+        self.name = (
+            self.earlier
+            or settings.set_name
+            or (name_after(max(sets)) if sets else DEFAULT_SET_NAME)
+        )
         if self.earlier or not old:
             return
         if self.name <= max(sets):
@@ -99,14 +102,3 @@ class Append:
         metadata.warn_if_different(
             [(str(self._folder), old.stated_metadata), (f"the new set {self.name!r}", ours)]
         )
-
-
-def _after(last: str | None) -> str:
-    if last is None:
-        return DEFAULT_SET_NAME
-    found = re.fullmatch(r"(.*_add)(\d{5})", last)
-    return (
-        f"{found[1]}{int(found[2]) + 1:05d}"
-        if found and found[2] != "99999"
-        else f"{last}_add00001"
-    )

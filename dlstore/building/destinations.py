@@ -15,6 +15,7 @@ from dlstore.building.settings import Settings
 from dlstore.errors import SourceError
 from dlstore.remote.urls import Url
 from dlstore.store.kinds import for_manifest
+from dlstore.store.metadata import stated
 from dlstore.store.outputs import Progress, object_exists
 from dlstore.store.storage import Storage
 
@@ -51,10 +52,10 @@ class StoreFile:
 
     def seal(self) -> Storage:
         """Describes the store only now, since a source learns its metadata as it is read."""
-        self.writer.metadata, stated = self._input.metadata(self._settings)
-        if self.writer.metadata:
-            self.writer.manifest["stated"] = stated
+        self.writer.metadata, keys = self._input.metadata(self._settings)
         self.writer.manifest.update(_manifest(self._input, self._settings))
+        if keys != list(stated(self.writer.metadata, self.writer.manifest)):
+            self.writer.manifest["stated"] = keys
         try:
             return self.writer.finish("read")
         except (TypeError, ValueError) as error:

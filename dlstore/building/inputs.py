@@ -7,7 +7,7 @@ import glob
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ from dlstore.mixture import NEEDS_OUR_ORDER
 from dlstore.remote.urls import Url, is_url
 from dlstore.sources import objects, stores
 from dlstore.sources.base import Format, Option, Source
+from dlstore.sources.number_types import TYPES, Dtypes, dtypes_of
 from dlstore.store.kinds import by_path, field_of
 from dlstore.store.metadata import stated
 from dlstore.store.shards import Shard
@@ -34,6 +35,8 @@ from dlstore.views import lineage
 from dlstore.wrappers import holds_mix
 
 _ONLY_STORES = "of sources at a URL, build reads only stores; download any other first"
+#: Here `--types` says how to read the files, so it is not for a transform's results.
+_READ_BY_TYPES = ("csv", "mds")
 _ABOUT_FIELDS = ("classes", "class_names", "features", "pandas")
 
 
@@ -53,6 +56,8 @@ class Input:
     remote_shards: Sequence[Shard] = ()
     #: The Python object, if it is one.
     given: Any = None
+    #: `--types`, where that is for a transform's results.
+    result_types: Dtypes = field(default_factory=dict)
 
     @property
     def is_python(self) -> bool:
@@ -73,6 +78,16 @@ class Input:
 
 
 def open_input(given: Any, settings: Settings) -> Input:
+    options = dict(settings.options)
+    if not settings.has_transform or (types := options.pop("types", None)) is None:
+        return _open(given, settings)
+    input = _open(given, replace(settings, options=options), {"types": types})
+    if input.format in _READ_BY_TYPES:
+        return input
+    return replace(input, result_types=dtypes_of({"types": _parse_option(TYPES, types)}))
+
+
+def _open(given: Any, settings: Settings, types: Mapping[str, Any] | None = None) -> Input:
     named = [given] if isinstance(given, str | os.PathLike) else given
     items = named if isinstance(named, list | tuple) else ()
     if not items or not all(isinstance(item, str | os.PathLike) for item in items):
@@ -89,7 +104,8 @@ def open_input(given: Any, settings: Settings) -> Input:
     format = sources.formats()[name] if name else sources.recognise(paths)
     # By position where `names=` renames the source's fields.
     kinds = {field_of(p, None): k for p, k in by_path(settings.kinds, settings.names).items()}
-    source = format.open(paths, _parse_options(format, settings.options) | {"kinds": kinds})
+    options = {**settings.options, **(types if types and format.name in _READ_BY_TYPES else {})}
+    source = format.open(paths, _parse_options(format, options) | {"kinds": kinds})
     return Input(source, format.name, _label(paths), paths)
 
 

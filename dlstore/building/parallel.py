@@ -91,7 +91,9 @@ def _start_worker(function: Callable[[Any], Any]) -> None:
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, with no traceback.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
-    os.environ["TOKENIZERS_PARALLELISM"] = "false"  # Nor do those of Hugging Face's tokenizers.
+    # Nor do those of Hugging Face's tokenizers before 1.0. Later ones would each take every core.
+    os.environ["TOKENIZERS_PARALLELISM"] = "false"
+    os.environ.setdefault("RAYON_NUM_THREADS", "1")
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 

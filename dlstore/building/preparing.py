@@ -7,6 +7,8 @@ import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from dlstore.building.image_check import check_image
 from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings
@@ -16,7 +18,7 @@ from dlstore.values.encoding import as_plain
 from dlstore.values.images import ImageFile, linked_image, lossless_image, marked_image, stored_mode
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
-_LEAVES = frozenset({LazyFile, ImageFile})
+_LEAVES = frozenset({LazyFile, ImageFile, np.ndarray})
 
 
 class Item(NamedTuple):

@@ -24,6 +24,7 @@ from dlstore.store.storage import Storage
 from dlstore.values.encoding import convert
 
 _MOST_BYTES = 4 << 30
+_MOST_OBJECTS = 3_000_000
 _MOST_LOOKUPS = 1000
 _MOST_IN_FOLDER = 100
 _METHODS = (staticmethod, classmethod, functools.cached_property, property)
@@ -69,10 +70,12 @@ class _Walk(pickle.Pickler):
 
     def __init__(self, digest: _Digest) -> None:
         super().__init__(digest, 4)
-        self._digest, self._lookups = digest, _MOST_LOOKUPS
+        self._digest, self._lookups, self._objects = digest, _MOST_LOOKUPS, 0
 
     def persistent_id(self, value: Any) -> Any:
-        kind = type(value)
+        kind, self._objects = type(value), self._objects + 1
+        if self._objects > _MOST_OBJECTS:
+            raise OverflowError
         if (kind is str or isinstance(value, PurePath)) and self._lookups > 0:
             self._lookups -= 1
             self._digest.write(ascii(_named_by(str(value))).encode())

@@ -37,8 +37,9 @@ class ShuffleKeys(NamedTuple):
 
     def of(self, positions: Positions) -> Positions:
         start = _mix(int(self.seed) & _MASK)
-        keys: Positions = _mix(((positions + 1) * 0x9E3779B97F4A7C15 + start) & _MASK)
-        return keys * self.stretch & _MASK
+        bits = _mix(((positions + 1) * 0x9E3779B97F4A7C15 + start) & _MASK)
+        keys: Positions = bits * self.stretch & _MASK
+        return keys
 
 
 def _mix(bits: Any) -> Any:

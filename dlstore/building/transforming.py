@@ -7,6 +7,7 @@ import pickle
 import time
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,7 +20,9 @@ from dlstore.building.preparing import Item, Preparer, replace_leaves
 from dlstore.building.settings import Settings
 from dlstore.errors import CorruptError, SourceError
 from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.number_types import Dtypes, typed
 from dlstore.sources.objects import describe, generators_preserved, seed_generators
+from dlstore.store.kinds import RECORDS_SEARCHED
 from dlstore.values.encoding import convert
 from dlstore.values.images import ImageFile, open_image, stored_mode
 
@@ -33,7 +36,7 @@ Task = list[tuple[int, Any]]
 
 
 class _Done(NamedTuple):
-    #: Of each record, a pickle of its position, entry and outcomes. Of a bad entry, an `Item`.
+    #: As from `_frozen`.
     items: list[bytes | Item]
     dropped: int
     #: How many records the next task should have.
@@ -77,18 +80,18 @@ def transformed_items(
         results = map_in_processes(worker, tasks, settings.workers)
     else:
         results = (worker.run_here(task) for task in tasks)
-    try:
+
+    def items() -> Iterator[Item]:
+        nonlocal size
         for done in results:
             size = settings.records_per_batch or min(done.fitting, 2 * size)
             source.passed_over["records that the transform dropped"] += done.dropped
-            for item in done.items:
-                if isinstance(item, bytes):
-                    position, record, place, name, outcomes = pickle.loads(item)
-                    item = Item(position, Entry(record, place, name), outcomes)
-                if not wanted or wanted(positions.in_source(item.position)):
-                    yield item
-    finally:
-        results.close()
+            yield from _thawed(done.items)
+
+    with closing(results):
+        for item in _check_types(items(), input.result_types):
+            if not wanted or wanted(positions.in_source(item.position)):
+                yield item
 
 
 class _Worker:
@@ -99,6 +102,7 @@ class _Worker:
         self._entry_at = input.source.entry_at if input.format in ("python", "store") else None
         self._load = Preparer(input.source, Settings(check_images=settings.check_images))
         self._prepare = Preparer(input.source, settings)
+        self._dtypes, self._may_hold_images = input.result_types, False
         #: By id, the images that the transform has been given, and their files.
         self._decoded: dict[int, tuple[Any, ImageFile]] = {}
 
@@ -136,8 +140,10 @@ class _Worker:
 
     def __call__(self, task: Task) -> _Done:
         start = time.monotonic()
+        items: list[bytes | Item]
         if self._settings.batched:
-            items, dropped = self._map_batch(task)
+            made, dropped = self._map_batch(task)
+            items = _frozen(made) if self._settings.workers else [*made]
         else:
             results = [self._map_one(*pair) for pair in task]
             items, dropped = list(itertools.chain(*results)), results.count([])
@@ -173,6 +179,9 @@ class _Worker:
 
     def _closed(self, _: str, value: Any) -> Any:
         """An image that comes back as it was keeps its file, which is far smaller than a PNG."""
+        if type(value) is np.ndarray:
+            return value
+        self._may_hold_images = True
         if found := self._decoded.get(id(value)):
             file = found[1]
             return file if value == open_image(file.data, stored_mode(file)) else value
@@ -190,16 +199,19 @@ class _Worker:
             result = self._call(position, entry.record)
             records = result if isinstance(result, Iterator) else [result]
             kept = enumerate(record for record in records if record is not None)
-            return [self._finished(position, part, record, entry) for part, record in kept]
+            # Each at once, since the transform may reuse its buffers for the next.
+            return [x for k, r in kept for x in _frozen([self._finished(position, k, r, entry)])]
+        except SourceError:
+            raise
         except Exception as error:
             return [_failed(position, entry, error)]
 
-    def _map_batch(self, task: Task) -> tuple[list[bytes | Item], int]:
+    def _map_batch(self, task: Task) -> tuple[list[Item], int]:
         read = {position: self._read(position, given) for position, given in task}
         bad = [Item(at, entry) for at, entry in read.items() if isinstance(entry, BadEntry)]
         good = {at: entry for at, entry in read.items() if isinstance(entry, Entry)}
         if not good or (bad and self._settings.on_error != "skip"):
-            return list(bad), 0
+            return bad, 0
         try:
             records, rows = self._call_on(good)
         except Exception as error:
@@ -245,19 +257,56 @@ class _Worker:
                     break
         return found
 
-    def _finished(self, position: int, part: int, record: Any, origin: Entry) -> bytes | Item:
-        """Pickles it at once, since the transform may reuse its buffers for the next."""
+    def _finished(self, position: int, part: int, record: Any, origin: Entry) -> Item:
         try:
             if part >= positions.MOST_PARTS:
                 raise ValueError(f"one call gave more than {positions.MOST_PARTS:,} records")
-            position = positions.of_part(position, part)
-            record = replace_leaves(record, "", self._closed)
-            item = self._prepare(Item(position, Entry(record, origin.place, origin.name)))
-            if isinstance(item.entry, BadEntry):
-                return item
-            return pickle.dumps((position, *item.entry, item.outcomes), pickle.HIGHEST_PROTOCOL)
+            position, self._may_hold_images = positions.of_part(position, part), False
+            entry = Entry(replace_leaves(record, "", self._closed), origin.place, origin.name)
+        except (TypeError, ValueError, RecursionError) as error:
+            return _unstorable(position, origin, error)
+        if self._dtypes and type(entry.record) is dict:  # `typed` changes it in place.
+            entry = entry._replace(record=dict(entry.record))
+        item = Item(position, typed(entry, self._dtypes) if self._dtypes else entry)
+        return self._prepare(item) if self._may_hold_images else item
+
+
+def _frozen(items: list[Item]) -> list[bytes | Item]:
+    """A copy for the main process. Plain tuples are far quicker to pickle than named ones."""
+    if all(type(item.entry) is Entry for item in items):
+        try:
+            rows = [(position, *entry, outcomes) for position, entry, outcomes in items]
+            return [pickle.dumps(rows, pickle.HIGHEST_PROTOCOL)]
         except Exception as error:
-            return Item(position, BadEntry(origin.place, f"the record cannot be stored: {error}"))
+            if len(items) == 1:
+                return [_unstorable(items[0].position, items[0].entry, error)]
+    return [*items] if len(items) == 1 else [x for item in items for x in _frozen([item])]
+
+
+def _thawed(items: list[bytes | Item]) -> Iterator[Item]:
+    for item in items:
+        if isinstance(item, Item):
+            yield item
+            continue
+        for position, record, place, name, outcomes in pickle.loads(item):
+            yield Item(position, Entry(record, place, name), outcomes)
+
+
+def _check_types(items: Iterator[Item], dtypes: Dtypes) -> Iterator[Item]:
+    """Some records may lack a column, but one that none has is misspelt."""
+    unseen, count = set(dtypes) - {""}, 0
+    for item in items:
+        if unseen and isinstance(item.entry, Entry):
+            unseen -= item.entry.record.keys() if type(item.entry.record) is dict else set()
+            if unseen and (count := count + 1) > RECORDS_SEARCHED:
+                break
+        yield item
+    if unseen and count:
+        raise SourceError(f"--types: the transform gives no column {min(unseen)!r}")
+
+
+def _unstorable(position: int, entry: Entry | BadEntry, error: Exception) -> Item:
+    return Item(position, BadEntry(entry.place, f"the record cannot be stored: {error}"))
 
 
 def _failed(position: int, entry: Entry | BadEntry, error: Exception) -> Item:

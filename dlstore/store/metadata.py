@@ -10,7 +10,7 @@ import numpy as np
 
 from dlstore.support.callers import warn
 
-# Stores from before the manifest's "stated" do not say which keys these formats have added.
+# These formats add keys of their own, so only those count that the manifest lists as "stated".
 _SELF_DESCRIBING = ("json", "coco", "npz", "zarr", "hdf5", "parquet", "arrow")
 
 

@@ -17,7 +17,7 @@ from dlstore.remote.session import Session
 from dlstore.remote.urls import Url
 from dlstore.store import set_index
 from dlstore.store.set_index import PAGE, Opening
-from dlstore.store.shards import DEFAULT_SET_NAME, shard_name
+from dlstore.store.shards import DEFAULT_SET_NAME, marker_name, name_after, shard_name
 from dlstore.support.callers import warn
 
 _LISTED_AT_ONCE = 1000
@@ -194,15 +194,31 @@ class _Search:
         )
 
     def _guess(self) -> list[RemoteFile]:
-        """Without a listing, only a set with the default name can be found."""
-        openings = self._read_index(self._folder / set_index.name_of(DEFAULT_SET_NAME))
+        """Without a listing, only the set with the default name is found, and those appended."""
+        files = self._guess_set(name := DEFAULT_SET_NAME)
+        while files and self._exists(shard_name(name := name_after(name), 0)):
+            try:
+                files += self._guess_set(name)
+            except _ABSENT:
+                if not self._exists(marker_name(name)):
+                    raise
+        return files
+
+    def _exists(self, name: str) -> bool:
+        try:
+            return bool(self._session.read([self._session.add(self._folder / name)], 0, 1))
+        except _ABSENT:
+            return False
+
+    def _guess_set(self, name: str) -> list[RemoteFile]:
+        openings = self._read_index(self._folder / set_index.name_of(name))
         if files := self._indexed(self._folder, openings, None):
             return files
         present, absent, total = -1, None, 0
         while not total and absent != present + 1:
             number = 2 * present + 2 if absent is None else (present + absent) // 2
             try:
-                (file,) = greet(self._session, [self._shard(number)])
+                (file,) = greet(self._session, [self._shard(name, number)])
                 present, total = number, file.opening.total
             except _ABSENT as error:
                 absent = number
@@ -210,10 +226,10 @@ class _Search:
                     self._refusal, type(error)
                 ):
                     self._refusal = error
-        return greet(self._session, [self._shard(n) for n in range(total or present + 1)])
+        return greet(self._session, [self._shard(name, n) for n in range(total or present + 1)])
 
-    def _shard(self, number: int) -> Url:
-        return self._folder / shard_name(DEFAULT_SET_NAME, number)
+    def _shard(self, name: str, number: int) -> Url:
+        return self._folder / shard_name(name, number)
 
 
 def _key_of(file: RemoteFile) -> str:

@@ -72,6 +72,12 @@ def shard_path(folder: PathLike, set_name: str, number: int) -> Path:
     return Path(folder, shard_name(set_name, number))
 
 
+def name_after(set_name: str) -> str:
+    """For a set that is appended to it."""
+    found = re.fullmatch(r"(.*_add)(?!99999)(\d{5})", set_name)
+    return f"{found[1]}{int(found[2]) + 1:05d}" if found else f"{set_name}_add00001"
+
+
 def marker_name(set_name: str) -> str:
     """The file that shows that a set is being appended."""
     return f".{set_name}.appending"

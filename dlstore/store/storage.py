@@ -9,6 +9,7 @@ import itertools
 import os
 import struct
 from collections.abc import Iterable, Sequence
+from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -300,7 +301,8 @@ def _is_coming(shard: Shard, file: File) -> bool:
     if isinstance(file, str):
         return os.path.exists(os.path.join(os.path.dirname(file), name))
     with contextlib.suppress(OSError):
-        return any((file.url.parent / name).list())
+        file.session.download(file.url.parent / name, BytesIO())
+        return True
     return False
 
 

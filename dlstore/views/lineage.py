@@ -34,7 +34,8 @@ def describe(source: View) -> dict[str, Any]:
     hasher, packer, packed = hashlib.blake2b(digest_size=16), zlib.compressobj(), b""
     last = np.zeros(1, np.uint64)
     for chunk in chunks(range(len(source)), _AT_ONCE):
-        hasher.update(ids := _ids(source, None, chunk))
+        ids = _ids(source, None, chunk)
+        hasher.update(ids.data)
         if len(packed) <= _LARGEST_LIST:
             steps, last = np.diff(ids, prepend=last), ids[-1:]
             starts = np.flatnonzero(np.r_[True, steps[1:] != steps[:-1]])
@@ -93,7 +94,9 @@ class _Part:
                 "cannot be checked; join the whole of both, and then select"
             )
             return True
-        return bool(hashlib.blake2b(source, digest_size=16).digest() == self._made_from["hash"])
+        return bool(
+            hashlib.blake2b(source.data, digest_size=16).digest() == self._made_from["hash"]
+        )
 
     def matches_sibling(self, other: _Part) -> bool:
         places = np.minimum(np.searchsorted(other.at, self.at), len(other.at) - 1)

@@ -214,6 +214,29 @@ def test_wrong_options(out, options, fault):
         build([1], out, **options)
 
 
+def test_types_are_for_the_results(lines, tmp_path, out):
+    def ids(batch):
+        return {"ids": [[n, 1] for n in batch["n"]]}
+
+    options = {"transform": ids, "batched": True, "overwrite": True}
+    for source in (lines, ROWS):
+        ds = build(source, out, types={"ids": "uint16"}, **options)
+        assert (ds[7]["ids"].dtype, ds[7]["ids"].tolist()) == (np.uint16, [7, 1])
+    with pytest.raises(SourceError, match=r"line 3: column 'ids'.* cannot hold 2"):
+        build(lines, out, types="ids=bool", **options)
+    with pytest.raises(SourceError, match="gives no column 'n'"):
+        build(lines, out, types={"n": "uint16"}, **options)
+    (tmp_path / "in.csv").write_text("n,m\n1,2\n")
+    assert build(tmp_path / "in.csv", out, types={"n": str}, **options)[0] == {"ids": ["1", 1]}
+
+
+@pytest.mark.parametrize("workers", [0, 2])
+def test_a_result_that_cannot_be_stored_costs_only_itself(out, workers):
+    options = {"batched": True, "on_error": "skip", "workers": workers}
+    ds = build([1, 2, 3, 4], out, transform=lambda _: [1, lambda: 2, {3}, 4], **options)
+    assert list(ds) == [1, 4]
+
+
 def test_a_real_tokenizer_after_its_threads_have_run(lines, tmp_path, monkeypatch):
     from tokenizers import Tokenizer, models, pre_tokenizers, trainers
     from transformers import PreTrainedTokenizerFast

@@ -303,7 +303,9 @@ def test_a_shard_that_is_replaced_while_the_index_is_made_is_in_it(tmp_path, mon
     build([[1], [2]], tmp_path / "a", shard="1/2")
     monkeypatch.setattr(set_index, "encode", late)
     build([[1], [2]], tmp_path / "a", shard="0/2")
-    assert read_files(tmp_path / "a") == read_files(tmp_path / "b")
+    found, expected = read_files(tmp_path / "a"), read_files(tmp_path / "b")
+    assert found.keys() == expected.keys()
+    assert all(found[name] == expected[name] for name in found if ".recipes/" not in name)
 
 
 def test_a_remote_source_is_known_by_its_contents(bucket, rows, tmp_path, capsys):

@@ -48,3 +48,11 @@ def test_shards_are_kept_only_for_the_same_values(bucket, capsys, layout, factor
     ds = build(source, bucket.url, on_error="skip", **times(factor))
     assert list(ds) == [n * factor for n in range(39)]
     assert ("Keeping" in capsys.readouterr().err) == (factor == 1)
+
+
+def test_appended_sets_are_found_without_a_listing(web, tmp_path):
+    build([-2], tmp_path, shard_size=100)
+    build([-1], tmp_path, append=True)
+    for rank, expected in enumerate([[-2, -1], [-2, -1, *NUMBERS]]):
+        build(NUMBERS, tmp_path, append=True, shard=(rank, 2))
+        assert list(ArenaDataset(web.put(tmp_path, f"step{rank}"))) == expected
