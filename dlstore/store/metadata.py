@@ -19,7 +19,7 @@ def stated(metadata: Mapping[Any, Any], manifest: Mapping[str, Any]) -> dict[Any
     keys = manifest.get("stated")
     if keys is None:
         keys = () if manifest.get("build", {}).get("format") in _SELF_DESCRIBING else metadata
-    return {k: v for k, v in metadata.items() if k in keys or str(k).lower() == "tokenizer"}
+    return {k: v for k, v in metadata.items() if k in keys or "tokeni" in str(k).lower()}
 
 
 def warn_if_different(parts: Iterable[tuple[str, Mapping[Any, Any]]]) -> None:
