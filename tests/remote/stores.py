@@ -19,7 +19,7 @@ def record(index, size=SIZE):
 def write(path, count, size=SIZE, first=0, **options):
     """Its time is long past, so that a server's version of it can be relied on."""
     records = (record(first + index, size) for index in range(count))
-    dlstore.build(records, path, quiet=True, metadata={"id": uuid.uuid4().hex}, **options).close()
+    dlstore.build(records, path, quiet=True, metadata={uuid.uuid4().hex: 1}, **options).close()
     for file in path.iterdir() if os.path.isdir(path) else [path]:
         os.utime(file, (1e9 + first, 1e9 + first))
     return ArenaDataset(path)

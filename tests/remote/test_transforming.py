@@ -2,6 +2,7 @@ import pytest
 
 from dlstore import ArenaDataset, SourceError
 from tests.building.helpers import build, read_files
+from tests.remote import servers
 from tests.remote.writing import objects
 
 NUMBERS = list(range(40))
@@ -50,9 +51,10 @@ def test_shards_are_kept_only_for_the_same_values(bucket, capsys, layout, factor
     assert ("Keeping" in capsys.readouterr().err) == (factor == 1)
 
 
-def test_appended_sets_are_found_without_a_listing(web, tmp_path):
-    build([-2], tmp_path, shard_size=100)
-    build([-1], tmp_path, append=True)
-    for rank, expected in enumerate([[-2, -1], [-2, -1, *NUMBERS]]):
-        build(NUMBERS, tmp_path, append=True, shard=(rank, 2))
-        assert list(ArenaDataset(web.put(tmp_path, f"step{rank}"))) == expected
+def test_appended_sets_are_found_without_a_listing(tmp_path, fresh_cache):
+    with servers.nginx(tmp_path, "autoindex off;") as web:
+        build([-2], out := web.root / "set", shard_size=100)
+        build([-1], out, append=True)
+        for rank, expected in enumerate([[-2, -1], [-2, -1, *NUMBERS]]):
+            build(NUMBERS, out, append=True, shard=(rank, 2))
+            assert list(ArenaDataset(web.url + "set/")) == expected
