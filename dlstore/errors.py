@@ -25,6 +25,8 @@ class SourceError(Error):
 
 def note_record(error: Exception, index: object, place: str = "") -> None:
     """`index` is the dataset's. `place` names the record in its store, as `dlstore show` does."""
+    if is_remote(error):
+        return
     with contextlib.suppress(AttributeError):  # a frozen dataclass takes neither
         error.index = index  # type: ignore[attr-defined]
         if not place:
@@ -35,4 +37,15 @@ def note_record(error: Exception, index: object, place: str = "") -> None:
 
 def remote_error(number: int, message: str) -> Exception:
     """What the core raises when a server refuses or fails."""
-    return CorruptError(message) if number == errno.ESTALE else OSError(number, message)
+    error = CorruptError(message) if number == errno.ESTALE else OSError(number, message)
+    vars(error)["_is_remote"] = True
+    return error
+
+
+def is_remote(error: BaseException | None) -> bool:
+    """Whether a server is at fault, and so no record, which must therefore not be skipped."""
+    for _ in range(20):  # the user's code may have wrapped it
+        if error is None or "_is_remote" in vars(error):
+            break
+        error = error.__cause__ or error.__context__
+    return error is not None and "_is_remote" in vars(error)

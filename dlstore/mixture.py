@@ -28,6 +28,10 @@ NEEDS_OUR_ORDER = (
 )
 
 
+class Drawn(int):
+    """An index from `Sampler`. A DataLoader's worker can see no more of the sampler than that."""
+
+
 class Mix:
     """Datasets of one structure, which `Loader` and `Sampler` draw from in given shares.
 
@@ -53,7 +57,11 @@ class Mix:
         for name, pair in sources.items():
             if type(name) is not str or not isinstance(pair, tuple | list) or len(pair) != 2:
                 raise TypeError(f"a source is a name with (dataset, weight), and {name!r} is not")
-            if isinstance(pair[0], str | Mix) or not isinstance(pair[0], Sized):
+            if isinstance(pair[0], Mix):
+                raise TypeError(
+                    f"the source {name!r} is a Mix; list its sources, with their weights"
+                )
+            if isinstance(pair[0], str) or not isinstance(pair[0], Sized):
                 kind = type(pair[0]).__name__
                 raise TypeError(f"the source {name!r} must be a dataset with a length, not {kind}")
         self.names = tuple(sources)
@@ -62,8 +70,6 @@ class Mix:
         self._weights = checked_weights(self, {name: pair[1] for name, pair in sources.items()})
         self._exhausted: str = one_of("exhausted", exhausted, "repeat", "stop", "drop")
         self._source_field = source_field
-        #: Workers cannot see the sampler, so they are told that there is one.
-        self._has_sampler = False
         _check_structure(self)
 
     # They cannot be assigned, since a loader would not see it.
@@ -85,7 +91,7 @@ class Mix:
 
     def __getitems__(self, indices: Sequence[int]) -> list[Any]:
         """For DataLoader."""
-        if not self._has_sampler:
+        if not all(type(index) is Drawn for index in indices):
             raise TypeError(NEEDS_OUR_ORDER)
         for number, places in itertools.groupby(sorted(map(self._locate, indices)), lambda p: p[0]):
             if isinstance(dataset := self.datasets[number], ArenaDataset):
@@ -105,10 +111,6 @@ class Mix:
             raise IndexError(f"index {index} is out of range for {len(self)} records")
         number = bisect.bisect_right(self.cumulative_sizes, index := index % len(self))
         return number, index - (self.cumulative_sizes[number - 1] if number else 0)
-
-
-def note_sampler(mix: Mix) -> None:
-    mix._has_sampler = True
 
 
 def checked_weights(mix: Mix, weights: Mapping[str, float]) -> tuple[float, ...]:
@@ -154,7 +156,7 @@ def _check_structure(mix: Mix) -> None:
                 f"the field {field[0] if len(field) == 1 else field!r}" if field else "the records"
             )
             message = f"the sources {first!r} and {second!r} differ in {subject}: {difference}"
-            if not difference.startswith("shapes"):
+            if not difference.startswith("shapes") or "position_ids" in a.children:
                 raise ValueError(message)
             warn(f"{message}, so batches will list it unless ops give it one shape")
     if any(mix.source_field in dataset.fields for dataset in stored.values()):

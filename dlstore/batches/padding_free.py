@@ -5,7 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
+
 from dlstore.batches.stacking import stack_samples
+from dlstore.values.nested import map_deeply
+from dlstore.values.tensors import owned
 
 _IGNORED = -100
 # A model would take its documents' bounds from a mask, and so let them see each other.
@@ -22,9 +26,14 @@ def padding_free(
     """
     import torch
 
-    rows = batch if isinstance(batch, Mapping) else stack_samples(list(batch), True)
+    is_samples = not isinstance(batch, Mapping) and all(isinstance(s, Mapping) for s in batch)
+    rows = stack_samples(list(batch), True) if is_samples else batch
     if not isinstance(rows, Mapping) or not {"input_ids", "position_ids", "seq_idx"} <= rows.keys():
-        raise TypeError("padding_free takes the rows of ds.packed, with a field named 'input_ids'")
+        raise TypeError(
+            "padding_free takes the rows of ds.packed, with input_ids, position_ids and seq_idx; "
+            "a Hugging Face Trainer needs remove_unused_columns=False"
+        )
+    rows = map_deeply(dict(rows), np.ndarray, owned)
     segments = torch.as_tensor(rows["seq_idx"])
     is_token = segments.flatten() >= 0
     kept = slice(None) if keep_padding or bool(is_token.all()) else is_token.nonzero()[:, 0]

@@ -101,6 +101,8 @@ def _open(given: Any, settings: Settings, types: Mapping[str, Any] | None = None
 
     paths = [path for item in named for path in _expand(os.fspath(item))]
     name = settings.format or ("pairs" if "pair" in settings.options else None)
+    if "dtype" in settings.options and all(p.suffix == ".bin" and p.is_file() for p in paths):
+        name = name or "raw"  # even beside a Megatron index
     format = sources.formats()[name] if name else sources.recognise(paths)
     # By position where `names=` renames the source's fields.
     kinds = {field_of(p, None): k for p, k in by_path(settings.kinds, settings.names).items()}

@@ -18,7 +18,7 @@ from dlstore.building.items import Wanted, copied
 from dlstore.building.parallel import map_in_processes
 from dlstore.building.preparing import Item, Preparer, replace_leaves
 from dlstore.building.settings import Settings
-from dlstore.errors import CorruptError, SourceError
+from dlstore.errors import CorruptError, SourceError, is_remote
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.number_types import Dtypes, typed
 from dlstore.sources.objects import describe, generators_preserved, seed_generators
@@ -310,4 +310,6 @@ def _unstorable(position: int, entry: Entry | BadEntry, error: Exception) -> Ite
 
 
 def _failed(position: int, entry: Entry | BadEntry, error: Exception) -> Item:
+    if is_remote(error):
+        raise error
     return Item(position, BadEntry(entry.place, f"the transform raised {describe(error)}"))

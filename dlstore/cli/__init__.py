@@ -36,6 +36,7 @@ class _Parser(argparse.ArgumentParser):
 
 def _without_secrets(message: str) -> str:
     """For complaints that quote an argument, which may be a URL in the wrong place."""
+    message = re.sub(r"(?<!\S)(\w+)=\S+", r"\1=...", message)  # a storage option without its flag
     message = re.sub(r"(?<=://)[^/\s]*@", "", message)
     return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", message)
 

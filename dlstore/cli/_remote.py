@@ -38,7 +38,7 @@ def settings(args: argparse.Namespace, is_source: bool = False) -> Settings:
     given = vars(args).get  # Not every command has each flag.
     pairs = (is_source and given("source_storage_option")) or given("storage_option")
     options = dict(map(_parse_option, pairs)) if pairs else None
-    remote = Settings(options, given("cache"), given("cache_size"))
+    remote = Settings(options, given("cache") != "False" and given("cache"), given("cache_size"))
     if any(remote):
         try:
             Session.open(remote)  # It checks the values.

@@ -25,7 +25,7 @@ from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
 from dlstore.loader.trainers import accelerate, lightning
 from dlstore.ops.binding import Ops
-from dlstore.sampling.mixing.schedule import of_a_mix
+from dlstore.sampling.mixing.schedule import MixSchedule, of_a_mix
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.support import resources
 
@@ -55,6 +55,7 @@ class Loader:
     """
 
     _options: Options
+    _has_a_state = False
 
     def __init__(
         self,
@@ -116,21 +117,28 @@ class Loader:
 
     def set_epoch(self, epoch: int) -> None:
         """Chooses the next pass's epoch. Naming the epoch of a loaded state keeps its place."""
-        self._order.source.set_epoch(epoch)
+        source = self._order.source
+        if isinstance(schedule := getattr(source, "schedule", None), MixSchedule):
+            split = self._split(self._is_lightnings)
+            schedule.step = (split or Split(0, 1)).step_size(source.batching)
+        source.set_epoch(epoch)
 
     def state_dict(self) -> dict[str, Any]:
         """The place after the last batch that was handed over, as JSON-able data."""
-        state = self._order.source.state_dict()
+        state, self._has_a_state = self._order.source.state_dict(), True
         is_ahead = self._options.is_stream and lightning.is_caller(sys._getframe(1), self)
         return lightning.without_prefetched(state) if is_ahead else state
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Makes the next pass go on from `state`, with any number of ranks or batch size."""
         self._order.source.load_state_dict(state)
+        self._has_a_state = True
 
     def set_weights(self, weights: Mapping[str, float]) -> None:
         """For a `Mix`: its sources' shares from the next batch on. Call it alike on all ranks."""
         of_a_mix(getattr(self._order.source, "schedule", None)).set_weights(weights)
+        if self._prepared and not self._has_a_state:
+            self._prepared.warn_unless_saved(self)
 
     def source_epochs(self) -> dict[str, float]:
         """For a `Mix`: how many times all ranks together have gone through each source."""

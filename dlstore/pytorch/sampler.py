@@ -6,8 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 from torch.utils.data import DistributedSampler
 
+from dlstore.mixture import Drawn
 from dlstore.pytorch.iteration import Iteration
-from dlstore.sampling.mixing.schedule import of_a_mix, schedule_for
+from dlstore.sampling.mixing.schedule import MixSchedule, of_a_mix, schedule_for
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.sampling.schedule import Schedule
 
@@ -54,6 +55,8 @@ class Sampler(DistributedSampler[int]):
         )
 
     def __iter__(self) -> Iterator[int]:
+        if isinstance(self._schedule, MixSchedule):
+            return Iteration[int].over(self._schedule, lambda _, indices: map(Drawn, indices))
         return Iteration[int].over(self._schedule, lambda _, indices: indices)
 
     def __len__(self) -> int:

@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from dlstore.errors import SourceError
+from dlstore.errors import SourceError, is_remote
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.support.text import counted
 
@@ -101,6 +101,8 @@ def _open_map(dataset: Any, label: str, seed: int) -> Source:
         try:
             return Entry(dataset[index], place)
         except Exception as error:
+            if is_remote(error):
+                raise
             return BadEntry(place, describe(error))
 
     count = len(dataset)

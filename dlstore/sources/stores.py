@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
-from dlstore.errors import CorruptError, Error
+from dlstore.errors import CorruptError, Error, is_remote
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.walking import list_folder
 from dlstore.store.kinds import field_of
@@ -65,6 +65,8 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
         try:
             return read()
         except CorruptError as error:
+            if is_remote(error):
+                raise
             damage.setdefault(what, BadEntry(what, str(error)))
             return None
 
@@ -72,8 +74,8 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
         try:
             record = reader.stored(index)
         except (Error, OSError) as error:
-            if view.sessions and not isinstance(error, CorruptError):
-                raise  # The record is not at fault, so --on-error skip must not drop it.
+            if is_remote(error):
+                raise
             return BadEntry(f"record {index}", describe_error(error))
         name = unless_damaged("the file names of some records", lambda: view.core.name(index))
         return Entry(record, f"{label}, record {index}", name)

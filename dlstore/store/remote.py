@@ -125,7 +125,9 @@ class _Search:
         hint = (
             f", or no set named {DEFAULT_SET_NAME!r} in it; list its files" if self._refusal else ""
         )
-        return FileNotFoundError(errno.ENOENT, f"{self._url}: no such folder{hint}")
+        return FileNotFoundError(
+            errno.ENOENT, f"{self._url}: no such folder, or no files directly in it{hint}"
+        )
 
     def _matches(self, key: str) -> bool:
         return _matches(key[len(self._folder.key) :].split("/"), self._pattern)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from dlstore.errors import CorruptError
+from dlstore.errors import CorruptError, is_remote
 from dlstore.store.shards import Shard
 from dlstore.values.indices import as_indices
 from dlstore.views.base import View
@@ -21,6 +21,8 @@ def damaged_records(view: View, records: range) -> list[tuple[int, str]]:
         try:
             view.core.values(indices[at : at + 1], None, None, False)
         except (CorruptError, OSError) as error:
+            if is_remote(error):
+                raise
             damaged.append((index, str(error)))
     return damaged
 

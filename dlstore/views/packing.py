@@ -132,7 +132,9 @@ def _tokens(view: View, path: Path, key: Hashable, padding: Any, wanted: Any) ->
             raise ValueError(f"dtype must be of integers, float32 or float64, not {dtype}")
     # The loss must pass over padding, whatever the user has thought of.
     value = (-100 if key == "labels" and dtype.kind in "iu" else 0) if padding is None else padding
-    if not isinstance(value, int | float | np.number):
+    if not isinstance(value, int | float | np.number) or (
+        type(value) is bool and dtype.kind != "b"
+    ):
         raise TypeError(f"padding must be a number, or a dict of one for each field, not {value!r}")
     if dtype.kind in "biu":
         if wanted is None and not _fits(value, dtype):
@@ -155,6 +157,11 @@ def _type_of(view: View, path: Path, subject: str) -> tuple[np.dtype[Any], tuple
         raise ValueError(f"{subject} cannot be packed: {counted(lacks, 'record')} lack it")
     if field.kind == "array" and field.dtype is not None and field.dtype.kind in "biufV":
         shape = field.shape or own_schema(view, path).shape
+        if shape and shape[0] == 1 and len(shape) > 1:
+            raise ValueError(
+                f"{subject} cannot be packed: its arrays have a first axis of 1, as a tokenizer's "
+                "batch of one has, so each would count as one token; store each document's [0]"
+            )
         if shape and None not in shape[1:]:
             return field.dtype, tuple(side or 0 for side in shape[1:])
     spread = np.linspace(0, len(view) - 1, min(len(view), _SAMPLED)).astype(np.int64)

@@ -10,6 +10,7 @@ import traceback
 
 import pytest
 
+import dlstore
 from dlstore import ArenaDataset, CorruptError, Loader
 from dlstore.remote.providers import credentials
 from tests.remote import scripted, servers
@@ -248,3 +249,50 @@ def test_a_wait_lets_threads_run_and_hears_ctrl_c(moody, read):
         READS[read](ds)
     moody.script = lambda request: None
     assert labels_of(Loader(ds, 2)) == list(range(8))
+
+
+def same(sample):
+    return sample
+
+
+def reads_it(index):
+    return OPENED[0][index]
+
+
+OPENED = []
+
+
+SKIPPING = {
+    "loader": lambda ds, out: list(Loader(ds, 1, on_error="skip")),
+    "workers": lambda ds, out: list(Loader(ds, 1, on_error="skip", num_workers=1)),
+    "build": lambda ds, out: dlstore.build(ds, out, on_error="skip", quiet=True),
+    "by index": lambda ds, out: (
+        OPENED.insert(0, ds)
+        or dlstore.build(range(8), out, transform=reads_it, workers=0, on_error="skip", quiet=True)
+    ),
+    "map": lambda ds, out: dlstore.build(ds, out, transform=same, on_error="skip", quiet=True),
+}
+
+
+@pytest.mark.parametrize("transform", [None, same])
+@pytest.mark.parametrize("use", SKIPPING)
+@pytest.mark.parametrize("fault", ["denied", "replaced"])
+def test_no_record_is_skipped_for_a_servers_fault(moody, tmp_path, use, transform, fault):
+    write(moody.root / "a.dls", 8)
+    ds = ArenaDataset(moody.url + "a.dls", transform)
+    assert len(list(ds[:3])) == 3
+    if fault == "denied":
+        moody.script = lambda request: request.answer(403)
+    else:
+        write(moody.root / "a.dls", 8, first=7, overwrite=True)
+    with pytest.raises((PermissionError, CorruptError), match=fault):
+        SKIPPING[use](ds, tmp_path / "out.dls")
+    assert not (tmp_path / "out.dls").exists()
+
+
+@pytest.mark.parametrize("name", ["key", "token"])
+def test_a_credential_with_a_line_break_is_not_shown(bucket, name):
+    options = {"key": "dummy", "secret": "dummy", name: "hidden-word\r"}
+    with pytest.raises(PermissionError, match="line break") as raised:
+        ArenaDataset(bucket.url + "set/", storage_options=options)
+    assert "hidden-word" not in str(raised.value)

@@ -260,6 +260,16 @@ def test_torchdatas_loader_resumes_it():
     assert ids_of(islice(second, 9)) == ids_of(islice(batches, 9))
 
 
+def test_an_endless_mixture_resumes_by_its_epoch_and_counts_a_pass_of_one_batch():
+    def epochs(loader, numbers, count):
+        return [n for e in numbers for n in loader.set_epoch(e) or ids_of(islice(loader, count))]
+
+    whole = ids_of(islice(job(WEIGHTS, 2, 10)[1], 30))
+    late = job(WEIGHTS, 2, 10)[1]
+    assert epochs(late, [2, 3], len(late)) == whole[20 * len(late) :][: 20 * len(late)]
+    assert epochs(job(WEIGHTS, 2, 10)[1], range(5), 1) == whole[:50]
+
+
 def test_ranks_that_appear_late(monkeypatch):
     loader = Loader(mix_of(), 3, shuffle=True, seed=5, infinite=True)
     monkeypatch.setenv("RANK", "1")
@@ -311,6 +321,7 @@ def test_a_skipped_record_is_replaced_from_a_source_that_is_on():
     "use",
     [
         lambda mix: next(iter(DataLoader(mix, 2, shuffle=True))),
+        lambda mix: Sampler(mix) and next(iter(DataLoader(mix, 2))),
         lambda mix: Loader(mix, sampler=range(5)),
         lambda mix: Loader(Subset(mix, [1])),
         lambda mix: Loader(ConcatDataset([mix])),
@@ -333,7 +344,7 @@ def rows(dtype):
     [
         (lambda: Mix([SOURCES["a"]]), "takes a dict"),
         (lambda: Mix({"a": SOURCES["a"]}), "dataset, weight"),
-        (lambda: Mix({"a": (mix_of(), 1)}), "not Mix"),
+        (lambda: Mix({"a": (mix_of(), 1)}), "is a Mix"),
         (lambda: mix_of({"a": -1}), "finite number from 0"),
         (lambda: mix_of({"a": float("nan")}), "finite number from 0"),
         (lambda: mix_of({"a": 0}), "above 0"),

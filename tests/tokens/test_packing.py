@@ -214,6 +214,8 @@ def test_joins_that_differ_only_in_the_packed_column_share_no_plan(tables):
         ([{"t": [1]}], ("t",), {}, "needs the fields and a length"),
         ([{"t": [1]}], (4,), {}, "needs the fields and a length"),
         ([{"t": [1]}], ("u", 4), {}, "no field 'u'"),
+        ([{"t": np.ones((1, 5), int)}], ("t", 4), {}, "first axis of 1"),
+        ([{"t": [1]}], ("t", 4), {"padding": True}, "padding must be a number"),
         ([{"t": [1]}], ("t", 0), {}, "at least 1"),
         ([{"t": [1]}], ("t", 1 << 25), {}, "at most"),
         ([{"t": [1]}], ("t", 4), {"strategy": "first_fit"}, "strategy must be"),

@@ -63,6 +63,7 @@ class Prepared:
         # The script may have sized its schedule by a length that was a rank's share already.
         is_suspect = was_measured and self._own_ranks > 1 and not options.has_sampler
         self._suspect = weakref.ref(accelerator) if is_suspect else None
+        self._unwarned: Any = weakref.ref(accelerator)
 
     @property
     def total_dataset_length(self) -> int:
@@ -98,6 +99,16 @@ class Prepared:
             others = [each for each in state.dataloader_references if each is not progress]
             state.dataloader_references = others
 
+    def warn_unless_saved(self, loader: object) -> None:
+        """For a change to a mixture's weights, which skipping batches cannot repeat."""
+        accelerator, self._unwarned = self._unwarned and self._unwarned(), None
+        saved = vars(accelerator)["_custom_objects"] if accelerator else [loader]
+        if not self.use_stateful_dataloader and not any(each is loader for each in saved):
+            warn(
+                "a resume that skips batches, as the Hugging Face Trainer's does, would not know "
+                "of these weights. Save and load this Loader's state_dict(); see docs/trainers.md."
+            )
+
     def _check_schedulers(self) -> None:
         accelerator = self._suspect and self._suspect()
         schedulers = vars(accelerator)["_schedulers"] if accelerator else ()
@@ -110,7 +121,7 @@ class Prepared:
             )
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_suspect": None}
+        return {**vars(self), "_suspect": None, "_unwarned": None}
 
 
 def _declared_by(batch_sampler: Any) -> Batching | None:

@@ -119,6 +119,13 @@ class S3(Bucket):
         return session
 
     def _look_up(self) -> tuple[Any, float]:
+        keys, seconds = self._find_credentials()
+        # Python's HTTP client would refuse such a header by quoting it.
+        if not all(key is None or key.isprintable() for key in keys):
+            raise Failed(403, "the key, the secret or the token has a line break or the like in it")
+        return keys, seconds
+
+    def _find_credentials(self) -> tuple[Any, float]:
         options = self._options
         if options.get("anon"):
             return (), math.inf

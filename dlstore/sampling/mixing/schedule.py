@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import fields, replace
-from typing import Any
+from typing import Any, cast
 
-from dlstore.mixture import Mix, checked_weights, note_sampler
+from dlstore.mixture import Mix, checked_weights
 from dlstore.sampling import labels
 from dlstore.sampling.looks import MOST_LOOKS
 from dlstore.sampling.mixing import state
@@ -17,6 +17,7 @@ from dlstore.sampling.passes import Pass
 from dlstore.sampling.plan import Place, Plan
 from dlstore.sampling.read_ahead import ReadAhead
 from dlstore.sampling.schedule import Schedule
+from dlstore.support.arguments import whole_number
 
 
 def schedule_for(dataset: Any, *arguments: Any, **keywords: Any) -> Schedule:
@@ -24,7 +25,6 @@ def schedule_for(dataset: Any, *arguments: Any, **keywords: Any) -> Schedule:
         return Schedule(dataset, *arguments, **keywords)
     if keywords.get("weights") is not None:
         raise ValueError("a Mix has weights of its own, for its sources; see set_weights")
-    note_sampler(dataset)
     return MixSchedule(MixItems(dataset), *arguments, **keywords)
 
 
@@ -37,6 +37,9 @@ def of_a_mix(schedule: object) -> MixSchedule:
 class MixSchedule(Schedule):
     items: MixItems
     _plan: MixPlan
+    #: The samples that a loader takes from it for each of its batches.
+    step = 1
+    _is_untouched, _trainers_epoch = True, cast(int | None, None)
 
     def _first_plan(self, plan: Plan) -> MixPlan:
         mix, shuffle = self.items.mix, plan.shuffle
@@ -84,16 +87,24 @@ class MixSchedule(Schedule):
         return latest.start if is_first_peek and self._restarts < MOST_LOOKS else start
 
     def set_epoch(self, epoch: int) -> None:
-        if self.infinite:
-            self._named = self.upcoming()
-        else:
-            super().set_epoch(epoch)
+        """For an endless mixture, the epoch is a trainer's. One that resumes without a state names
+        it, and then skips the batches of that epoch alone."""
+        if not self.infinite:
+            return super().set_epoch(epoch)
+        epoch, latest = whole_number("epoch", epoch), self._passes.latest
+        if self._is_untouched:
+            size = -(-len(self) // self.step) * self.step
+            self._move_to(Place(0, epoch * size))
+        elif latest and not latest.was_a_peek and epoch != self._trainers_epoch is not None:
+            self._move_to(latest.place)  # however short it was
+        self._named, self._trainers_epoch = self.upcoming(), epoch
 
     def begin(self, look: int = 0) -> Pass:
         start, plan = self.upcoming(), self._plan
         course = plan.course.covering(start.epoch, plan.position(start))
         if course is not plan.course and start.consumed < plan.steps(start):
             self._plan, self._spare = replace(plan, course=course), None
+        self._is_untouched = False
         return super().begin(look)
 
     def reseed(self, entropy: int) -> None:
@@ -157,7 +168,7 @@ class MixSchedule(Schedule):
         self._plan, place, finished, self._absent = state.decode(
             saved, self._plan, self.items, given
         )
-        self._seed = self._plan.seed
+        self._seed, self._is_untouched = self._plan.seed, False
         self._move_to(place, finished)
         self._spare, self._named, self._restarts = None, self.upcoming(), 0
 
