@@ -8,11 +8,9 @@
 #include <fcntl.h>
 #include <string.h>
 
-#define XXH_INLINE_ALL
-#include <xxhash.h>
-
 #include "base/random.h"
 #include "base/sys.h"
+#include "format/checksum.h"
 
 enum {
     GROUP = 32,
@@ -61,7 +59,7 @@ static uint64_t slot_at(const dls_ring *ring, uint64_t slots, uint64_t slot)
 
 static uint64_t hash_of(const uint8_t *page, uint64_t object, uint64_t number)
 {
-    return XXH3_64bits(page, DLS_PAGE) ^ dls_random_mix(object, number);
+    return dls_checksum_page(page, 0) ^ dls_random_mix(object, number);
 }
 
 /* What cannot be read counts as zeros. */
