@@ -15,7 +15,7 @@ import pkgutil
 import re
 import signal
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from dlstore import __version__
@@ -31,12 +31,14 @@ class UsageError(Exception):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(_without_secrets(message))
+        super().error(_without_secrets(message, message.split()))
 
 
-def _without_secrets(message: str) -> str:
-    """For complaints that quote an argument, which may be a URL in the wrong place."""
-    message = re.sub(r"(?<!\S)(\w+)=\S+", r"\1=...", message)  # a storage option without its flag
+def _without_secrets(message: str, arguments: Iterable[object]) -> str:
+    """For complaints that quote an argument: a misplaced URL, or an option without its flag."""
+    for argument in map(str, arguments):
+        if (option := re.match(r"\w+=", argument)) and not os.path.exists(argument):
+            message = message.replace(argument, f"{option[0]}...")
     message = re.sub(r"(?<=://)[^/\s]*@", "", message)
     return re.sub(r"(https?://[^\s?]*)\?[^\s']*", r"\1", message)
 
@@ -78,6 +80,8 @@ def run_command(args: argparse.Namespace) -> int:
     except BrokenPipeError:
         raise
     except (UsageError, Error, OSError) as error:
-        message = "\n".join(map(printable, _without_secrets(describe_error(error)).split("\n")))
+        arguments = [*vars(args).values(), *getattr(args, "source", ())]
+        message = _without_secrets(describe_error(error), arguments)
+        message = "\n".join(map(printable, message.split("\n")))
         print(f"{args.command_name}: {message}", file=sys.stderr)
         return 2 if isinstance(error, UsageError) else FAILURE

@@ -168,3 +168,16 @@ def test_progress_shows_on_a_terminal(tmp_path):
         child.kill()
     os.close(ours), os.close(theirs)
     assert b"packing" in shown
+
+
+@pytest.mark.parametrize("line", ["info {}", "info a.dls {}", "build {} a.dls", "cp {} a.dls"])
+def test_an_option_without_its_flag_is_not_shown(capsys, monkeypatch, tmp_path, line):
+    monkeypatch.chdir(tmp_path)
+    result = run(capsys, *line.format("secret=hush/hush").split())
+    assert result.status and "secret=..." in result.err and "hush" not in result.err
+
+
+def test_a_path_with_an_equals_sign_is_shown(capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
+    write_files(tmp_path, {"year=2024/a.jsonl": b"{"})
+    assert "year=2024/a.jsonl" in run(capsys, "build", "year=2024/a.jsonl", "a.dls").err
