@@ -2,21 +2,12 @@
 
 import json
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import soundfile
 
 from dlstore import Writer, build
-
-EXAMPLES = Path(__file__).parents[2] / "examples"
-
-
-def run_example(name, *arguments):
-    command = [sys.executable, EXAMPLES / name, *arguments]
-    return subprocess.run(command, capture_output=True, text=True, check=True).stdout
+from tests.examples import run_example
 
 
 def test_mnist_learns(tmp_path):

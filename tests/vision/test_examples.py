@@ -6,7 +6,7 @@ import pytest
 
 import dlstore
 from tests.docs.pages import PAGES, blocks_of, needs_vision, run_python
-from tests.loading.test_examples import run_example
+from tests.examples import run_example
 from tests.ops.helpers import photo
 
 

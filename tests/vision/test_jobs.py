@@ -21,7 +21,7 @@ from pycocotools.coco import COCO
 
 from dlstore import ArenaDataset, Loader, ops
 from examples import detection, diffusion, segmentation, volumes
-from tests.loading.test_examples import EXAMPLES
+from tests.examples import EXAMPLES
 
 SIZES = [(64, 48), (48, 64), (56, 56), (72, 40)]  # widths and heights
 
