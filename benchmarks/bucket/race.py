@@ -13,9 +13,10 @@ from typing import Any, TypeVar
 from benchmarks.bucket.rows import Data, Job
 from benchmarks.bucket.trial import Epoch, Setting
 from benchmarks.harness import Bench
+from benchmarks.peers.entrants import noting_failure
 from benchmarks.peers.race import described, read_into_cache
 from benchmarks.peers.roster import Side
-from benchmarks.peers.server import Server, TrialFailed
+from benchmarks.peers.server import Server
 from benchmarks.peers.speed import CONTENDING
 from benchmarks.scenarios._photos import cache_name
 from benchmarks.simulated_bucket import SimulatedBucket, simulated_bucket
@@ -116,8 +117,10 @@ class Race:
                 for side, job in jobs.items():
                     tried = []
                     for setting in settings[side]:
+                        what = f"'{title}', {described(setting)}"
+                        print(f"({side.name}: {what})", file=sys.stderr)
                         with (
-                            self.noting_failure(side, f"'{title}', {described(setting)}"),
+                            noting_failure(self.bench, side, what),
                             attempt(self.servers[side], job, setting, bucket or {}) as ready,
                         ):
                             tried.append((work(ready), setting))
@@ -131,19 +134,6 @@ class Race:
                     if side in behind or (peers_once and not side.is_ours):
                         settings[side] = []
         return runs
-
-    @contextmanager
-    def noting_failure(self, side: Side, what: str) -> Iterator[None]:
-        """A peer that fails is left out, and the report says so."""
-        print(f"({side.name}: {what})", file=sys.stderr)
-        try:
-            yield
-        except (TrialFailed, AssertionError) as error:
-            if side.is_ours:
-                raise
-            print(error, file=sys.stderr)
-            reason = str(error).strip().splitlines()[-1]
-            self.bench.notes.append(f"{side.name} failed at {what}: {reason:.300}")
 
     def stored(self, side: Side, data: Data) -> Path:
         server = self.servers[side]

@@ -3,17 +3,16 @@
 import shutil
 import sys
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from benchmarks.harness import Bench, Disk, size_of
 from benchmarks.peers.checks import check_batch
+from benchmarks.peers.entrants import noting_failure
 from benchmarks.peers.metrics import METRICS
 from benchmarks.peers.roster import OURS, Side
-from benchmarks.peers.server import Server, TrialFailed
+from benchmarks.peers.server import Server
 from benchmarks.peers.sources import read_source, write_source
 from benchmarks.peers.workloads import Workload
 
@@ -47,7 +46,7 @@ class Race:
             for entrant in self.entrants:
                 if sum(entrant.builds) < SLOW_BUILD_SECONDS:
                     shutil.rmtree(entrant.folder, ignore_errors=True)
-                    with self.noting_failure(entrant, f"building {work.source}"):
+                    with noting_failure(self.bench, entrant.side, f"building {work.source}"):
                         seconds = entrant.server.call("build", work, self.source, entrant.folder)
                         entrant.builds.append(seconds)
             self.entrants = [entrant for entrant in self.entrants if entrant.builds]
@@ -70,7 +69,9 @@ class Race:
             for entrant in self.going_on(work, entrants, runs) if number else entrants:
                 tried = []
                 for setting in settings[entrant.side]:
-                    with self.noting_failure(entrant, f"{work.title}, {described(setting)}"):
+                    with noting_failure(
+                        self.bench, entrant.side, f"{work.title}, {described(setting)}"
+                    ):
                         tried.append((self.trial(work, entrant, setting, disk), setting))
                 tried.sort(key=lambda each: -each[0]["rate"])
                 settings[entrant.side] = [setting for _, setting in tried[:1]]
@@ -101,18 +102,6 @@ class Race:
 
     def check(self, work: Workload, side: Side, batch: dict[str, Any]) -> None:
         check_batch(work, self.records, batch)
-
-    @contextmanager
-    def noting_failure(self, entrant: Entrant, what: str) -> Iterator[None]:
-        """A peer that fails is left out, and the report says so."""
-        try:
-            yield
-        except (TrialFailed, AssertionError) as error:
-            if entrant.side.is_ours:
-                raise
-            print(error, file=sys.stderr)
-            reason = str(error).strip().splitlines()[-1]
-            self.bench.notes.append(f"{entrant.side.name} failed at {what}: {reason}")
 
     def report(
         self,

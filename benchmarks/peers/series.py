@@ -3,15 +3,14 @@
 import itertools
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from pathlib import Path
 
 from benchmarks.harness import Bench, Unavailable, in_child
-from benchmarks.peers.environments import python_for
+from benchmarks.peers.entrants import serving
 from benchmarks.peers.race import Race
 from benchmarks.peers.roster import Side
-from benchmarks.peers.server import Server, TrialFailed
+from benchmarks.peers.server import Server
 from benchmarks.peers.workloads import Workload
 
 
@@ -23,18 +22,8 @@ def run_series(
         sides = [side for side in sides if side.is_ours or side.module in bench.only]
     names = {work.name for work in workloads}
     bench.cache.mkdir(parents=True, exist_ok=True)
-    with ExitStack() as stack:
-        # It is short, because sockets are made in it.
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = {}
-        for side in (side for side in sides if side.workloads & names):
-            try:
-                server = Server(python_for(bench, side), f"{side.package}.{side.module}", scratch)
-                servers[side] = stack.enter_context(closing(server))
-            except (Unavailable, TrialFailed) as reason:
-                if side.is_ours:
-                    raise
-                bench.notes.append(f"{side.name} is left out: {reason}")
+    sides = [side for side in sides if side.workloads & names]
+    with serving(bench, sides, "benchmarks.peers.trial") as servers:
         for _, group in itertools.groupby(workloads, lambda work: work.source):
             race_on_one_source(bench, list(group), servers, kind)
 

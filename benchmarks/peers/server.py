@@ -24,9 +24,7 @@ class TrialFailed(Exception):
 
 
 class Server:
-    def __init__(
-        self, python: Path, module: str, scratch: Path, trials: str = "benchmarks.peers.trial"
-    ) -> None:
+    def __init__(self, python: Path, module: str, scratch: Path, trials: str) -> None:
         self._connection, theirs = Pipe()
         environment = {
             **os.environ,

@@ -2,9 +2,7 @@
 
 import random
 import statistics
-import tempfile
 from collections.abc import Callable
-from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -15,9 +13,8 @@ from benchmarks.bucket.race import Attempt, Race, check_epoch
 from benchmarks.bucket.roster import SIDES
 from benchmarks.bucket.rows import ROWS, Data
 from benchmarks.bucket.trial import Epoch
-from benchmarks.harness import Bench, Unavailable
-from benchmarks.peers.environments import python_for
-from benchmarks.peers.server import Server, TrialFailed
+from benchmarks.harness import Bench
+from benchmarks.peers.entrants import serving
 from benchmarks.results import Result
 
 OURS = "dlstore"
@@ -33,18 +30,7 @@ def run(bench: Bench) -> None:
     sides = [side for side in SIDES if side.is_ours or side.module in bench.only]
     if not any(side.module in bench.only for side in SIDES):
         sides = SIDES
-    with ExitStack() as stack:
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = {}
-        for side in sides:
-            try:
-                python, module = python_for(bench, side), f"{side.package}.{side.module}"
-                server = Server(python, module, scratch, "benchmarks.bucket.trial")
-                servers[side] = stack.enter_context(closing(server))
-            except (Unavailable, TrialFailed) as reason:
-                if side.is_ours:
-                    raise
-                bench.notes.append(f"{side.name} is left out: {reason}")
+    with serving(bench, sides, "benchmarks.bucket.trial") as servers:
         table = Table(bench, Race(bench, servers))
         for row in rows:
             getattr(table, row)()

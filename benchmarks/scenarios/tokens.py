@@ -1,16 +1,13 @@
 """Mixing and packing tokens, against Grain, Megatron Core, litdata and Zephon."""
 
-import tempfile
-from contextlib import ExitStack, closing
 from pathlib import Path
 
 import numpy as np
 
 import dlstore
-from benchmarks.harness import Bench, Unavailable, check_same
-from benchmarks.peers.environments import python_for
+from benchmarks.harness import Bench, check_same
+from benchmarks.peers.entrants import noting_failure, serving
 from benchmarks.peers.race import described, read_into_cache
-from benchmarks.peers.server import Server, TrialFailed
 from benchmarks.tokens.checks import check_rows
 from benchmarks.tokens.corpus import ROW, Corpus, log_normal
 from benchmarks.tokens.race import Race
@@ -30,20 +27,8 @@ def run(bench: Bench) -> None:
     chosen = [side for side in SIDES if side.module in bench.only] or SIDES
     usual = Corpus(bench.size(100_000, quick=20_000), MEDIAN)
     tiny = Corpus(bench.size(100_000_000, quick=500_000), 2)
-    with ExitStack() as stack:
-        # It is short, because sockets are made in it.
-        scratch = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = {}
-        for side in SIDES:
-            if (side.is_ours or side in chosen) and side.workloads & set(rows):
-                try:
-                    python, module = python_for(bench, side), f"{side.package}.{side.module}"
-                    server = Server(python, module, scratch, "benchmarks.tokens.trial")
-                    servers[side] = stack.enter_context(closing(server))
-                except (Unavailable, TrialFailed) as reason:
-                    if side.is_ours:
-                        raise
-                    bench.notes.append(f"{side.name} is left out: {reason}")
+    sides = [s for s in SIDES if (s.is_ours or s in chosen) and s.workloads & set(rows)]
+    with serving(bench, sides, "benchmarks.tokens.trial") as servers:
         race = Race(bench, servers)
         for row in rows:
             if row == "plan":
@@ -110,7 +95,7 @@ def plan(race: Race, corpus: Corpus) -> None:
 def start(race: Race, corpus: Corpus) -> None:
     fresh, resumed = {}, {}
     for side in race.sides("start"):
-        with race.noting_failure(side, "starting"):
+        with noting_failure(race.bench, side, "starting"):
             fresh[side.name], resumed[side.name] = race.starts(side, corpus)
     costs(race.bench, f"start: the first batch from {corpus.documents:,} documents", fresh)
     costs(race.bench, "start: the first batch after a resume", resumed)

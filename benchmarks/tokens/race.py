@@ -7,9 +7,10 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.harness import Bench, check_same
+from benchmarks.peers.entrants import noting_failure
 from benchmarks.peers.race import described, read_into_cache
 from benchmarks.peers.roster import Side
-from benchmarks.peers.server import Server, TrialFailed
+from benchmarks.peers.server import Server
 from benchmarks.tokens.checks import check_mixture, check_rows
 from benchmarks.tokens.corpus import Corpus, Job
 from benchmarks.tokens.trial import Figures, Setting
@@ -36,13 +37,13 @@ class Race:
         for side in sides:
             for setting in self.servers[side].call("settings", row):
                 name = side.name + SUFFIXES[setting.get("bounds", "own")]
-                with self.noting_failure(side, f"{row}, {described(setting)}"):
+                with noting_failure(self.bench, side, f"{row}, {described(setting)}"):
                     run = self.speed(side, corpus, strategy, setting)
                     if name not in best or run["tokens"] > best[name][2][0]["tokens"]:
                         best[name] = side, setting, [run]
         for _ in range(rounds - 1):
             for side, setting, runs in best.values():
-                with self.noting_failure(side, f"{row}, {described(setting)}"):
+                with noting_failure(self.bench, side, f"{row}, {described(setting)}"):
                     runs.append(self.speed(side, corpus, strategy, setting))
         return {name: (setting, runs) for name, (_, setting, runs) in best.items()}
 
@@ -67,7 +68,7 @@ class Race:
                 figures, rows = server.call("first_batch", job, setting, None)
                 check_rows(corpus, "concat", rows)
                 fresh.append(figures)
-                with self.noting_failure(side, "resuming"):
+                with noting_failure(self.bench, side, "resuming"):
                     state, following = server.call("checkpoint", job, setting)
                     figures, rows = server.call("first_batch", job, setting, state)
                     check_same(following, rows)
@@ -86,15 +87,3 @@ class Race:
     def job(self, folder: Path, strategy: str = "concat") -> Iterator[Job]:
         with tempfile.TemporaryDirectory(dir=self.bench.cache, prefix=".racing-") as cache:
             yield Job(folder, Path(cache), strategy)
-
-    @contextmanager
-    def noting_failure(self, side: Side, what: str) -> Iterator[None]:
-        """A peer that fails is left out, and the report says so."""
-        try:
-            yield
-        except (TrialFailed, AssertionError) as error:
-            if side.is_ours:
-                raise
-            print(error, file=sys.stderr)
-            reason = str(error).strip().splitlines()[-1]
-            self.bench.notes.append(f"{side.name} failed at {what}: {reason:.200}")
