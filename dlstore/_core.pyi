@@ -276,6 +276,9 @@ class Pipeline:
     def run_batch(self, *arrays: NDArray[Any]) -> Any:
         """What the first chain's batch step makes of them."""
 
+def is_sound_image(file: bytes, everything: bool, /) -> bool | None:
+    """See dls_image_check. None where only Pillow can tell."""
+
 def mix(
     batch: NDArray[Any],
     dtype: str,

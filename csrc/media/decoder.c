@@ -28,3 +28,25 @@ void dls_image_close(dls_image *image)
         image->decoder->close(image->state);
     image->decoder = NULL;
 }
+
+bool dls_image_check(dls_bytes file, bool everything, dls_image_verdict *verdict)
+{
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    DLS_CLEANUP(dls_image_close) dls_image image = {0};
+    *verdict = DLS_IMAGE_UNKNOWN;
+    if (!dls_image_open(file, DLS_MODE_RGB, &scratch, &image))
+        return false;
+    const dls_decoder *decoder = image.decoder;
+    if (!decoder)
+        return true;
+    int reduction = decoder->most_reduction;
+    bool can_tell = decoder->looks_sound, is_in_doubt = can_tell && !decoder->looks_sound(&image);
+    int64_t rows = everything || !can_tell || is_in_doubt
+                       ? (image.size[DLS_Y] + reduction - 1) / reduction
+                       : 1;
+    dls_picture column;
+    bool is_decoded = decoder->decode(&image, false, reduction, &(dls_box){{{0, rows}, {0, 1}}},
+                                      &scratch, &column);
+    *verdict = !is_decoded ? DLS_IMAGE_FLAWED : is_in_doubt ? DLS_IMAGE_UNKNOWN : DLS_IMAGE_SOUND;
+    return is_decoded || image.is_declined;
+}

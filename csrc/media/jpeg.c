@@ -1,4 +1,4 @@
-/* The decoder for grey and colour JPEGs, with libjpeg-turbo. */
+/* The decoder for grey and colour JPEGs, with libjpeg-turbo. Pillow judges a flawed file. */
 #include "media/decoder.h"
 
 #include <setjmp.h>
@@ -21,19 +21,15 @@ typedef struct {
     dls_bytes file;
     dls_image_mode mode;
     bool in_one_scan; /* of Huffman codes */
+    bool is_flawed;
 } dls_jpeg;
 
 static void give_up(j_common_ptr info)
 {
-    int code = info->err->msg_code;
-    char text[JMSG_LENGTH_MAX];
-    info->err->format_message(info, text);
-    if (code == JERR_OUT_OF_MEMORY)
+    if (info->err->msg_code == JERR_OUT_OF_MEMORY)
         dls_error_set(DLS_NO_MEMORY, "out of memory");
-    else if (code == JWRN_JPEG_EOF || code == JWRN_HIT_MARKER)
-        dls_error_set(DLS_CORRUPT, "the JPEG image is truncated");
     else
-        dls_error_set(DLS_CORRUPT, "the JPEG image cannot be decoded: %s", text);
+        ((dls_jpeg *)info)->is_flawed = true;
     longjmp(((dls_jpeg *)info)->escape, 1);
 }
 
@@ -77,6 +73,17 @@ static bool is_ordinary(j_decompress_ptr info)
            (info->progressive_mode || info->Se == DCTSIZE2 - 1);
 }
 
+/* A reduced decode gives subsampled colour larger blocks, but only square ones. So 4:2:0 keeps all
+ * the colour that the result can show, and 4:2:2 half of it. */
+static int colour_coarseness(j_decompress_ptr info)
+{
+    if (info->out_color_space == JCS_GRAYSCALE || info->num_components == 1)
+        return 1;
+    int across = info->max_h_samp_factor / info->comp_info[1].h_samp_factor;
+    int down = info->max_v_samp_factor / info->comp_info[1].v_samp_factor;
+    return across == down ? 1 : across > 2 * down || down > 2 * across ? 4 : 2;
+}
+
 static void close_jpeg(void *jpeg)
 {
     jpeg_destroy_decompress(&((dls_jpeg *)jpeg)->info);
@@ -95,7 +102,9 @@ static bool open_jpeg(dls_bytes file, dls_image_mode mode, dls_scratch *scratch,
     jpeg->errors.error_exit = give_up;
     jpeg->errors.emit_message = judge_warning;
     if (read_header(jpeg) && is_ordinary(info))
-        *image = (dls_image){.state = jpeg, .size = {info->image_height, info->image_width}};
+        *image = (dls_image){.state = jpeg,
+                             .size = {info->image_height, info->image_width},
+                             .colour_coarseness = colour_coarseness(info)};
     else
         close_jpeg(jpeg);
     return true;
@@ -188,12 +197,28 @@ static bool decode_jpeg(dls_image *image, bool portable, int reduction, const dl
                         dls_scratch *scratch, dls_picture *picture)
 {
     dls_jpeg *jpeg = image->state;
-    if (try_decode(jpeg, !portable, reduction, box, scratch, picture))
-        return true;
-    if (jpeg->errors.msg_code != DLS_SCAN_GAVE_UP)
-        return false;
-    jpeg_destroy_decompress(&jpeg->info);
-    return read_header(jpeg) && try_decode(jpeg, false, reduction, box, scratch, picture);
+    bool is_done = try_decode(jpeg, !portable, reduction, box, scratch, picture);
+    if (!is_done && jpeg->errors.msg_code == DLS_SCAN_GAVE_UP) {
+        jpeg_destroy_decompress(&jpeg->info);
+        jpeg->is_flawed = false;
+        is_done = read_header(jpeg) && try_decode(jpeg, false, reduction, box, scratch, picture);
+    }
+    return is_done || (jpeg->is_flawed && dls_image_decline(image));
 }
 
-const dls_decoder dls_jpeg_decoder = {"\xFF\xD8\xFF", 8, open_jpeg, decode_jpeg, close_jpeg};
+/* Several scans are all read before the first row. A single one decodes whatever codes it holds,
+ * and fails only on a stray marker or without its end. */
+static bool has_plain_data(const dls_image *image)
+{
+    dls_jpeg *jpeg = image->state;
+    if (jpeg_has_multiple_scans(&jpeg->info))
+        return true;
+    const uint8_t *at = jpeg->info.src->next_input_byte, *end = jpeg->file.data + jpeg->file.size;
+    while ((at = memchr(at, 0xFF, end - at)) && ++at < end)
+        if (*at != 0 && *at != 0xFF && (*at & ~7) != JPEG_RST0)
+            return *at == JPEG_EOI;
+    return false;
+}
+
+const dls_decoder dls_jpeg_decoder = {"\xFF\xD8\xFF", 8,          open_jpeg,
+                                      decode_jpeg,    close_jpeg, has_plain_data};

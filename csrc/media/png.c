@@ -33,6 +33,8 @@ typedef struct {
 static bool can_give(const dls_png_chunks *chunks, dls_image_mode mode)
 {
     bool is_grey = chunks->channels == 1 && !chunks->is_indexed;
+    if (is_grey && chunks->depth == 16) /* how it becomes 8 bits depends on all of its values */
+        return mode == DLS_MODE_I16;
     switch (mode) {
     case DLS_MODE_L:
     case DLS_MODE_RGB:
@@ -40,11 +42,9 @@ static bool can_give(const dls_png_chunks *chunks, dls_image_mode mode)
     case DLS_MODE_RGBA:
         return chunks->is_indexed || !chunks->transparency.data;
     case DLS_MODE_P:
-        return chunks->is_indexed || (is_grey && chunks->depth > 1 && chunks->depth < 16);
+        return chunks->is_indexed || (is_grey && chunks->depth > 1);
     case DLS_MODE_1:
         return is_grey && chunks->depth == 1;
-    case DLS_MODE_I16:
-        return is_grey && chunks->depth == 16;
     default:
         return false;
     }
@@ -100,14 +100,8 @@ static const uint8_t *samples_of(const dls_png *png, dls_span columns)
             out[i] = (row[bit >> 3] >> (8 - depth - (bit & 7)) & most) * scale;
         return out;
     }
-    row += 2 * first;
-    if (chunks->channels == 1) { /* Pillow clips grey, but scales colour */
-        for (int64_t i = 0; i < count; i++)
-            out[i] = row[2 * i + 1] | (row[2 * i] ? 255 : 0);
-    } else {
-        for (int64_t i = 0; i < count; i++)
-            out[i] = row[2 * i];
-    }
+    for (int64_t i = 0; i < count; i++)
+        out[i] = row[2 * (first + i)];
     return out;
 }
 
@@ -221,4 +215,12 @@ static bool decode_png(dls_image *image, bool portable, int reduction, const dls
     return true;
 }
 
-const dls_decoder dls_png_decoder = {"\x89PNG\r\n\x1A\n", 1, open_png, decode_png, NULL};
+/* Opening has tested every chunk's checksum. */
+static bool has_checksums(const dls_image *image)
+{
+    (void)image;
+    return true;
+}
+
+const dls_decoder dls_png_decoder = {"\x89PNG\r\n\x1A\n", 1,    open_png,
+                                     decode_png,          NULL, has_checksums};

@@ -123,4 +123,4 @@ static bool decode_webp(dls_image *image, bool portable, int reduction, const dl
     return decoded == webp->mode || convert(picture, webp->mode, scratch);
 }
 
-const dls_decoder dls_webp_decoder = {"RIFF", 1, open_webp, decode_webp, NULL};
+const dls_decoder dls_webp_decoder = {"RIFF", 1, open_webp, decode_webp, NULL, NULL};

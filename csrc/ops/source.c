@@ -91,9 +91,12 @@ static bool decode_upright(const dls_kernels *kernels, dls_source *source, int r
 bool dls_source_decode(dls_source *source, const dls_kernels *kernels, dls_trace *traces,
                        dls_trace *end, dls_op_workspace *workspace)
 {
-    int reduction = source->image.decoder->most_reduction;
+    int most = source->image.decoder->most_reduction;
+    int coarseness = source->image.colour_coarseness > 1 ? source->image.colour_coarseness : 1;
+    int reduction = most * coarseness;
     for (dls_trace *trace = traces; trace < end; trace++)
         reduction = dls_trace_most_reduction(trace, reduction);
+    reduction = (int)dls_clamp(reduction / coarseness, 1, most);
     /* A reduced image's last pixel may stick out, and a flip puts that one first. */
     int64_t size[DLS_AXES] = {source->whole.height, source->whole.width}, margin[DLS_AXES];
     for (int axis = 0; axis < DLS_AXES; axis++) {

@@ -3,6 +3,7 @@
 #include "python/binding.h"
 
 #include "io/io.h"
+#include "media/decoder.h"
 
 static PyObject *io_uring_errno(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
@@ -36,12 +37,30 @@ static PyObject *check_storable(PyObject *Py_UNUSED(module), PyObject *arguments
     Py_RETURN_NONE;
 }
 
+static PyObject *is_sound_image(PyObject *Py_UNUSED(module), PyObject *arguments)
+{
+    const uint8_t *file;
+    Py_ssize_t size;
+    int everything;
+    if (!PyArg_ParseTuple(arguments, "y#p", &file, &size, &everything))
+        return NULL;
+    dls_image_verdict verdict;
+    PyThreadState *thread = PyEval_SaveThread();
+    bool ok = dls_image_check((dls_bytes){file, (uint64_t)size}, everything, &verdict);
+    PyEval_RestoreThread(thread);
+    if (!ok)
+        return py_raise();
+    return verdict == DLS_IMAGE_UNKNOWN ? Py_NewRef(Py_None)
+                                        : PyBool_FromLong(verdict == DLS_IMAGE_SOUND);
+}
+
 static PyMethodDef functions[] = {
     {"io_backend", io_backend, METH_NOARGS,
      "io_backend()\n--\n\nWhat reads ahead in this process: \"io_uring\" or \"threads\"."},
     {"io_uring_errno", io_uring_errno, METH_NOARGS, NULL},
     {"decode_key", decode_key, METH_VARARGS, NULL},
     {"check_storable", check_storable, METH_VARARGS, NULL},
+    {"is_sound_image", is_sound_image, METH_VARARGS, NULL},
     {0},
 };
 

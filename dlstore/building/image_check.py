@@ -1,42 +1,92 @@
-"""Checks that an image file can be read, if possible without decoding it."""
+"""Checks that an image file loads, through ops and through Pillow, and notes what may surprise."""
 
 from __future__ import annotations
 
 import io
-import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from dlstore.values.images import MAX_PIXELS
+from dlstore import _core
+from dlstore.errors import CorruptError
+from dlstore.values.images import MAX_PIXELS, RELABEL, is_deep, orientation_of
 
 if TYPE_CHECKING:
     from PIL import Image
 
-_PNG_START = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR"
-_PNG_END = b"\0\0\0\0IEND\xae\x42\x60\x82"
-_JPEG_FRAMES = (0xC0, 0xC1, 0xC2)
-_JPEG_SCAN = 0xDA
+TURNED = "with an EXIF orientation, which is ignored unless the ops begin with ExifTranspose()"
+DEEP = (
+    "with more than 8 bits, which are read as {mode} with 8; "
+    "ArenaDataset(..., decode={{FIELD: {own!r}}}) keeps their values"
+)
+DEEP_COLOUR = "with 16-bit colour, which are read with 8 bits; decode=False gives their files"
+PAGES = "with several pages or frames, of which the first is read; decode=False gives their files"
+DAMAGED = "that are damaged, and are read as far as Pillow can"
+CUT = "that are cut short, and load only while PIL.ImageFile.LOAD_TRUNCATED_IMAGES is set"
+RESIZED = "whose size is not the one in their annotations"
+
+_BITS_TAG = 258
 
 
-def check_image(data: bytes, full: bool) -> None:
-    """Raises `ValueError` for an image that cannot be read.
+class _File(io.BytesIO):
+    has_run_out = False
 
-    Unless `full`, a JPEG, PNG or WebP file passes on a sound header and its proper ending. All
-    other files are decoded, so that an unusual but valid one is never refused.
+    def read(self, size: int | None = -1, /) -> bytes:
+        data = super().read(size)
+        self.has_run_out |= size != 0 and not data
+        return data
+
+
+def check_image(
+    data: bytes, full: bool, mode: str = "", size: tuple[int, int] | None = None
+) -> list[str]:
+    """What to tell of it. Raises `ValueError` if it cannot be read in `mode`.
+
+    Unless `full`, Pillow reads only the header of a file that the decoders in C find sound.
+    `size` is the width and height that it should have.
     """
-    if full or not (_is_whole_jpeg(data) or _is_whole_png(data) or _is_whole_webp(data)):
-        with undecoded_image(data) as image:
-            image.load()
+    from PIL import ImageFile
+
+    with undecoded_image(data) as image:
+        found = _header_remarks(image, data, mode) + [RESIZED] * (size not in (None, image.size))
+    try:
+        is_sound = _core.is_sound_image(data, full)
+    except CorruptError as error:
+        raise ValueError(str(error)) from None
+    if is_sound and not full:
+        return found
+    with undecoded_image(file := _File(data)) as image:
+        image.load()
+        if not mode.startswith(RELABEL):
+            image.crop((0, 0, 1, 1)).convert(mode or image.mode)
+    if not is_sound and file.has_run_out and ImageFile.LOAD_TRUNCATED_IMAGES:
+        return [*found, CUT]
+    return found + [DAMAGED] * (is_sound is False)
+
+
+def _header_remarks(image: Image.Image, data: bytes, mode: str) -> list[str]:
+    found = []
+    # Pillow always turns a TIFF, and would decode a PNG to look for a tag after its pixels.
+    if image.format != "TIFF" and "exif" in image.info and orientation_of(image) != 1:
+        found.append(TURNED)
+    if not is_deep(image.mode):
+        bits = (
+            data[24:25] if image.format == "PNG" else vars(image).get("tag_v2", {}).get(_BITS_TAG)
+        )
+        found += [DEEP_COLOUR] * (max(bits or [0]) > 8)
+    elif mode and not is_deep(mode) and not mode.startswith(RELABEL):
+        found.append(DEEP.format(mode=mode, own="I;16" if ";16" in image.mode else image.mode))
+    # A photograph's further frames are previews, and a GIF is an animation as a rule.
+    return found + [PAGES] * (image.format == "TIFF" and getattr(image, "is_animated", False))
 
 
 @contextmanager
-def undecoded_image(data: bytes) -> Iterator[Image.Image]:
+def undecoded_image(data: bytes | io.BytesIO) -> Iterator[Image.Image]:
     """Pillow's image, not yet decoded. Its many kinds of error in the block become `ValueError`."""
     from PIL import Image, UnidentifiedImageError
 
     try:
-        image = Image.open(io.BytesIO(data))
+        image = Image.open(io.BytesIO(data) if isinstance(data, bytes) else data)
         if image.width * image.height > MAX_PIXELS:
             raise Image.DecompressionBombError
         yield image
@@ -46,35 +96,3 @@ def undecoded_image(data: bytes) -> Iterator[Image.Image]:
         raise ValueError("not an image" if data else "the image file is empty") from error
     except Exception as error:
         raise ValueError(f"the image cannot be decoded: {error}") from error
-
-
-def _is_whole_jpeg(data: bytes) -> bool:
-    if not (data.startswith(b"\xff\xd8") and data.endswith(b"\xff\xd9")):
-        return False
-    position, has_frame = 2, False
-    while position + 10 < len(data) and data[position] == 0xFF:
-        marker = data[position + 1]
-        if marker == _JPEG_SCAN:
-            return has_frame
-        if marker in _JPEG_FRAMES:
-            bits, height, width, channels = struct.unpack_from(">BHHB", data, position + 4)
-            has_frame = bits == 8 and channels in (1, 3, 4) and 0 < width * height <= MAX_PIXELS
-        position += 2 + (data[position + 2] << 8 | data[position + 3])
-    return False
-
-
-def _is_whole_png(data: bytes) -> bool:
-    if not (data.startswith(_PNG_START) and data.endswith(_PNG_END)):
-        return False
-    width, height = struct.unpack_from(">II", data, len(_PNG_START))
-    position, end = 8, len(data) - len(_PNG_END)
-    while position < end:
-        position += 12 + int.from_bytes(data[position : position + 4], "big")
-    return position == end and b"IDAT" in data and 0 < width * height <= MAX_PIXELS
-
-
-def _is_whole_webp(data: bytes) -> bool:
-    if data[8:12] != b"WEBP":
-        return False
-    with undecoded_image(data):  # libwebp checks the length of every chunk.
-        return True

@@ -6,12 +6,14 @@ import copy
 import pickle
 from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
+from typing import Any
 
-from dlstore.building.preparing import Item, Preparer
+from dlstore.building.preparing import Item, Preparer, replace_leaves
 from dlstore.building.settings import Settings
 from dlstore.building.shuffling import Shuffler
 from dlstore.sources.base import Entry, Source
 from dlstore.support import resources
+from dlstore.values.images import copy_of, is_pil
 
 Wanted = Callable[[int], bool]
 
@@ -87,5 +89,12 @@ def copied(item: Item) -> Item:
     """The user's code may change a record once it is asked for the next."""
     if isinstance(item.entry, Entry):
         with suppress(Exception):  # The writer refuses what cannot be copied, with a better reason.
-            return Item(item.position, item.entry._replace(record=copy.deepcopy(item.entry.record)))
+            copies: dict[int, Any] = {}
+            replace_leaves(
+                item.entry.record,
+                "",
+                lambda _, x: is_pil(x) and copies.setdefault(id(x), copy_of(x)),
+            )
+            record = copy.deepcopy(item.entry.record, copies)
+            return Item(item.position, item.entry._replace(record=record))
     return item

@@ -3,19 +3,34 @@
 from __future__ import annotations
 
 import os
-import sys
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from dlstore.building.image_check import check_image
+from dlstore.building.image_check import check_image, undecoded_image
 from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings
 from dlstore.sources.base import BadEntry, Entry, LazyFile, LazyRecord, Source
+from dlstore.sources.image_fields import image_header
+from dlstore.sources.tiff import is_beyond_pillow, parse_tiff
 from dlstore.store.kinds import values_at
 from dlstore.values.encoding import as_plain
-from dlstore.values.images import ImageFile, linked_image, lossless_image, marked_image, stored_mode
+from dlstore.values.images import (
+    UPRIGHT,
+    ImageFile,
+    is_pil,
+    linked_image,
+    lossless_image,
+    marked_image,
+    orientation_of,
+    original_file,
+    stored_mode,
+)
+
+DECODED = "stored as PNG, at several times the size of the JPEG files that they were made from"
+MADE_UPRIGHT = "turned upright, as Hugging Face's datasets does, and so stored as PNG"
+ARRAY = "stored as arrays with the bands last, being TIFF files that Pillow has no mode for"
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _LEAVES = frozenset({LazyFile, ImageFile, np.ndarray})
@@ -27,7 +42,7 @@ class Item(NamedTuple):
     #: Its position in the source.
     position: int
     entry: Entry | BadEntry
-    #: What re-encoding did with each of its images.
+    #: What there is to tell of its images.
     outcomes: tuple[str, ...] = ()
 
 
@@ -44,38 +59,54 @@ class Preparer:
         entry = item.entry
         if isinstance(entry, BadEntry):
             return item
+        outcomes: list[str] = []
         try:
             record = entry.record.make() if type(entry.record) is LazyRecord else entry.record
-            record = replace_leaves(record, "", lambda _, value: self._load(value, entry.name))
-            record, outcomes = self._reencode(record) if self._reencodes else (record, ())
+            record = replace_leaves(record, "", lambda _, v: self._load(v, entry.name, outcomes))
+            record = self._reencode(record, outcomes) if self._reencodes else record
         except RecursionError:
             return Item(item.position, BadEntry(entry.place, "the record is nested too deeply"))
         except (OSError, ValueError) as error:
             return Item(item.position, BadEntry(entry.place, _cause(error, entry.place)))
-        return Item(item.position, Entry(record, entry.place, entry.name), outcomes)
+        return Item(item.position, Entry(record, entry.place, entry.name), tuple(outcomes))
 
-    def _load(self, value: Any, name: str | None) -> Any:
+    def _load(self, value: Any, name: str | None, outcomes: list[str]) -> Any:
+        if is_pil(value):
+            if not (file := original_file(value)):
+                outcomes += [DECODED] * ("jfif" in value.info and not self._reencodes)
+                return value if self._reencodes else lossless_image(value)
+            value = file
         if isinstance(value, ImageFile):
-            return marked_image(self._check(value.data), stored_mode(value))
+            return self._image(value.data, stored_mode(value), None, outcomes)
         if not isinstance(value, LazyFile):
-            return value if self._reencodes else _encoded(value)
+            return value
         if value.image_mode is None:
             return value.parse(_read(value.path))
         if not self._settings.link:
-            return marked_image(self._check(_read(value.path)), value.image_mode)
+            return self._image(_read(value.path), value.image_mode, value.size, outcomes)
         status = os.stat(value.path)
         if self._image_check != "none" or not status.st_size:
-            self._check(_read(value.path))
+            if is_beyond_pillow(data := _read(value.path)):
+                raise ValueError("this TIFF is stored as an array, so leave out --link")
+            self._image(data, value.image_mode, value.size, outcomes)
         return linked_image(
             str(value.link or name), status.st_size, status.st_mtime_ns, value.image_mode
         )
 
-    def _check(self, data: bytes) -> bytes:
+    def _image(
+        self, data: bytes, mode: str, size: tuple[int, int] | None, outcomes: list[str]
+    ) -> Any:
+        if is_beyond_pillow(data):
+            outcomes.append(ARRAY)
+            return parse_tiff(data)
+        if mode.startswith(UPRIGHT) and (turned := _turned(data, mode := mode[1:])):
+            outcomes.append(MADE_UPRIGHT)
+            return turned
         if self._image_check != "none" or not data:
-            check_image(data, full=self._image_check == "full")
-        return data
+            outcomes += check_image(data, self._image_check == "full", mode, size)
+        return marked_image(data, mode)
 
-    def _reencode(self, record: Any) -> tuple[Any, tuple[str, ...]]:
+    def _reencode(self, record: Any, outcomes: list[str]) -> Any:
         from dlstore.building.reencoding import AnyImage, Found, Reencoder
 
         roles = {
@@ -96,11 +127,11 @@ class Preparer:
             dict(zip(self._names, record, strict=True)) if named else record, "", collect
         )
         results = Reencoder(self._settings.short_side, self._settings.quality).apply(images)
-        new = (_encoded(image) for image, _ in results)
-        record = replace_leaves(
+        outcomes += (outcome for _, outcome in results)
+        new = (x if isinstance(x, ImageFile) else lossless_image(x) for x, _ in results)
+        return replace_leaves(
             record, "", lambda _, old: next(new) if isinstance(old, AnyImage) else old
         )
-        return record, tuple(outcome for _, outcome in results)
 
 
 def replace_leaves(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
@@ -121,10 +152,18 @@ def replace_leaves(value: Any, field: str, change: Callable[[str, Any], Any]) ->
     return change(field, value)
 
 
-def _encoded(value: Any) -> Any:
-    """Encodes a PIL image here, in parallel, so that the writer's one thread need not."""
-    pillow = sys.modules.get("PIL.Image")
-    return lossless_image(value) if pillow and isinstance(value, pillow.Image) else value
+def _turned(data: bytes, mode: str) -> ImageFile | None:
+    """The image, if its EXIF orientation turns it."""
+    from PIL import ImageOps
+
+    with image_header(data) as header:
+        if not header or header.format == "TIFF" or not header.info.keys() & {"exif", "xmp"}:
+            return None
+        if orientation_of(header) == 1:
+            return None
+    with undecoded_image(data) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return marked_image(lossless_image(image).data, mode)
 
 
 def _all_plain(values: Iterable[Any]) -> bool:

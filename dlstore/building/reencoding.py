@@ -8,12 +8,19 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
 from io import FileIO
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from PIL import Image
 
 from dlstore.building.image_check import undecoded_image
-from dlstore.values.images import RELABEL, ImageFile, marked_image, stored_mode
+from dlstore.values.images import (
+    RELABEL,
+    ImageFile,
+    is_deep,
+    marked_image,
+    orientation_kept,
+    stored_mode,
+)
 
 DEFAULT_QUALITY = 90
 
@@ -61,11 +68,13 @@ class Reencoder(NamedTuple):
                     return image, outcome
             elif size == picture.size and self.short_side:
                 return image, SMALL
+            picture.load()
+            options = {"quality": self.quality or DEFAULT_QUALITY, **orientation_kept(picture)}
             if picture.mode not in ("RGB", "L") and _mode_of(image):
                 picture = picture.convert(_mode_of(image))
             if size != picture.size:
                 picture = picture.resize(size, Image.Resampling.BICUBIC)
-            encoded = _as_jpeg(picture, self.quality or DEFAULT_QUALITY)
+            encoded = _as_jpeg(picture, options)
         return marked_image(encoded, _mode_of(image)), outcome
 
     def _scaled(self, size: tuple[int, int]) -> tuple[int, int]:
@@ -76,10 +85,10 @@ class Reencoder(NamedTuple):
         return width * self.short_side // min(size), height * self.short_side // min(size)
 
 
-def _as_jpeg(picture: Image.Image, quality: int) -> bytes:
+def _as_jpeg(picture: Image.Image, options: dict[str, Any]) -> bytes:
     # Pillow releases the GIL while it encodes to a descriptor, but not to a BytesIO.
     with _scratch_file() as file:
-        picture.save(file, "JPEG", quality=quality)
+        picture.save(file, "JPEG", **options)
         file.seek(0)
         return file.readall()
 
@@ -95,6 +104,8 @@ def _is_mask(field: str, image: AnyImage, role: str, first: bool) -> bool:
     if role == "mask":
         return True
     with _opened(image) as picture:
+        if is_deep(picture.mode):
+            return True
         if _mode_of(image):  # It is only ever read as a picture, unless its values are classes.
             return picture.mode in ("P", "1") or _mode_of(image).startswith(RELABEL)
         if role == "image":

@@ -28,8 +28,9 @@ class Report:
 
     def __init__(self, stream: TextIO | None, progress: bool) -> None:
         self.kept_shards = self.appended = 0
-        #: What re-encoding did, and to how many images.
+        #: What there is to tell of images, of how many, and where the first is.
         self.outcomes: Counter[str] = Counter()
+        self._first_places: dict[str, str] = {}
         self._skipped = 0
         self._stream = stream
         self._progress = progress
@@ -48,6 +49,11 @@ class Report:
 
     def uploading(self, store: Storage) -> AbstractContextManager[Callable[[int], object]]:
         return byte_progress("uploading", store.shards[0].file_size, self._progress)
+
+    def tally(self, outcomes: Iterable[str], place: str) -> None:
+        for outcome in outcomes:
+            self.outcomes[outcome] += 1
+            self._first_places.setdefault(outcome, place)
 
     def skip(self, bad: BadEntry) -> None:
         self._skipped += 1
@@ -77,7 +83,7 @@ class Report:
         if self._skipped:
             yield f"Skipped {counted(self._skipped, 'bad entry', 'bad entries')}, listed above"
         for outcome, count in self.outcomes.most_common():
-            yield f"Images {outcome}: {count:,}"
+            yield f"Images {outcome}: {count:,}, the first in {self._first_places[outcome]}"
         yield from dict.fromkeys(input.source.notes)
         if settings.reencodes and not self.outcomes and not self.kept_shards:
             yield "No field is an image, so nothing was re-encoded."

@@ -263,7 +263,7 @@ class _Build:
                 continue
             added += 1
             if outcomes:
-                self.report.outcomes.update(outcomes)
+                self.report.tally(outcomes, entry.place)
         self.kinds.finish()
         for loss in self.input.source.losses:
             self._reject(loss, SourceError)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import itertools
 import pickle
 import time
@@ -24,7 +25,7 @@ from dlstore.sources.number_types import Dtypes, typed
 from dlstore.sources.objects import describe, generators_preserved, seed_generators
 from dlstore.store.kinds import RECORDS_SEARCHED
 from dlstore.values.encoding import convert
-from dlstore.values.images import ImageFile, open_image, stored_mode
+from dlstore.values.images import FileKeepingPickler, ImageFile, open_image, stored_mode
 
 # Without `batched`, a task has as many records as fit these. The output does not depend on it.
 _TASK_BYTES = 1 << 20
@@ -103,8 +104,6 @@ class _Worker:
         self._load = Preparer(input.source, Settings(check_images=settings.check_images))
         self._prepare = Preparer(input.source, settings)
         self._dtypes, self._may_hold_images = input.result_types, False
-        #: By id, the images that the transform has been given, and their files.
-        self._decoded: dict[int, tuple[Any, ImageFile]] = {}
 
     def given(
         self, share: Wanted | None, choose: Callable[[Any], Iterator[tuple[int, Any]]]
@@ -127,7 +126,10 @@ class _Worker:
         if isinstance(entry, BadEntry):
             return entry
         try:
-            return pickle.dumps(tuple(entry), pickle.HIGHEST_PROTOCOL)
+            if not source.runs_user_code:
+                return pickle.dumps(tuple(entry), pickle.HIGHEST_PROTOCOL)
+            FileKeepingPickler(packed := io.BytesIO(), pickle.HIGHEST_PROTOCOL).dump(tuple(entry))
+            return packed.getvalue()
         except Exception as error:
             if self._settings.workers:
                 message = f"{entry.place} cannot be sent to a worker, so leave out --workers"
@@ -147,7 +149,6 @@ class _Worker:
         else:
             results = [self._map_one(*pair) for pair in task]
             items, dropped = list(itertools.chain(*results)), results.count([])
-        self._decoded.clear()
         size = sum(len(x) for x in (*items, *(given for _, given in task)) if type(x) is bytes)
         used = max(size / _TASK_BYTES, (time.monotonic() - start) / _TASK_SECONDS, 1e-9)
         return _Done(items, dropped, max(1, min(int(len(task) / used), _TASK_RECORDS)))
@@ -172,19 +173,13 @@ class _Worker:
 
     def _opened(self, _: str, value: Any) -> Any:
         if isinstance(value, ImageFile):
-            image = open_image(value.data, stored_mode(value))
-            self._decoded[id(image)] = image, value
-            return image
+            return open_image(value.data, stored_mode(value))
         return np.array(value) if isinstance(value, np.ndarray) else value
 
     def _closed(self, _: str, value: Any) -> Any:
-        """An image that comes back as it was keeps its file, which is far smaller than a PNG."""
         if type(value) is np.ndarray:
             return value
         self._may_hold_images = True
-        if found := self._decoded.get(id(value)):
-            file = found[1]
-            return file if value == open_image(file.data, stored_mode(file)) else value
         return convert(value) if hasattr(value, "detach") else value  # A view pickles its base.
 
     def _call(self, position: int, argument: Any) -> Any:
@@ -192,7 +187,6 @@ class _Worker:
         return self._function(argument)
 
     def _map_one(self, position: int, given: Any) -> list[bytes | Item]:
-        self._decoded.clear()
         if isinstance(entry := self._read(position, given), BadEntry):
             return [Item(position, entry)]
         try:

@@ -20,7 +20,8 @@ from dlstore.ops.chain import Chain
 from dlstore.ops.choices import Choice, leaves
 from dlstore.ops.core import make_core
 from dlstore.ops.foreign import MIXERS, family_of, name_of
-from dlstore.ops.samples import Value, as_array, is_pil, present, varying
+from dlstore.ops.samples import Value, as_array, present, varying
+from dlstore.values.images import is_pil
 
 #: Takes some fields of a sample, and its random key. It counts each callable's nanoseconds.
 Call = Callable[[Sequence[Value], int, Counter[str]], Sequence[Value]]

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import CorruptError
-from dlstore.values.images import MAX_PIXELS, RELABEL, decoding_errors
+from dlstore.values.images import MAX_PIXELS, RELABEL, converted, decoding_errors
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -78,8 +78,8 @@ def decode(file: bytes, mode: str, asked: str, turns_upright: bool = False) -> N
                 f"an image in mode {image.mode} cannot join a field whose first is in mode {mode}; "
                 "choose one mode for all with the dataset's decode={field: mode}"
             )
-    elif image.mode != mode:
-        image = image.convert(mode)
+    else:
+        image = converted(image, mode)
     pixels = np.asarray(image)
     # Pillow's true is 255, which is no valid NumPy bool.
     return (pixels.view(np.uint8) != 0 if image.mode == "1" else pixels).astype(dtype, copy=False)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore import _core
 from dlstore.errors import CorruptError
 from dlstore.ops import guards, images
 from dlstore.ops.base import MAX_AXES, MisfitError, Source, describe, has_rows
@@ -19,6 +20,7 @@ from dlstore.ops.stages import Batch, Stages
 from dlstore.ops.structure import Batched, Concatenate
 from dlstore.store.kinds import misfit
 from dlstore.store.schema import Schema
+from dlstore.support.callers import warn
 from dlstore.values.images import RELABEL
 from dlstore.values.kinds import Kind
 
@@ -77,7 +79,13 @@ class Pipeline:
         ]
         while isinstance(result := self.core.run(tuple(inputs), key), int):
             start, asked = self._starts[result], self._asked_modes[result]
-            pixels = images.decode(bytes(inputs[result]), start.mode, asked, start.turns_upright)
+            file = bytes(inputs[result])
+            pixels = images.decode(file, start.mode, asked, start.turns_upright)
+            if start.mode in ("L", "RGB") and _core.is_sound_image(file, True) is False:
+                warn(
+                    f"{describe(start.name)} has a damaged image, which is read as far as Pillow "
+                    "can; `dlstore build --check-images full` counts them, and names the first"
+                )
             inputs[result], self.largest_image = pixels, max(self.largest_image, pixels.nbytes)
         return result
 

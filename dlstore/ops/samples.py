@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.ops import images
+from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind, Layout
 from dlstore.values.tensors import has_torch, to_array, to_tensor
 
@@ -35,11 +36,6 @@ class Value(NamedTuple):
         ):
             return kind
         return Kind(kind.role, _CHW if array.ndim == 3 and self.is_planar else None)
-
-
-def is_pil(value: object) -> bool:
-    module = sys.modules.get("PIL.Image")
-    return module is not None and isinstance(value, module.Image)
 
 
 def is_tensor(value: object) -> bool:

@@ -18,8 +18,9 @@ from dlstore.ops.chain import Chain
 from dlstore.ops.core import make_core
 from dlstore.ops.mixed_batches import LabelError, Share
 from dlstore.ops.plan import CopyStage, MixStage, Plan, SampleStage, Track
-from dlstore.ops.samples import Value, as_array, is_pil, is_tensor, present, varying
+from dlstore.ops.samples import Value, as_array, is_tensor, present, varying
 from dlstore.ops.structure import Batched, PadToBatch
+from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind
 from dlstore.values.tensors import to_array
 

@@ -11,8 +11,9 @@ import numpy as np
 
 from dlstore.ops import images
 from dlstore.ops.base import Op
-from dlstore.ops.samples import Value, as_array, is_pil, is_tensor
+from dlstore.ops.samples import Value, as_array, is_tensor
 from dlstore.support.callers import warn
+from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind
 from dlstore.values.tensors import to_tensor
 

@@ -16,7 +16,7 @@ from dlstore.sources.base import LazyFile
 from dlstore.sources.named_files import locate
 from dlstore.sources.number_types import Dtypes, converted
 from dlstore.support.text import listed
-from dlstore.values.images import ImageFile
+from dlstore.values.images import UPRIGHT, ImageFile, marked_image
 
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
 
@@ -124,16 +124,17 @@ class Converter:
         ]
         if sorted(keys) != ["bytes", "path"] or _type_of(feature) not in ("Image", ""):
             return rows
-        return [row and self._image(row, name, declared=feature is not None) for row in rows]
+        return [row and self._image(row, name, feature) for row in rows]
 
-    def _image(self, row: dict[str, Any], name: str, declared: bool) -> Any:
+    def _image(self, row: dict[str, Any], name: str, feature: Any) -> Any:
         data, path = row["bytes"], row["path"]
-        if not declared and not (isinstance(data, bytes) and _IMAGE_START.match(data)):
+        if feature is None and not (isinstance(data, bytes) and _IMAGE_START.match(data)):
             return row
+        mode = UPRIGHT + str(feature.get("mode") or "") if _type_of(feature) else ""
         if data is not None:
-            return ImageFile(data)
+            return marked_image(ImageFile(data).data, mode)
         try:
-            return path and LazyFile(locate(path, self.root), image_mode="")
+            return path and LazyFile(locate(path, self.root), image_mode=mode)
         except ValueError as error:
             raise ValueError(f"column {name!r}: {error}") from None
 

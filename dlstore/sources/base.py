@@ -44,6 +44,8 @@ class LazyFile:
     parse: Callable[[bytes], Any] = bytes
     #: Its path from the source's `link_root`, where that is not the entry's name.
     link: str | None = None
+    #: For an image: the width and height that the source says it has.
+    size: tuple[int, int] | None = None
 
 
 @dataclass(slots=True)

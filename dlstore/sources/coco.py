@@ -14,6 +14,7 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, LazyRecord, Source
 from dlstore.sources.coco_arrays import ARRAYS, MASKS, Arrays
+from dlstore.sources.coco_masks import whole_number
 from dlstore.sources.files import lazy_file
 from dlstore.sources.json_stream import JsonStream
 from dlstore.sources.named_files import ROOT, locate, root_for
@@ -127,6 +128,9 @@ class _Annotations:
             "width": image.pop("width", None),
             "annotations": annotations,
         }
+        width, height = whole_number(record["width"]) or 0, whole_number(record["height"]) or 0
+        if width > 0 and height > 0:
+            record["image"].size = width, height
         for key, value in image.items():
             if key in _PROVENANCE or key in record:
                 self.left_out.add(key)

@@ -26,11 +26,6 @@ def mask_note(field: object) -> str:
     return f"{field!r} is taken for a mask; if it holds photographs, pass --kinds {field}=image."
 
 
-def is_deep(mode: str) -> bool:
-    """Whether converting it to RGB would clip its values."""
-    return mode.startswith(("I", "F"))
-
-
 @contextmanager
 def image_header(file: str | bytes) -> Iterator[Image.Image | None]:
     """Pillow's image, not decoded. None for a bad file, which the build's own check describes."""

@@ -8,10 +8,10 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Option
-from dlstore.sources.image_fields import image_header, is_deep, is_mask_name
+from dlstore.sources.image_fields import image_header, is_mask_name
 from dlstore.sources.imagefolder import is_image
 from dlstore.support.text import listed
-from dlstore.values.images import ImageFile, marked_image
+from dlstore.values.images import ImageFile, is_deep, marked_image
 from dlstore.values.kinds import Kind
 
 MERGE = Option(

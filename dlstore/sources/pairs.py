@@ -11,11 +11,12 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, LazyFile, Option, Source
 from dlstore.sources.files import lazy_file
-from dlstore.sources.image_fields import image_header, is_deep, is_mask_name, mask_note
+from dlstore.sources.image_fields import image_header, is_mask_name, mask_note
 from dlstore.sources.pair_matching import Side, is_picture, match, unmatched_notes
 from dlstore.sources.walking import common_root
 from dlstore.store.kinds import by_path
 from dlstore.support.text import counted, listed
+from dlstore.values.images import is_deep
 from dlstore.values.kinds import Kind
 
 PAIR = Option(

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dlstore.values.images import ImageFile, lossless_image, stored_parts
+from dlstore.values.images import ImageFile, is_pil, lossless_image, original_file, stored_parts
 from dlstore.values.tensors import to_array
 
 _SUGGESTIONS: dict[type | tuple[type, ...], str] = {
@@ -54,8 +54,8 @@ def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...] | dict[Any, Any]
         return np.asarray(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
         return to_array(value)
-    if (pillow := sys.modules.get("PIL.Image")) and isinstance(value, pillow.Image):
-        return stored_parts(lossless_image(value))
+    if is_pil(value):
+        return stored_parts(original_file(value) or lossless_image(value))
     if (container := as_plain(value)) is not value:
         return container  # type: ignore[no-any-return]
     kind = type(value)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from dlstore.store.schema import Path, Schema
-from dlstore.values.images import RELABEL, open_image, open_unconverted
+from dlstore.values.images import RELABEL, converted, open_image, open_unconverted
 from dlstore.views.fields import FieldNames
 
 Decode = bool | str | Mapping[Any, str]
@@ -101,5 +101,5 @@ def _in_mode(value: Any, mode: str) -> Any:
                 "images are H x W, or H x W x C of uint8"
             ) from None
         # The image may share the array's memory, which PIL would then refuse to change.
-        return value.convert(mode)
-    return value.convert(mode) if isinstance(value, Image.Image) and value.mode != mode else value
+        return value.copy() if value.mode == mode else converted(value, mode)
+    return converted(value, mode) if isinstance(value, Image.Image) else value

@@ -10,14 +10,14 @@ import numpy as np
 from dlstore import _core
 from dlstore.errors import CorruptError
 from dlstore.store.schema import Path
-from dlstore.values.images import decoding_errors
+from dlstore.values.images import ORIENTATION_TAG, decoding_errors
 from dlstore.values.indices import Indices, as_indices, chunks
 from dlstore.views.base import View
 from dlstore.views.fields import name_of
 
 _RECORDS_AT_ONCE = 1024
 _PAGE = 4096
-_ORIENTATION, _TIFF_HEIGHT, _TIFF_WIDTH = 0x112, 257, 256
+_TIFF_HEIGHT, _TIFF_WIDTH = 257, 256
 _TRANSPOSING = (5, 6, 7, 8)
 
 
@@ -101,7 +101,7 @@ def _size_by_pillow(file: io.BufferedReader[Any], upright: bool) -> tuple[int, i
         height, width, upright = image.tag_v2[_TIFF_HEIGHT], image.tag_v2[_TIFF_WIDTH], True
     elif upright and image.format == "PNG":
         image.load()  # it finds the chunks after the pixels only so
-    if upright and image.getexif().get(_ORIENTATION) in _TRANSPOSING:
+    if upright and image.getexif().get(ORIENTATION_TAG) in _TRANSPOSING:
         return width, height
     return height, width
 

@@ -1,5 +1,6 @@
 import os
 import struct
+import zlib
 
 import numpy as np
 import pytest
@@ -60,10 +61,10 @@ def test_bytes_after_an_image_are_no_reason_to_refuse_it(tmp_path, kind):
     assert len(build([ImageFile(KINDS[kind] + b"trailer")], tmp_path / "a.dls")) == 1
 
 
-def test_the_full_check_finds_damage_inside(tmp_path):
-    data = bytearray(KINDS["png"])
-    data[60:90] = bytes(30)
-    root = write_files(tmp_path / "in", {"a/1.png": bytes(data)})
+def test_the_full_check_finds_a_png_that_was_written_wrongly(tmp_path):
+    stream = b"IDAT" + zlib.compress(bytes(121 * 20) + b"\x09" * 1210)
+    chunk = struct.pack(">I", len(stream) - 4) + stream + struct.pack(">I", zlib.crc32(stream))
+    root = write_files(tmp_path / "in", {"a/1.png": KINDS["png"][:33] + chunk + KINDS["png"][-12:]})
     assert len(build(root, tmp_path / "quick.dls")) == 1
     with pytest.raises(SourceError, match=r"1\.png: the image cannot be decoded"):
         build(root, tmp_path / "full.dls", check_images="full")

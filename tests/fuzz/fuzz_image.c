@@ -71,6 +71,14 @@ static void measure(dls_bytes file, bool upright)
     dls_image_close(&image);
 }
 
+/* The brief check may miss a flaw, but must find none that the whole one does not. */
+static void check(dls_bytes file)
+{
+    dls_image_verdict brief, whole;
+    if (dls_image_check(file, false, &brief) && dls_image_check(file, true, &whole))
+        REQUIRE(brief == whole || brief == DLS_IMAGE_SOUND);
+}
+
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
     choices chosen;
@@ -86,6 +94,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
         measure((dls_bytes){input.data, input.size}, upright);
     if (is_too_slow(&input))
         return 0;
+    check((dls_bytes){input.data, input.size});
     dls_image_mode mode = DLS_MODE_L + chosen.mode % (first == 0xFF ? 2 : DLS_MODE_I16);
     pixel_kind kind = {mode == DLS_MODE_I16 ? DLS_ITEM_UINT16 : DLS_ITEM_UINT8,
                        dls_mode_picture(mode, 0, 0).channels};

@@ -38,7 +38,7 @@ OTHERS = {
     "PNG": encode(PHOTO, "PNG"),
     "palette": encode(PHOTO.quantize(20), "PNG"),
     "alpha": encode(Image.fromarray(noise(20, 30, 4)), "PNG"),
-    "16-bit": encode(Image.fromarray(noise(20, 30, dtype=np.uint16) * 2), "PNG"),
+    "16-bit": encode(Image.fromarray(noise(20, 30, dtype=np.uint16) % 256), "PNG"),
     "bilevel": encode(PHOTO.convert("1"), "PNG"),
     "WebP": encode(PHOTO, "WEBP"),
     "BMP": encode(PHOTO, "BMP"),
@@ -58,7 +58,7 @@ def test_what_image_folder_accepts_gives_the_same_picture(name):
     file = (JPEGS | OTHERS)[name]
     assert_array_equal(run([], file, mode="RGB"), pillow(file))
     in_c = compiled([], "RGB", x=file).core.run((file,), 0) != 0
-    assert in_c == (name not in ("CMYK", "BMP", "GIF", "TIFF"))
+    assert in_c == (name not in ("CMYK", "16-bit", "BMP", "GIF", "TIFF"))
 
 
 @pytest.mark.usefixtures("kernels")
@@ -197,10 +197,28 @@ def test_a_progressive_jpeg_cut_between_scans_is_truncated():
 
 
 @pytest.mark.parametrize("name", ["4:4:4", "4:2:0", "restarts"])
-def test_missing_data_before_an_end_marker_is_never_grey(name):
-    file = JPEGS[name]
-    with pytest.raises(dlstore.CorruptError, match="truncated"):
-        run([], file[: len(file) // 2] + b"\xff\xd9")
+def test_missing_data_before_an_end_marker_is_read_as_pillow_reads_it(name):
+    file = JPEGS[name][: len(JPEGS[name]) // 2] + b"\xff\xd9"
+    with pytest.warns(UserWarning, match="has a damaged image"):
+        assert_array_equal(run([], file), pillow(file))
+
+
+def test_a_truncated_jpeg_loads_when_pillow_is_told_to_load_it(monkeypatch):
+    file = JPEGS["4:2:0"][:-500]
+    with pytest.raises(dlstore.CorruptError, match="LOAD_TRUNCATED_IMAGES"):
+        run([], file)
+    monkeypatch.setattr("PIL.ImageFile.LOAD_TRUNCATED_IMAGES", True)
+    assert_array_equal(run([], file), pillow(file))
+
+
+def test_a_reduced_decode_of_4_2_2_loses_no_more_colour_than_of_4_2_0():
+    def error(side, subsampling):
+        image = Image.fromarray(noise(48, 48, 3)).resize((side, side), Image.Resampling.BICUBIC)
+        file, resize = encode(image, subsampling=subsampling, quality=95), [ops.Resize(64)]
+        return np.abs(run(resize, file) - run(resize, np.asarray(pillow(file))).astype(int)).mean()
+
+    sides = 256, 512, 1024, 2048
+    assert max(error(s, "4:2:2") for s in sides) < max(error(s, "4:2:0") for s in sides) < 3
 
 
 def test_harmless_flaws_are_accepted():
@@ -219,11 +237,9 @@ def test_damaged_jpegs_give_a_picture_or_an_error():
         places = random.integers(0, 700 if key % 3 else len(file), 3) % len(file)
         file[places] = random.integers(0, 256, 3)
         try:
-            outputs = plan.core.run((file.tobytes(),), key)
+            assert plan.run([file.tobytes()], key)[0].shape == (16, 16, 3)
         except dlstore.CorruptError:
             refused += 1
-        else:
-            assert outputs == 0 or outputs[0].shape == (16, 16, 3)
     assert 0 < refused < 1500
 
 

@@ -136,8 +136,8 @@ def test_a_truncated_image_names_its_record(format):
 def test_a_damaged_image_names_its_source_file(tmp_path):
     file, path = encode(photo(60, 60)), tmp_path / "photos" / "cats" / "tom.jpg"
     path.parent.mkdir(parents=True)
-    path.write_bytes(file[: len(file) // 2] + b"\xff\xd9")
-    dataset = dlstore.build(tmp_path / "photos", tmp_path / "photos.dls")
+    path.write_bytes(file[: len(file) // 2 + 200])
+    dataset = dlstore.build(tmp_path / "photos", tmp_path / "photos.dls", check_images="none")
     with pytest.raises(dlstore.CorruptError, match=r"tom\.jpg.*truncated"):
         list(Loader(dataset, 1, ops={"image": [ops.Resize((8, 8))]}))
 

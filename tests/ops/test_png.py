@@ -39,7 +39,8 @@ def with_stream(stream):
 def test_every_kind_gives_pillows_pixels(colour, depth, interlaced):
     for mode, transparent in itertools.product(("RGB", "L", "RGBA"), (False, True)):
         file = random_png(21, 37, colour, depth, interlaced, transparent)
-        if mode == "RGBA" and transparent and colour in (GREY, RGB):
+        is_keyed = mode == "RGBA" and transparent and colour in (GREY, RGB)
+        if is_keyed or (colour, depth) == (GREY, 16):
             assert is_declined(file, mode)
         else:
             check_whole_and_crops(file, mode)
