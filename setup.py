@@ -4,11 +4,13 @@ DLSTORE_RELEASE=1                   strips it, and refuses to build without the 
 DLSTORE_WERROR=1                    makes compiler warnings errors
 DLSTORE_SANITIZE=address,undefined  builds with those sanitizers
 DLSTORE_COVERAGE=1                  counts branches, for gcov
+PKG_CONFIG=/usr/bin/pkg-config      chooses the program that finds the libraries
 """
 
 import hashlib
 import os
 import platform
+import re
 import shlex
 import shutil
 import subprocess
@@ -45,19 +47,21 @@ FEATURES = {
     "libjpeg-turbo as its libjpeg": ("jpeglib.h", "jpeg_crop_scanline"),
 }
 CURL_LINK = "csrc/python/curl_link.c"
+PKG_CONFIG = os.environ.get("PKG_CONFIG", "pkg-config")
+IS_CONDA = Path(sys.base_prefix, "conda-meta").is_dir()
 IS_RELEASE = os.environ.get("DLSTORE_RELEASE") == "1"
 
 
 def check_installed(compiler: str, include_dirs: list[str]) -> None:
     """Names all that is missing at once, so that one command mends it."""
-    has_pkg_config = shutil.which("pkg-config")
+    has_pkg_config = shutil.which(PKG_CONFIG)
     is_installed = {
         "a C compiler": shutil.which(compiler),
         "Python's headers": any(Path(folder, "Python.h").is_file() for folder in include_dirs),
         "pkg-config": has_pkg_config,
     }
     for name in LIBRARIES:
-        probe = ["pkg-config", "--exists", name]
+        probe = [PKG_CONFIG, "--exists", name]
         is_installed[name] = has_pkg_config and subprocess.call(probe) == 0
     missing = {name: row for name, row in (TOOLS | LIBRARIES).items() if not is_installed[name]}
     if missing:
@@ -65,11 +69,12 @@ def check_installed(compiler: str, include_dirs: list[str]) -> None:
             f"\n    sudo {installer} {' '.join(packages)}"
             for installer, *packages in zip(INSTALLERS, *missing.values(), strict=True)
         )
+        commands += other_libraries_remedy()
         sys.exit(f"dlstore needs {', '.join(missing)} to build. Run one of:{commands}")
 
 
 def library_flags(kind: str, names: Iterable[str] = LIBRARIES) -> list[str]:
-    return shlex.split(subprocess.check_output(["pkg-config", kind, *names], text=True))
+    return shlex.split(subprocess.check_output([PKG_CONFIG, kind, *names], text=True))
 
 
 def compile_errors(compiler: list[str], headers: list[str], name: str) -> str:
@@ -84,7 +89,7 @@ def compile_errors(compiler: list[str], headers: list[str], name: str) -> str:
 def check_features(compiler: list[str]) -> None:
     for need, (header, name) in FEATURES.items():
         if errors := compile_errors(compiler, [header], name):
-            sys.exit(f"{errors}dlstore needs {need} to build.")
+            sys.exit(f"{errors}dlstore needs {need} to build.{other_libraries_remedy()}")
     if platform.machine() == "x86_64" and compile_errors(
         compiler, ["jpeglib.h", "jpegint.h"], "struct jpeg_entropy_decoder"
     ):
@@ -92,6 +97,22 @@ def check_features(compiler: list[str]) -> None:
         if IS_RELEASE:
             sys.exit(f"{problem}. Put that release's copy of it on the include path.")
         print(f"warning: {problem}", file=sys.stderr)
+
+
+def other_libraries_remedy() -> str:
+    if not IS_CONDA or not (found := shutil.which(PKG_CONFIG) or "").startswith(sys.base_prefix):
+        return ""
+    return (
+        f"\n{found} looks in this environment. To build with the system's libraries, run:"
+        "\n    PKG_CONFIG=/usr/bin/pkg-config pip install ."
+    )
+
+
+def without_environment(command: list[str]) -> list[str]:
+    """conda's Python puts its environment's libraries before those that pkg-config finds."""
+    prefix = re.escape(sys.base_prefix)
+    own = rf" (-isystem |-I){prefix}/include(?= |$)| -L{prefix}/lib(?= |$)"
+    return shlex.split(re.sub(own, "", shlex.join(command)))
 
 
 def switched_flags() -> list[str]:
@@ -120,6 +141,11 @@ class IncrementalBuild(build_ext):
     """Compiles on all cores, and only what has changed."""
 
     def build_extensions(self) -> None:
+        if IS_CONDA:
+            for tool in ("compiler_so", "linker_so"):
+                setattr(self.compiler, tool, without_environment(getattr(self.compiler, tool)))
+            folders = self.compiler.library_dirs
+            folders[:] = [each for each in folders if Path(each) != Path(sys.base_prefix, "lib")]
         check_installed(self.compiler.compiler_so[0], self.compiler.include_dirs)
         check_features([*self.compiler.compiler_so, *library_flags("--cflags")])
         for extension in self.extensions:

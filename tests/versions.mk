@@ -2,6 +2,7 @@
 #
 # make test-oldest   the Python tests, with the oldest NumPy and Pillow that pyproject.toml allows
 # make test-conda    those with conda-forge's Python CONDA_PYTHON and its torch; needs micromamba
+# make test-jpeg9    `pip install .` in a conda environment whose libjpeg is not libjpeg-turbo
 # make test-aarch64  tests/c/test_kernels.c; needs Debian's gcc-aarch64-linux-gnu and qemu-user
 
 CONDA ?= micromamba
@@ -10,7 +11,7 @@ CONDA_ENV := $(VENV)-conda-$(CONDA_PYTHON)
 OLDEST_ENV := $(VENV)-oldest
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: test-oldest test-conda test-aarch64
+.PHONY: test-oldest test-conda test-jpeg9 test-aarch64
 
 # The extension is built against NumPy 2, as a wheel's is.
 test-oldest: $(OLDEST_ENV)/.has-test extension servers
@@ -29,6 +30,15 @@ test-conda: | $(CONDA_ENV)/bin/python
 $(CONDA_ENV)/bin/python:
 	$(CONDA) create --yes --prefix $(abspath $(CONDA_ENV)) --override-channels -c conda-forge \
 		python=$(CONDA_PYTHON) python-gil pip 'pytorch=*=cpu_generic*'
+
+test-jpeg9: PYTHONPATH :=
+test-jpeg9:
+	set -e; folder=$$(mktemp -d); trap 'rm -rf "$$folder"' EXIT; \
+	$(CONDA) create --yes --prefix "$$folder/env" --override-channels -c conda-forge \
+		python=3.11 jpeg=9e pip; \
+	git clone --quiet . "$$folder/source"; \
+	PATH="$$folder/env/bin:$$PATH" "$$folder/env/bin/pip" install --quiet "$$folder/source"; \
+	"$$folder/env/bin/python" -I tests/installed/core.py
 
 NEED_DECODERS := annotations foreground pipeline planes source
 
