@@ -68,7 +68,7 @@ class Pipeline:
             plan.stages
             or self.in_python
             or any(plan.has_views)
-            or any(track.channels_last for track in results)
+            or any(track.channels_last or track.is_collated_late for track in results)
         )
 
     def run(self, values: Sequence[Value], key: int) -> list[NDArray[Any]]:

@@ -49,11 +49,19 @@ class Track:
     #: Whether a callable gets its image as it was stored, and so may look at its EXIF data.
     starts_in_python: bool = False
     wants_types: bool = False
+    #: Whether C stands in for a callable, whose results would be stacked if they have one shape.
+    is_collated: bool = False
 
     @property
     def origin(self) -> Source | None:
         start = self.source.start
         return start.source if isinstance(start, Chain) else None
+
+    @property
+    def is_collated_late(self) -> bool:
+        """Whether C gives a list that is to be stacked after all."""
+        chain = self.chain if self.is_collated and not self.batch_op else None
+        return chain is not None and chain.stacked_shape is None and not self.is_annotation
 
     @property
     def is_annotation(self) -> bool:
@@ -163,6 +171,8 @@ class Plan:
             return
         if is_exif_transpose(op) and not any(track.is_touched for track in tracks):
             op = ExifTranspose()
+            for track in tracks:
+                track.is_collated = True
         if runs_in_c(op) and not _mixes(op):
             tracks = [track for track in tracks if not _is_passed_over(track, tracks)]
             for track in tracks:

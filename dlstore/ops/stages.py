@@ -197,7 +197,11 @@ def _finish(track: Track, column: _Column, batch: Batch) -> Any:
     if track.channels_last:
         return _channels_last(track, column)
     is_number = not column.are_arrays and track.source.schema.dtype is not None
-    return batch.stack(column.items()) if column.are_values or is_number else column.samples
+    is_list = track.is_collated_late and isinstance(column.samples, list)
+    stacks = is_list and len({each.shape for each in column.samples}) == 1
+    return (
+        batch.stack(column.items()) if column.are_values or is_number or stacks else column.samples
+    )
 
 
 def _channels_last(track: Track, column: _Column) -> Any:

@@ -138,4 +138,4 @@ def test_a_palette_image_comes_with_its_palette(before):
 @pytest.mark.parametrize("turn", [ImageOps.exif_transpose, lambda x: ImageOps.exif_transpose(x)])
 def test_the_first_callable_sees_the_exif_data(turn):
     ds = dlstore.ArenaDataset.from_records([ImageFile(tagged(photo(20, 30), "JPEG", 6))])
-    assert next(iter(Loader(ds, 1, ops=[turn])))[0].shape == (30, 20, 3)
+    assert next(iter(Loader(ds, 1, ops=[turn]))).shape == (1, 30, 20, 3)
