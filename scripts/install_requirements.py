@@ -4,6 +4,7 @@ The Makefile builds in place, so one environment can serve several checkouts.
 """
 
 import argparse
+import re
 import subprocess
 import sys
 import tomllib
@@ -35,10 +36,14 @@ def main() -> int:
         action="store_true",
         help="hold the dependencies at their lower bounds, which can run dlstore but not build it",
     )
+    parser.add_argument("--without", nargs="*", default=[], help="packages to leave out")
     args = parser.parse_args()
     needed = CONFIG["project"]["dependencies"]
     needed = map(oldest, needed) if args.oldest else CONFIG["build-system"]["requires"] + needed
     requirements = [*needed, *requirements_of(args.groups)]
+    requirements = [
+        each for each in requirements if re.split(r"[^\w.-]", each)[0] not in args.without
+    ]
     print(f"Installing into {sys.prefix}:", *requirements, flush=True)
     # Most modules are never imported, and Python compiles the others when they are.
     pip = [sys.executable, "-m", "pip", "install", "--quiet", "--no-compile"]

@@ -2,16 +2,19 @@
 #
 # make test-oldest   the Python tests, with the oldest NumPy and Pillow that pyproject.toml allows
 # make test-conda    those with conda-forge's Python CONDA_PYTHON and its torch; needs micromamba
+# make test-no-gil   those with conda-forge's free-threaded Python, and PyPI's torch
+# make test-tsan     the tests of threads with that Python, and ThreadSanitizer in the extension
 # make test-jpeg9    `pip install .` in a conda environment whose libjpeg is not libjpeg-turbo
 # make test-aarch64  tests/c/test_kernels.c; needs Debian's gcc-aarch64-linux-gnu and qemu-user
 
 CONDA ?= micromamba
 CONDA_PYTHON ?= 3.14
 CONDA_ENV := $(VENV)-conda-$(CONDA_PYTHON)
+NO_GIL_ENV := $(CONDA_ENV)t
 OLDEST_ENV := $(VENV)-oldest
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: test-oldest test-conda test-jpeg9 test-aarch64
+.PHONY: test-oldest test-conda test-no-gil test-tsan test-jpeg9 test-aarch64
 
 # The extension is built against NumPy 2, as a wheel's is.
 test-oldest: $(OLDEST_ENV)/.has-test extension servers
@@ -30,6 +33,28 @@ test-conda: | $(CONDA_ENV)/bin/python
 $(CONDA_ENV)/bin/python:
 	$(CONDA) create --yes --prefix $(abspath $(CONDA_ENV)) --override-channels -c conda-forge \
 		python=$(CONDA_PYTHON) python-gil pip 'pytorch=*=cpu_generic*'
+
+# Some of the tests' libraries would bring the GIL back, and Ray has no such build.
+test-no-gil: $(NO_GIL_ENV)/.has-test servers
+	@$(MAKE) --no-print-directory extension VENV=$(NO_GIL_ENV) DLSTORE_WERROR=1
+	PYTHON_GIL=0 $(NO_GIL_ENV)/bin/python -m pytest $(PYTEST_FLAGS) \
+		--ignore tests/remote/test_ray_example.py
+
+test-tsan: $(NO_GIL_ENV)/.has-test
+	@$(MAKE) --no-print-directory extension VENV=$(NO_GIL_ENV) DLSTORE_SANITIZE=thread
+	LD_PRELOAD=$$($(CC) -print-file-name=libtsan.so) \
+		TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" \
+		$(NO_GIL_ENV)/bin/python -m pytest --capture=no tests/guarantees/test_threads.py
+
+# Only a prerelease of safetensors has a wheel for it.
+$(NO_GIL_ENV)/.has-test: pyproject.toml | $(NO_GIL_ENV)/bin/python
+	$(@D)/bin/python -m pip install --quiet --pre --no-deps --only-binary :all: safetensors
+	$(@D)/bin/python scripts/install_requirements.py test --without ray
+	@touch $(@D)/.has-build $@
+
+$(NO_GIL_ENV)/bin/python:
+	$(CONDA) create --yes --prefix $(abspath $(NO_GIL_ENV)) --override-channels -c conda-forge \
+		python=$(CONDA_PYTHON) python-freethreading pip
 
 test-jpeg9: PYTHONPATH :=
 test-jpeg9:

@@ -24,6 +24,30 @@ static inline void py_release_at(void *pointer_to_object)
     Py_XDECREF(*(PyObject **)pointer_to_object);
 }
 
+/* Without a GIL, keeps other threads off `object` until the scope ends. Like the GIL, it is let go
+ * whenever this thread waits. */
+#ifdef Py_GIL_DISABLED
+#define PY_LOCK(object)                                                                            \
+    DLS_CLEANUP(py_unlock) py_lock lock;                                                           \
+    py_lock_begin(&lock, (PyObject *)(object))
+typedef struct {
+    PyCriticalSection section;
+    PyObject *object;
+} py_lock;
+void py_lock_begin(py_lock *lock, PyObject *object);
+void py_unlock(py_lock *lock);
+#else
+#define PY_LOCK(object) (void)(object)
+#endif
+
+/* A slot holds an object that is made on demand, by whichever thread comes first. Both give a
+ * borrowed reference, and py_slot_fill takes `made` over. */
+static inline PyObject *py_slot_get(void *slot)
+{
+    return __atomic_load_n((PyObject **)slot, __ATOMIC_ACQUIRE);
+}
+PyObject *py_slot_fill(void *slot, PyObject *made);
+
 /* How the definition of each type begins. */
 #define PY_TYPE(name, structure)                                                                   \
     PyVarObject_HEAD_INIT(NULL, 0).tp_name = "dlstore._core." name,                                \

@@ -27,16 +27,6 @@ static PyObject *text_from(dls_bytes bytes)
     return PyUnicode_DecodeUTF8((const char *)bytes.data, (Py_ssize_t)bytes.size, "surrogatepass");
 }
 
-/* Making an object can run Python code, and so let another thread fill the slot first. */
-static PyObject *bind(void **slot, PyObject *object)
-{
-    if (object && *slot)
-        Py_DECREF(object);
-    else if (object)
-        *slot = object;
-    return object ? *slot : NULL;
-}
-
 void py_layout_forget(dls_node *node)
 {
     Py_XDECREF((PyObject *)node->bound_key);
@@ -57,8 +47,9 @@ void py_record_forget(const dls_record *record)
 PyArray_Descr *py_node_dtype(dls_node *node)
 {
     static PyObject *parse;
-    if (node->bound_detail)
-        return node->bound_detail;
+    PyObject *known = py_slot_get(&node->bound_detail);
+    if (known)
+        return (PyArray_Descr *)known;
     PY_SCOPED PyObject *text = text_from(node->detail);
     if (!text || !py_helper("dlstore.values.dtypes", "parse", &parse))
         return NULL;
@@ -68,7 +59,7 @@ PyArray_Descr *py_node_dtype(dls_node *node)
     if (!PyArray_DescrCheck(dtype) || PyDataType_REFCHK((PyArray_Descr *)dtype) ||
         (uint64_t)PyDataType_ELSIZE((PyArray_Descr *)dtype) != node->item_size)
         return (PyArray_Descr *)malformed("a dtype does not fit its items");
-    return (PyArray_Descr *)bind(&node->bound_detail, Py_NewRef(dtype));
+    return (PyArray_Descr *)py_slot_fill(&node->bound_detail, Py_NewRef(dtype));
 }
 
 static bool is_slow(const dls_payload *payload)
@@ -159,15 +150,15 @@ static PyObject *decode_image(const py_reading *reading, dls_node *node, const d
 {
     if (!reading->on_image)
         return decode_bytes(payload);
-    if (!node->bound_detail && !bind(&node->bound_detail, text_from(node->detail)))
+    PyObject *mode = py_slot_get(&node->bound_detail);
+    if (!mode && !(mode = py_slot_fill(&node->bound_detail, text_from(node->detail))))
         return NULL;
     if (reading->on_link && payload->storage == DLS_LINKED)
         return PyObject_CallFunction(
             reading->on_link, "y#KLO", payload->link.data, (Py_ssize_t)payload->link.size,
-            (unsigned long long)payload->size, (long long)payload->modified_ns, node->bound_detail);
+            (unsigned long long)payload->size, (long long)payload->modified_ns, mode);
     PY_SCOPED PyObject *bytes = decode_bytes(payload);
-    return bytes ? PyObject_CallFunctionObjArgs(reading->on_image, bytes, node->bound_detail, NULL)
-                 : NULL;
+    return bytes ? PyObject_CallFunctionObjArgs(reading->on_image, bytes, mode, NULL) : NULL;
 }
 
 /* Calls a helper on `argument`, which it takes over. */
@@ -274,13 +265,18 @@ PyObject *py_read_key(dls_bytes key)
     return malformed("a key cannot be hashed");
 }
 
+static inline PyObject *key_of(dls_node *child)
+{
+    PyObject *key = py_slot_get(&child->bound_key);
+    return key ? key : py_slot_fill(&child->bound_key, py_read_key(child->key));
+}
+
 /* A dict with the node's keys. Copying one is much faster than growing one. */
 static PyObject *make_blank(dls_node *node)
 {
     PY_SCOPED PyObject *blank = PyDict_New();
     for (uint32_t i = 0; blank && i < node->count; i++) {
-        dls_node *child = &node->children[i];
-        PyObject *key = bind(&child->bound_key, py_read_key(child->key));
+        PyObject *key = key_of(&node->children[i]);
         if (!key || PyDict_SetItem(blank, key, Py_None) < 0)
             return NULL;
     }
@@ -289,12 +285,13 @@ static PyObject *make_blank(dls_node *node)
 
 static PyObject *decode_dict(const decoder *decoder, dls_node *node, dls_cursor *values)
 {
-    if (!node->bound_detail && !bind(&node->bound_detail, make_blank(node)))
+    PyObject *blank = py_slot_get(&node->bound_detail);
+    if (!blank && !(blank = py_slot_fill(&node->bound_detail, make_blank(node))))
         return NULL;
-    PY_SCOPED PyObject *dict = PyDict_Copy(node->bound_detail);
+    PY_SCOPED PyObject *dict = PyDict_Copy(blank);
     for (uint32_t i = 0; dict && i < node->count; i++) {
         PY_SCOPED PyObject *value = decode(decoder, &node->children[i], values);
-        if (!value || PyDict_SetItem(dict, node->children[i].bound_key, value) < 0)
+        if (!value || PyDict_SetItem(dict, py_slot_get(&node->children[i].bound_key), value) < 0)
             return NULL;
     }
     return Py_XNewRef(dict);
@@ -371,10 +368,8 @@ static PyObject *decode_joined(const py_reading *reading, const dls_record *reco
         return Py_XNewRef(tuple);
     PY_SCOPED PyObject *dict = PyDict_New();
     for (uint32_t i = 0; dict && i < layout->count; i++) {
-        dls_node *child = &layout->children[i];
-        if ((!child->bound_key && !bind(&child->bound_key, py_read_key(child->key))) ||
-            (fields[i].node &&
-             PyDict_SetItem(dict, child->bound_key, PyTuple_GET_ITEM(tuple, i)) < 0))
+        PyObject *key = key_of(&layout->children[i]);
+        if (!key || (fields[i].node && PyDict_SetItem(dict, key, PyTuple_GET_ITEM(tuple, i)) < 0))
             return NULL;
     }
     return Py_XNewRef(dict);

@@ -177,6 +177,7 @@ bool py_encode_key(dls_encoder *encoder, PyObject *key)
 
 static bool encode_dict(walk *walk, PyObject *dict)
 {
+    PY_LOCK(dict);
     Py_ssize_t count = PyDict_GET_SIZE(dict), seen = 0, at = 0;
     dls_encode_fields(walk->encoder, DLS_DICT, (uint32_t)count);
     for (PyObject *key, *value; PyDict_Next(dict, &at, &key, &value); seen++) {
@@ -206,6 +207,7 @@ static dls_tag packed_tag(PyObject *list)
 static bool encode_list(walk *walk, PyObject *list)
 {
     dls_encoder *encoder = walk->encoder;
+    PY_LOCK(list);
     dls_tag packed = packed_tag(list);
     if (packed != DLS_NONE) {
         dls_encode_packed_list(encoder, packed, (uint64_t)PyList_GET_SIZE(list));

@@ -45,6 +45,7 @@ static PyObject *attach(PyObject *object, PyObject *arguments)
                           &finish) ||
         (fields != Py_None && !Py_IS_TYPE(fields, &py_fields_type) && !PyErr_BadArgument()))
         return NULL;
+    PY_LOCK(self);
     self->copies = copies;
     self->length = (Py_ssize_t)py_view_of(view)->count;
     Py_XSETREF(self->view, Py_NewRef(view));
@@ -56,6 +57,7 @@ static PyObject *attach(PyObject *object, PyObject *arguments)
 
 static PyObject *detach(PyObject *self, PyObject *Py_UNUSED(nothing))
 {
+    PY_LOCK(self);
     clear(self);
     Py_RETURN_NONE;
 }
@@ -64,7 +66,7 @@ static PyObject *index_by_other(PyObject *self, PyObject *key)
 {
     /* Python's method cache would keep each fresh copy of the name. */
     static PyObject *name;
-    if (!name && !(name = PyUnicode_InternFromString("_index_by_other")))
+    if (!py_slot_get(&name) && !py_slot_fill(&name, PyUnicode_InternFromString("_index_by_other")))
         return NULL;
     return PyObject_CallMethodOneArg(self, name, key);
 }
@@ -107,22 +109,31 @@ static bool guard_fetcher(bool copies)
 
 static PyObject *item(PyObject *object, PyObject *key)
 {
-    py_indexable *self = (py_indexable *)object;
-    if (!self->view)
+    /* Another thread may close the dataset, or change its options, while this one reads. */
+    PY_SCOPED PyObject *view = NULL;
+    PY_SCOPED PyObject *fields = NULL;
+    PY_SCOPED PyObject *on_image = NULL;
+    PY_SCOPED PyObject *finish = NULL;
+    bool copies;
+    {
+        py_indexable *self = (py_indexable *)object;
+        PY_LOCK(self);
+        view = Py_XNewRef(self->view);
+        fields = Py_XNewRef(self->fields);
+        on_image = Py_XNewRef(self->on_image);
+        finish = Py_XNewRef(self->finish);
+        copies = self->copies;
+    }
+    if (!view)
         return PyErr_Format(PyExc_ValueError, "the dataset is closed");
     if (PyBool_Check(key) || (!PyLong_Check(key) && !PyArray_IsScalar(key, Integer)))
         return index_by_other(object, key);
-    /* Another thread may close the dataset, or change its options, while this one reads. */
-    PY_SCOPED PyObject *view = Py_NewRef(self->view);
-    PY_SCOPED PyObject *fields = Py_XNewRef(self->fields);
-    PY_SCOPED PyObject *on_image = Py_XNewRef(self->on_image);
-    PY_SCOPED PyObject *finish = Py_XNewRef(self->finish);
     int64_t index = py_index_from(key, py_view_of(view)->count);
-    if (index < 0 || !guard_fetcher(self->copies))
+    if (index < 0 || !guard_fetcher(copies))
         return NULL;
     if (DLS_UNLIKELY(py_view_of(view)->session))
         dls_prefetch_one(py_view_of(view), (uint64_t)index);
-    py_reading reading = {view, (py_fields *)fields, on_image, .copies = self->copies};
+    py_reading reading = {view, (py_fields *)fields, on_image, .copies = copies};
     PyObject *record = py_read_record(&reading, (uint64_t)index);
     if (record && finish)
         Py_SETREF(record, PyObject_CallOneArg(finish, record));
@@ -131,6 +142,7 @@ static PyObject *item(PyObject *object, PyObject *key)
 
 static Py_ssize_t length(PyObject *self)
 {
+    PY_LOCK(self);
     return ((py_indexable *)self)->length;
 }
 

@@ -83,6 +83,10 @@ PyMODINIT_FUNC PyInit__core(void)
         PyModule_AddFunctions(module, py_mixture_functions) < 0 ||
         PyModule_AddFunctions(module, py_mix_functions) < 0)
         return NULL;
+#ifdef Py_GIL_DISABLED
+    if (PyUnstable_Module_SetGIL(module, Py_MOD_GIL_NOT_USED) < 0)
+        return NULL;
+#endif
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0)
             return NULL;

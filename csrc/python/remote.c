@@ -111,7 +111,7 @@ bool py_raise_interruption(void)
         PyErr_SetNone(PyExc_SystemExit);
         return true;
     }
-    if (!interruption.type || !is_main_thread())
+    if (!is_main_thread() || !interruption.type)
         return false;
     PyErr_Restore(interruption.type, interruption.value, interruption.traceback);
     interruption.type = NULL;
@@ -137,12 +137,16 @@ static bool is_interrupted(void)
     return is_pending;
 }
 
+#if PY_VERSION_HEX < 0x030D0000
+#define PyThreadState_GetUnchecked _PyThreadState_UncheckedGet
+#endif
+
 /* PyGILState_Check would say yes to any thread once Python has ended, or has had a subinterpreter.
  */
 static void *begin_wait(void)
 {
     const PyThreadState *own = PyGILState_GetThisThreadState();
-    return own && own == _PyThreadState_UncheckedGet() ? PyEval_SaveThread() : NULL;
+    return own && own == PyThreadState_GetUnchecked() ? PyEval_SaveThread() : NULL;
 }
 
 static void end_wait(void *thread)
@@ -150,12 +154,13 @@ static void end_wait(void *thread)
     PyEval_RestoreThread(thread);
 }
 
-static PyObject *start_fetching(PyObject *Py_UNUSED(module), PyObject *arguments)
+static PyObject *start_fetching(PyObject *module, PyObject *arguments)
 {
     const char *library;
     PyObject *function;
     if (!PyArg_ParseTuple(arguments, "yO", &library, &function))
         return NULL;
+    PY_LOCK(module);
     if (!dls_curl_load(library))
         return py_raise();
     if (!signer) {

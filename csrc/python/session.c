@@ -67,6 +67,7 @@ static void session_dealloc(PyObject *self)
 
 dls_remote_object *py_session_object(PyObject *session, unsigned long number)
 {
+    PY_LOCK(session);
     const dls_buffer *objects = &session_of(session)->objects;
     if (number < DLS_COUNT(dls_remote_object *, objects))
         return DLS_ITEMS(dls_remote_object *, objects)[number];
@@ -79,6 +80,7 @@ static PyObject *session_add(PyObject *self, PyObject *argument)
     const char *name;
     if (!PyArg_Parse(argument, "y", &name))
         return NULL;
+    PY_LOCK(self);
     const dls_remote_object *object = dls_session_add(session_of(self), name);
     return object ? PyLong_FromUnsignedLong(object->number) : py_raise();
 }

@@ -5,13 +5,45 @@ enum {
     SIGNAL_CHECK_NS = 50000000
 };
 
+#ifdef Py_GIL_DISABLED
+/* The sanitizer cannot see the locks of an interpreter that was built without it. */
+#ifdef __SANITIZE_THREAD__
+#include <sanitizer/tsan_interface.h>
+#define TELL_SANITIZER(event, object) __tsan_##event(object)
+#else
+#define TELL_SANITIZER(event, object)
+#endif
+
+void py_lock_begin(py_lock *lock, PyObject *object)
+{
+    PyCriticalSection_Begin(&lock->section, lock->object = object);
+    TELL_SANITIZER(acquire, object);
+}
+
+void py_unlock(py_lock *lock)
+{
+    TELL_SANITIZER(release, lock->object);
+    PyCriticalSection_End(&lock->section);
+}
+#endif
+
+PyObject *py_slot_fill(void *slot, PyObject *made)
+{
+    PyObject *first = NULL;
+    if (!made || __atomic_compare_exchange_n((PyObject **)slot, &first, made, false,
+                                             __ATOMIC_ACQ_REL, __ATOMIC_ACQUIRE))
+        return made;
+    Py_DECREF(made);
+    return first;
+}
+
 PyObject *py_helper(const char *module, const char *name, PyObject **cache)
 {
-    if (!*cache) {
-        PY_SCOPED PyObject *imported = PyImport_ImportModule(module);
-        *cache = imported ? PyObject_GetAttrString(imported, name) : NULL;
-    }
-    return *cache;
+    PyObject *found = py_slot_get(cache);
+    if (found)
+        return found;
+    PY_SCOPED PyObject *imported = PyImport_ImportModule(module);
+    return imported ? py_slot_fill(cache, PyObject_GetAttrString(imported, name)) : NULL;
 }
 
 int py_numbers_from(PyObject *object, void *numbers)

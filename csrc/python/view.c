@@ -34,6 +34,7 @@ static bool is_list_of_ints(PyObject *object)
 static PyObject *view_indices(PyObject *self, PyObject *given)
 {
     static PyObject *as_indices;
+    PY_LOCK(given);
     bool is_list = is_list_of_ints(given);
     PY_SCOPED PyObject *converted = NULL;
     py_numbers numbers = {NULL, is_list ? (uint64_t)PyList_GET_SIZE(given) : 0};

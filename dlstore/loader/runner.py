@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from dlstore.loader.delivery import Delivery
     from dlstore.loader.workers.pool import Workers
 
-# Python threads share the GIL, so more would mostly hold more batches in memory.
+# Where Python threads share a GIL, more would mostly hold more batches in memory.
 _MOST_PYTHON_THREADS = 8
 
 
@@ -91,7 +91,8 @@ class Runner:
     def _place(self) -> None:
         """Chooses how many Python threads work, 0 for the caller's, and how far ahead."""
         options, maker = self._engine.options, self.maker
-        threads = min(self._context.threads, _MOST_PYTHON_THREADS)
+        threads = self._context.threads
+        threads = min(threads, _MOST_PYTHON_THREADS) if resources.has_gil() else threads
         # Threads take turns at the global generators, so a seeded run would not repeat.
         is_seeded = options.seed is not None or options.generator is not None
         must_repeat = bool(maker.code) and (is_seeded or seeding.was_seeded())

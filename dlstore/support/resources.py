@@ -91,3 +91,8 @@ def _slurm_tasks() -> int:
         if (node := node - int(repeats or 1)) < 0:
             return int(tasks)
     return _number("SLURM_NTASKS_PER_NODE")
+
+
+def has_gil() -> bool:
+    """Even a free-threaded Python gets one when it imports an extension that needs it."""
+    return bool(getattr(sys, "_is_gil_enabled", lambda: True)())
