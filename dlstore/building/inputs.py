@@ -107,7 +107,8 @@ def _open(given: Any, settings: Settings, types: Mapping[str, Any] | None = None
     # By position where `names=` renames the source's fields.
     kinds = {field_of(p, None): k for p, k in by_path(settings.kinds, settings.names).items()}
     options = {**settings.options, **(types if types and format.name in _READ_BY_TYPES else {})}
-    source = format.open(paths, _parse_options(format, options) | {"kinds": kinds})
+    shared = {"kinds": kinds, "on_error": settings.on_error}
+    source = format.open(paths, _parse_options(format, options) | shared)
     return Input(source, format.name, _label(paths), paths)
 
 

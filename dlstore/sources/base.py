@@ -126,7 +126,8 @@ class Format:
     name: str
     #: Whether a file or folder is of this format. Cheap, and imports no optional library.
     recognises: Callable[[Path], bool]
-    #: Opens the paths as one source, given those of `options` that the user set, and any "kinds".
+    #: Opens the paths as one source, given those of `options` that the user set. `build` adds
+    #: "kinds" and "on_error".
     open: Callable[[Sequence[Path], Mapping[str, Any]], Source]
     options: Sequence[Option] = ()
     #: Of the formats that recognise a path, the highest wins: COCO is also JSON.
