@@ -12,11 +12,11 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import Entry, Format, Option, Source
+from dlstore.sources.lmdb_pages import MAGIC, is_whole
 from dlstore.sources.parts import in_files
 from dlstore.support.text import counted, listed
 
 _DATABASE = Option("database", "the named database to pack from an LMDB that has several")
-_MAGIC = (0xBEEFC0DE).to_bytes(4, "little")
 # The main database lists each named one under its name, as a value of this size.
 _DATABASE_RECORD_SIZE = 48
 _BOOKKEEPING = (b"__len__", b"__keys__", b"__order__", b"length", b"num-samples", b"num_samples")
@@ -30,7 +30,7 @@ def _recognises(path: Path) -> bool:
     if not _data_file(path).is_file():
         return False
     with _data_file(path).open("rb") as file:
-        return _MAGIC in file.read(32)[8:]
+        return MAGIC in file.read(32)[8:]
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def _transaction(path: Path, database: str | None) -> Iterator[Any]:
             os.fspath(file), subdir=False, readonly=True, lock=False, max_dbs=256
         ) as env:
             # Following a page number beyond the end of the file would kill the process.
-            if file.stat().st_size < (env.info()["last_pgno"] + 1) * env.stat()["psize"]:
+            if not is_whole(file, env.stat()["psize"], env.info()["last_pgno"]):
                 raise SourceError(f"{file}: the file is cut short")
             with env.begin(db=_choose(lmdb, env, path, database)) as transaction:
                 yield transaction

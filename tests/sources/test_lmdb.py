@@ -1,4 +1,5 @@
 import os
+import re
 import sys
 
 import lmdb
@@ -51,6 +52,34 @@ def test_a_cut_file_is_refused(tmp_path):
     os.truncate(path / "data.mdb", 5 * 4096)
     with pytest.raises(SourceError, match="cut short"):
         read(path)
+
+
+@pytest.mark.parametrize("commits", [6, 700])
+@pytest.mark.parametrize("version", [0, 1])
+def test_free_pages_may_be_missing_from_the_end_but_no_others(tmp_path, version, commits):
+    options = {"subdir": False, "sync": False, "map_size": 1 << 28, "lib_version": version}
+    with lmdb.open(str(path := tmp_path / "db"), **options) as env:
+        # An open reader keeps pages from being reused, which makes the tree of free pages deep.
+        with env.begin():
+            for number in range(commits):
+                with env.begin(write=True) as transaction:
+                    transaction.put(b"k%d" % (number % 6), b"v")
+        for value in (b"1", b"2", b"3"):
+            with env.begin(write=True) as transaction:
+                transaction.put(b"k0", value)
+                transaction.put(b"gone", bytes(20_000_000 if value == b"3" else 1))
+                transaction.delete(b"gone")
+        page, pages = env.stat()["psize"], env.info()["last_pgno"] + 1
+    assert path.stat().st_size < page * pages
+    assert read(path).records == [b"3", *[b"v"] * 5]
+    size, refusals = path.stat().st_size, []
+    for cut in [size - 100, *range(size - page, 2 * page, -page * (commits // 6)), 2 * page]:
+        os.truncate(path, cut)
+        try:
+            assert read(path).records == [b"3", *[b"v"] * 5]
+        except SourceError as error:
+            refusals.append(str(error))
+    assert refusals and all(re.search("cut short|lmdb cannot read", text) for text in refusals)
 
 
 @pytest.mark.parametrize(
