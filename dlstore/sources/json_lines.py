@@ -13,6 +13,7 @@ from typing import Any
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import suffix_of
 from dlstore.sources.json_stream import STRICT, explain
+from dlstore.sources.limits import out_of_memory
 from dlstore.sources.named_files import FILES, ROOT
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.parts import SPLIT, has_suffix, holds_parts, in_files
@@ -52,6 +53,8 @@ def _parse(file: TextFile, passed_over: Counter[str]) -> Iterator[Entry | BadEnt
         text, place = line
         try:
             yield Entry(STRICT.decode(text), place)
+        except MemoryError:
+            yield BadEntry(place, str(out_of_memory("the line")))
         except (ValueError, RecursionError) as error:
             if text.strip():
                 yield BadEntry(place, explain(error))

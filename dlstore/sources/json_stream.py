@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, Self
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry
+from dlstore.sources.json_ends import EndFinder
+from dlstore.sources.limits import TooLarge, joined, out_of_memory
 from dlstore.sources.text_files import TextFile
 
 _CHUNK = 1 << 18
+# The end of a longer value is found before it is parsed again.
+_LONG = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n]*")
 # This near the buffer's end, a token such as "-Infinity" or a number may be cut short.
 _MARGIN = 16
@@ -53,6 +57,8 @@ class JsonStream:
         self._file, self._reader = file, file.open()
         self._text, self._at = "", 0
         self._line, self._counted = 1, 0
+        #: What is left of a value that was too large.
+        self._unread: Iterator[str] = iter(())
         #: The text of the last value read.
         self.raw = ""
 
@@ -77,7 +83,10 @@ class JsonStream:
     def value(self) -> Any:
         self.peek()
         place = self.place()
-        value, cause = self._decode()
+        try:
+            value, cause = self._decode()
+        except TooLarge as error:
+            cause = str(error)
         if cause:
             raise BadEntry(place, cause).error()
         return value
@@ -86,8 +95,13 @@ class JsonStream:
         """The items of the array that starts here."""
         for number in self._between("[", "]"):
             place = f"{self.place()}, item {number}"
-            value, cause = self._decode()
-            yield BadEntry(place, cause) if cause else Entry(value, place)
+            try:
+                value, cause = self._decode()
+            except TooLarge as error:
+                yield self._file.too_large(place, error)
+                deque(self._unread, maxlen=0)
+            else:
+                yield BadEntry(place, cause) if cause else Entry(value, place)
 
     def keys(self) -> Iterator[str]:
         """The keys of the object that starts here. The caller reads the value after each."""
@@ -139,23 +153,46 @@ class JsonStream:
                 value, end = decoder.raw_decode(self._text, self._at)
             except json.JSONDecodeError as error:
                 cut = error.pos + _MARGIN > len(self._text) or error.msg.startswith("Unterminated")
-                if not (cut and self._read_more()):
+                if not (cut and self._read_on()):
                     # In Shift JIS or GBK, the second byte of a character can be a backslash.
                     self._at, near = error.pos, self._text[max(error.pos - 1, 0) : error.pos + 2]
                     cause = self._file.undecodable(near) or explain(error)
                     raise SourceError(f"{self.place()}: {cause}") from None
+            except MemoryError:
+                raise SourceError(f"{self.place()}: {out_of_memory('the value')}") from None
             except (ValueError, RecursionError) as error:
                 if decoder is _LENIENT:
                     raise SourceError(f"{self.place()}: {explain(error)}") from None
                 decoder, cause = _LENIENT, explain(error)
             else:
-                if end + _MARGIN <= len(self._text) or not self._read_more():
+                if end + _MARGIN <= len(self._text) or not self._read_on():
                     break
         self.raw, self._at = self._text[self._at : end], end
         return value, cause or (None if self.raw.isascii() else self._file.undecodable(self.raw))
 
+    def _read_on(self) -> bool:
+        """Takes in more of the value that starts here, and all of a long one."""
+        if (held := len(self._text) - self._at) < _LONG:
+            return self._read_more()
+        self.place()
+        line, self._unread = self._line, self._pieces()
+        value = joined("the value", self._unread)
+        self._read_more()
+        self._text = value + self._text[self._at :]
+        self._line, self._at, self._counted = line, 0, 0
+        return len(self._text) > held
+
+    def _pieces(self) -> Iterator[str]:
+        """The text of the value that starts here. The cursor moves past each piece."""
+        finder, length = EndFinder(), None
+        while length is None and (self._at < len(self._text) or self._read_more()):
+            piece = self._text[self._at :]
+            piece = piece[: (length := finder.find(piece))]
+            self._at += len(piece)
+            yield piece
+
     def _read_more(self) -> bool:
-        # A long value is parsed again after each read, so doubling keeps the total time linear.
+        # A value is parsed again after each read, so doubling keeps the total time linear.
         more = self._reader.read(max(_CHUNK, len(self._text) - self._at))
         if more:
             self.place()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import os
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager, suppress
 from typing import Any, NamedTuple
 
@@ -29,7 +29,7 @@ class Limit(NamedTuple):
 
     def most(self) -> int:
         """In bytes."""
-        return min(self._stated(), _memory() // self.copies)
+        return min(self._stated(), _memory() // self.copies) if self.copies else self._stated()
 
     def check(self, what: str, size: int) -> None:
         """`what` begins the message: "the member a.bin"."""
@@ -56,9 +56,32 @@ class Limit(NamedTuple):
 
 
 #: For what shows its size only as it is read: a line, a CSV row, a JSON value, a .gz in a tar.
-LINE = Limit(1 << 30, copies=2)
+LINE = Limit(1 << 30, copies=3)
 #: For what states its size: a member of a tar, and a row or a chunk of an array.
 MEMBER = ROW = Limit(16 << 30, copies=1)
+#: For a row that is mapped from a file, and so needs no memory of its own.
+MAPPED_ROW = ROW._replace(copies=0)
+
+
+def out_of_memory(what: str) -> TooLarge:
+    """For a piece within the limits that ran into a `MemoryError`."""
+    return TooLarge(f"{what} is too large for the memory that this process has")
+
+
+def joined(what: str, pieces: Iterable[str]) -> str:
+    """Their text, or `TooLarge` without taking more pieces than it takes to tell."""
+    most, size, kept = LINE.most(), 0, []
+    try:
+        for piece in pieces:
+            size += len(piece if piece.isascii() else piece.encode(errors="replace"))
+            if size > most:
+                raise LINE.refusal(what)
+            kept.append(piece)
+        return "".join(kept)
+    except MemoryError:
+        raise out_of_memory(what) from None
+    finally:
+        kept.clear()  # The error's traceback would hold them.
 
 
 def expanded(what: str, open_stream: Callable[[], AbstractContextManager[Any]]) -> bytes:

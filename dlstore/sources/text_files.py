@@ -5,7 +5,7 @@ from __future__ import annotations
 import codecs
 import io
 import re
-from collections import Counter
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +15,7 @@ from typing import Any, TextIO
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.compressed import Damaged, open_bytes
+from dlstore.sources.limits import LINE, TooLarge, joined
 from dlstore.sources.named_files import with_files
 from dlstore.sources.parts import find_parts
 
@@ -40,15 +41,18 @@ class TextFile:
     encoding: str
     #: The length of the byte-order mark.
     start: int = 0
+    #: Whether the first bad entry will end the build.
+    is_strict: bool = False
 
     @classmethod
     def detect(cls, path: Path, options: Mapping[str, Any], blocks: int = 16) -> TextFile:
         """Finds the encoding, looking through at most `blocks` MiB for bytes outside ASCII."""
+        is_strict = options.get("on_error") == "fail"
         with open_bytes(path) as file:
             head = file.read1(4096)  # type: ignore[attr-defined]
         for encoding in (*_WIDE, "UTF-8"):
             if head.startswith(mark := "\ufeff".encode(encoding)):
-                return cls(path, encoding, len(mark))
+                return cls(path, encoding, len(mark), is_strict)
         if encoding := options.get("encoding", ""):
             try:
                 "".encode(encoding)
@@ -58,10 +62,10 @@ class TextFile:
                 raise SourceError(
                     f"{path}: no byte-order mark; pass --encoding {name}-le or --encoding {name}-be"
                 )
-            return cls(path, encoding)
+            return cls(path, encoding, 0, is_strict)
         if head.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
             raise SourceError(f"{path}: a workbook or a zip file, not text; save it as CSV")
-        return cls(path, _guess(path, head, blocks))
+        return cls(path, _guess(path, head, blocks), 0, is_strict)
 
     def open(self, newline: str | None = None) -> TextIO:
         file = open_bytes(self.path)
@@ -85,13 +89,21 @@ class TextFile:
         number, prefix = 0, f"{self.path}, line "
         with self.open(newline) as file:
             try:
-                for number, line in enumerate(file, 1):
-                    if not line.isascii() and (cause := self.undecodable(line)):
+                for number, line in enumerate(bounded_lines(file, newline), 1):
+                    if not isinstance(line, str):
+                        yield self.too_large(f"{prefix}{number}", line)
+                    elif not line.isascii() and (cause := self.undecodable(line)):
                         yield BadEntry(f"{prefix}{number}", cause)
                     else:  # Joined files leave byte-order marks at the start of lines.
                         yield line.strip("\r\n").removeprefix("\ufeff"), f"{prefix}{number}"
             except Damaged as error:
                 yield BadEntry(f"{prefix}{number + 1}", error.cause)
+
+    def too_large(self, place: str, cause: object) -> BadEntry:
+        """Raises where it can, since a first pass would go on to read all of an endless line."""
+        if self.is_strict:
+            raise SourceError(f"{place}: {cause}; --on-error skip leaves it out")
+        return BadEntry(place, str(cause))
 
     def undecodable(self, text: str) -> str | None:
         """An error message if the text holds a byte that could not be decoded."""
@@ -103,6 +115,27 @@ class TextFile:
                 "file's encoding with --encoding, such as cp1252, cp1251, shift_jis or gbk"
             )
         return None
+
+
+def bounded_lines(file: TextIO, ends: str) -> Iterator[str | TooLarge]:
+    """Each line with its end, which is one of `ends`. One that is too large is passed over."""
+    step = min(_BLOCK, LINE.most())
+
+    def pieces(piece: str) -> Iterator[str]:
+        yield piece
+        while len(piece) == step and piece[-1] not in ends:
+            yield (piece := file.readline(step))
+
+    while line := file.readline(step):
+        if len(line) == step:
+            rest = pieces(line)
+            try:
+                line = joined("the line", rest)
+            except TooLarge as error:
+                yield error
+                deque(rest, maxlen=0)
+                continue
+        yield line
 
 
 class TextParts:
@@ -154,11 +187,13 @@ def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[st
 def _non_ascii(path: Path, blocks: int) -> bytes:
     """The first stretch of the file that is not ASCII."""
     with open_bytes(path) as file, suppress(Damaged):
+        unbroken = 0
         for _ in range(blocks):
             block = file.read(_BLOCK)
+            unbroken = 0 if b"\n" in block or b"\r" in block else unbroken + len(block)
             if not block.isascii():
                 return block + file.readline(_BLOCK)
-            if not block:
+            if not block or unbroken > LINE.most():
                 break
     return b""
 
