@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from operator import call
@@ -12,13 +11,15 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources import number_types
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
-from dlstore.sources.csv_columns import MARKERS, TYPES, Column, forced, looks_numeric
+from dlstore.sources.column_notes import ColumnNotes
+from dlstore.sources.csv_columns import TYPES, Column, forced
 from dlstore.sources.csv_dialect import Row
 from dlstore.sources.csv_layout import CsvLayout
+from dlstore.sources.csv_odd_rows import check_header, check_total, check_units
 from dlstore.sources.named_files import FILES, ROOT
 from dlstore.sources.parts import SPLIT, has_suffix, in_files
 from dlstore.sources.text_files import ENCODING, TextFile, TextParts
-from dlstore.support.text import counted
+from dlstore.support.text import counted, listed
 
 _SUFFIXES = (".csv", ".tsv", ".tab")
 _OPTIONS = (
@@ -29,9 +30,10 @@ _OPTIONS = (
     Option("skip_lines", "a table's lines to pass over, such as 2,last; none keeps all"),
     number_types.TYPES,
 )
-_TOTAL = re.compile(r"(?i)(grand )?totals?|sum(me)?|gesamt(summe)?|totale|totaal|итого|合计|合計")
-# Cells are typed in batches of about this many characters.
-_BATCH = 1 << 19
+# Cells are typed in batches of about this many characters. Each batch costs time for each column,
+# so that of a wide table has a least number of rows, up to the larger figure.
+_BATCH, _LARGEST_BATCH = 1 << 19, 1 << 25
+_LEAST_ROWS = 48
 
 
 class _Table:
@@ -53,10 +55,11 @@ class _Table:
                 continue
             batch.append(last := row)
             size += sum(map(len, row[1])) + 8 * len(row[1])
-            if size > _BATCH:
+            if size > (_BATCH if len(batch) >= _LEAST_ROWS else _LARGEST_BATCH):
                 self._see(batch)
                 batch, size = [], 0
-        self._check_total(last)
+        if last and self.count >= 3 and "skip_lines" not in options:
+            check_total(self.layout, last)
         if batch:
             self._see(batch)
 
@@ -69,42 +72,18 @@ class _Table:
             column.see(cells, lambda index: self.layout.place(lines[index]))
 
     def _check_top(self, batch: list[Row]) -> None:
-        """Refuses to guess where the header may be data, or the first row may be units."""
-        layout, (line, first), rest = self.layout, batch[0], [cells for _, cells in batch[1:100]]
-        numeric = _numeric_positions([first, *rest])
-        if "header" not in self._options and numeric:
-            names = [layout.labels[i] for i in numeric]
-            counting = names == [str(i) for i in range(len(names))] and len(names) > 1
-            if all(map(looks_numeric, names)) and not counting:  # pandas writes 0,1,2 as a header
-                raise SourceError(
-                    f"{layout.place(layout.line)}: the header looks like data ({names[0]!r} heads "
-                    f"a column of numbers); pass --header none, or --header {layout.line}"
-                )
-        tops = [first[i].strip() for i in _numeric_positions(rest)]
-        units = [top for top in tops if top and top not in MARKERS]
-        worded = units and not any(looks_numeric(top) or top.lower() == "nan" for top in tops)
-        sparse = len(tops) > 1 or not all(first)
-        if "skip_lines" not in self._options and worded and sparse and len(rest) > 1:
-            raise SourceError(
-                f"{layout.place(line)}: this looks like units or a second header ({units[0]!r} "
-                f"is above numbers); pass --skip-lines {line}, or --skip-lines none to keep it"
-            )
-
-    def _check_total(self, row: Row | None) -> None:
-        if row is None or self.count < 3 or "skip_lines" in self._options:
-            return
-        label, *others = [cell.strip() for cell in row[1] if cell.strip()] or [""]
-        if _TOTAL.fullmatch(label.rstrip(":")) and others and all(map(looks_numeric, others)):
-            raise SourceError(
-                f"{self.layout.place(row[0])}: the last row looks like a total ({label!r}); "
-                "pass --skip-lines last, or --skip-lines none to keep it"
-            )
+        rows = [cells for _, cells in batch[:100]]
+        if "header" not in self._options:
+            check_header(self.layout, rows)
+        if "skip_lines" not in self._options:
+            check_units(self.layout, batch[0], rows[1:])
 
     def entries(
         self, converters: Mapping[str, Callable[[str], Any]], passed_over: Counter[str]
     ) -> Iterator[Entry | BadEntry]:
         names, calls = list(converters), list(converters.values())
-        positions = [self.names.index(name) for name in names]
+        places = {name: position for position, name in enumerate(self.names)}
+        positions = [places[name] for name in names]
         in_order, prefix = names == self.names, f"{self.layout.file.path}, line "
         for row in self.layout.rows(passed_over):
             if isinstance(row, BadEntry):
@@ -118,34 +97,30 @@ class _Table:
                 yield BadEntry(f"{prefix}{line}", str(error))
 
 
-def _numeric_positions(rows: list[list[str]]) -> list[int]:
-    columns = ([cell for cell in cells if cell.strip()] for cells in zip(*rows, strict=True))
-    return [i for i, cells in enumerate(columns) if cells and all(map(looks_numeric, cells))]
-
-
 def _distinct_names(labels: list[str]) -> list[str]:
-    names, taken = [], set[str]()
+    names: dict[str, None] = {}
+    given, repeats = set(labels), dict[str, int]()
     for position, label in enumerate(labels, 1):
         name = base = label or f"column{position}"
-        repeat = 1
-        while name in taken or (name != label and name in labels):
-            repeat += 1
-            name = f"{base}_{repeat}"
-        names.append(name)
-        taken.add(name)
-    return names
+        while name in names or (name != label and name in given):
+            repeats[base] = repeats.get(base, 1) + 1
+            name = f"{base}_{repeats[base]}"
+        names[name] = None
+    return list(names)
 
 
-def _kept_names(table: _Table, columns: Mapping[str, Column], notes: list[str]) -> list[str]:
+def _kept_names(table: _Table, columns: Mapping[str, Column], notes: ColumnNotes) -> list[str]:
     names, labels = [], table.layout.labels
+    has_header = any(labels)
     for position, (name, label) in enumerate(zip(table.names, labels, strict=True), 1):
+        about = f"Column {position}"
         if not label and columns[name].is_empty:
-            notes.append(f"Column {position} has no name and no values, and is left out.")
+            notes.add("left out", name, f"{about} has no name and no values, and is left out.")
             continue
         names.append(name)
-        if name != label and any(labels):
+        if name != label and has_header:
             problem = f"repeats the name {label!r}" if label else "has no name"
-            notes.append(f"Column {position} {problem}, and is called {name!r}.")
+            notes.add("renamed", name, f"{about} {problem}, and is called {name!r}.")
     return names
 
 
@@ -157,12 +132,12 @@ def _chosen_types(options: Mapping[str, Any], names: list[str]) -> dict[str, typ
             raise SourceError(f"--types takes COLUMN=TYPE ({', '.join(TYPES)}), not {setting!r}")
         chosen[name] = TYPES[kind]
     for name in chosen.keys() - names:
-        raise SourceError(f"no column {name!r}; the columns are {', '.join(map(repr, names))}")
+        raise SourceError(f"no column {name!r}; the columns are {listed(names, 30)}")
     return chosen
 
 
 def _converters(
-    columns: list[Column], separator: str, options: Mapping[str, Any], notes: list[str]
+    columns: list[Column], separator: str, options: Mapping[str, Any], notes: ColumnNotes
 ) -> dict[str, Callable[[str], Any]]:
     if (given := options.get("decimal")) not in (None, ".", ","):
         raise SourceError(f"--decimal takes . or , not {given!r}")
@@ -182,10 +157,11 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     files = parts.files
     columns: dict[str, Column] = {}
     tables = [_Table(file, options, columns) for file in files]
-    notes = [note for table in tables for note in table.layout.notes]
+    sentences = list(dict.fromkeys(note for table in tables for note in table.layout.notes))
+    notes = ColumnNotes(sentences)
     names = _kept_names(tables[0], columns, notes)
     for table in tables[1:]:
-        for name in sorted(set(names) ^ set(_kept_names(table, columns, []))):
+        for name in sorted(set(names) ^ set(_kept_names(table, columns, ColumnNotes([])))):
             raise SourceError(
                 f"only one of {files[0].path} and {table.layout.file.path} has a column {name!r}; "
                 "build them apart"
@@ -199,7 +175,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         lambda file: by_file[file].entries(converters, parts.passed_over),
     )
     source.count = sum(table.count for table in tables)
-    source.notes += dict.fromkeys(notes)
+    source.notes += sentences
     return source
 
 

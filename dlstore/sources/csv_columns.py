@@ -5,14 +5,15 @@ from __future__ import annotations
 import re
 import shlex
 from collections.abc import Callable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from dlstore.errors import SourceError
+from dlstore.sources.column_notes import ColumnNotes
 
 # Words that mean "missing", in a column of numbers.
 MARKERS = frozenset(["NA", "N/A", "n/a", "#N/A", "<NA>", "NULL", "null", "None", "\\N", "?", "-"])
-_GAPS = MARKERS | {""}
+GAPS = MARKERS | {""}
 _MISSING = "|".join(map(re.escape, sorted(MARKERS)))
 _SPACERS = "\u00a0\u202f\u2009'\u2019"
 _MINUS = "\u2212"
@@ -40,8 +41,13 @@ class _Candidate(NamedTuple):
 
     def fit(self, text: str) -> int:
         """How far the cells fit, in a text of cells that are each followed by a NUL."""
-        run = re.match(rf"(?: *+(?:{self.cell}|{_MISSING}|) *+\0)*+", text)
+        run = _run_of(self.cell).match(text)
         return run.end() if run else 0
+
+
+@cache
+def _run_of(cell: str) -> re.Pattern[str]:
+    return re.compile(rf"(?: *+(?:{cell}|{_MISSING}|) *+\0)*+")
 
 
 def _numbers(mark: str) -> tuple[_Candidate, _Candidate]:
@@ -61,6 +67,8 @@ def _numbers(mark: str) -> tuple[_Candidate, _Candidate]:
 _INT, _FLOAT = _numbers("")
 _POINT, _COMMA = _numbers("."), _numbers(",")
 _BOOL = _Candidate(bool, "", "(?i:true|false)")
+# Cells that fit the plain candidate also fit the wider one, which spares a second match.
+_PLAIN = {_POINT[0]: _INT, _POINT[1]: _FLOAT, _COMMA[0]: _INT}
 TYPES = {"str": str, "int": int, "float": float, "bool": bool}
 
 
@@ -90,8 +98,8 @@ class Column:
         had_values = self._has_values
         self._narrow(cells, text, place)
         values = {cell.strip(" ") for cell in cells} if " " in text else set(cells)
-        self._gaps |= values & _GAPS
-        self._has_values |= not values <= _GAPS
+        self._gaps |= values & GAPS
+        self._has_values |= not values <= GAPS
         if not self._candidates:
             numbers = sum(1 for cell in cells if _MEASURE.fullmatch(cell))
             self._mostly_numbers = had_values or 2 * numbers >= sum(map(bool, cells))
@@ -104,8 +112,7 @@ class Column:
         if text.count("\0") > len(cells):
             text = "\0".join(cell.replace("\0", "x") for cell in cells) + "\0"
         for candidate in self._candidates:
-            # Cells that fit a plain candidate also fit this wider one, so skip the second match.
-            plain = {_POINT[0]: _INT, _POINT[1]: _FLOAT, _COMMA[0]: _INT}.get(candidate)
+            plain = _PLAIN.get(candidate)
             if plain and ends.get(plain) == len(text):
                 ends[candidate] = len(text)
             else:
@@ -129,24 +136,27 @@ class Column:
         return "." if point and not comma else "," if comma and not point else None
 
     def converter(
-        self, separator: str, mark: str | None, *, given: bool, notes: list[str]
+        self, separator: str, mark: str | None, *, given: bool, notes: ColumnNotes
     ) -> Callable[[str], Any]:
         """Settles the type. `mark` is the decimal mark as `given`, or as the columns prove it."""
         candidate = self._settle(separator, mark, given)
-        about = f"Column {self.name!r}"
+        name, about = self.name, f"Column {self.name!r}"
         if self.is_empty:
             return lambda cell: None
         if candidate is None:
-            notes += self._text_notes(about)
+            self._note_text(about, notes)
             return str
         if candidate.mark:
             _, cell = self._misfits[_INT if candidate.type is int else _FLOAT]
             value = _parser(candidate.type, candidate.mark)(cell)
-            notes.append(f"{about}: {cell!r} is read as {value}; see --decimal and --types.")
+            note = f"{about}: {cell!r} is read as {value}; see --decimal and --types."
+            notes.add("with marks in numbers", name, note)
         if markers := sorted(self._gaps & MARKERS):
-            notes.append(f"{about}: {', '.join(map(repr, markers))} became None.")
+            note = f"{about}: {', '.join(map(repr, markers))} became None."
+            notes.add("with words that became None", name, note)
         if candidate.type is float and self._has_long_digits:
-            notes.append(f"{about}: float64 holds 17 digits, so longer numbers are rounded.")
+            note = f"{about}: float64 holds 17 digits, so longer numbers are rounded."
+            notes.add("with rounded numbers", name, note)
         if candidate in (_INT, _FLOAT):
             return partial(_or_none, candidate.type) if self._gaps else candidate.type
         return _parser(candidate.type, candidate.mark or ".")
@@ -174,19 +184,20 @@ class Column:
             f"pass --decimal , or --decimal . for numbers, or {types_flag(self.name, 'str')}"
         )
 
-    def _text_notes(self, about: str) -> list[str]:
-        notes = []
+    def _note_text(self, about: str, notes: ColumnNotes) -> None:
         if self._mostly_numbers:
             candidate, (place, cell) = list(self._misfits.items())[-1]
             kind = "bool" if candidate is _BOOL and self._misfits[_FLOAT][0] != place else "float"
             why = f"{about} is kept as text, because of {cell!r:.40} ({place})"
-            notes.append(f"{why}; {types_flag(self.name, kind)} insists on that type.")
+            note = f"{why}; {types_flag(self.name, kind)} insists on that type."
+            notes.add("kept as text", self.name, note)
         elif self.is_numeric:
             place, cell = self._misfits[_POINT[1] if _POINT[1] in self._misfits else _INT]
-            notes.append(f"{about} is kept as text, because of {cell!r:.40} ({place}).")
+            note = f"{about} is kept as text, because of {cell!r:.40} ({place})."
+            notes.add("kept as text", self.name, note)
         if self._padded:
-            notes.append(f"{about} keeps the spaces around texts such as {self._padded}.")
-        return notes
+            note = f"{about} keeps the spaces around texts such as {self._padded}."
+            notes.add("with spaces around texts", self.name, note)
 
 
 def types_flag(name: str, kind: str) -> str:
@@ -216,9 +227,10 @@ def forced(name: str, kind: type, mark: str | None) -> Callable[[str], Any]:
 
 
 def _or_none(kind: type, cell: str) -> Any:
-    return None if cell.strip(" ") in _GAPS else kind(cell)
+    return None if cell.strip(" ") in GAPS else kind(cell)
 
 
+@cache
 def _parser(kind: type, mark: str) -> Callable[[str], Any]:
     """Converts cells that are known to fit."""
     thousands = {".": ",", ",": "."}[mark] + _SPACERS + " "
@@ -226,7 +238,7 @@ def _parser(kind: type, mark: str) -> Callable[[str], Any]:
 
     def parse(cell: str) -> Any:
         cell = cell.strip(" ")
-        if cell in _GAPS:
+        if cell in GAPS:
             return None
         return cell.lower() == "true" if kind is bool else kind(cell.translate(plain))
 

@@ -6,19 +6,22 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, TextIO
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
 from dlstore.sources.compressed import Damaged
 from dlstore.sources.csv_columns import looks_numeric
 from dlstore.sources.csv_dialect import Row, filled_cells, find_dialect, usual_width
-from dlstore.sources.text_files import TextFile
-from dlstore.support.text import counted
+from dlstore.sources.limits import LINE, TooLarge, out_of_memory
+from dlstore.sources.text_files import TextFile, bounded_lines
+from dlstore.support.text import counted, format_size
 
-_SAMPLE = 1 << 18
-# This also limits how much text an unclosed quote can take into one cell.
-_LONGEST_CELL = 1 << 24
+# The layout is judged from this many characters, and up to the larger figure if rows are long.
+_SAMPLE, _LARGEST_SAMPLE = 1 << 18, 1 << 24
+_SAMPLE_LINES = 6
+# A cell may have this share of a line's limit: `csv` takes 4 bytes a character, and doubles that.
+_CELL_SHARE = 8
 _QUOTE_HINT = "if quotation marks are plain text in this file, pass --quotes none"
 
 
@@ -26,12 +29,11 @@ class CsvLayout:
     """A file's separator, quoting and header."""
 
     def __init__(self, file: TextFile, options: Mapping[str, Any]) -> None:
-        csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_CELL))
+        longest = max(LINE.most() // _CELL_SHARE, 2 * _LARGEST_SAMPLE)
+        csv.field_size_limit(max(csv.field_size_limit(), longest))
         self.file, self.notes = file, list[str]()
         self._skipped = _parse_lines(options.get("skip_lines", "none"))
-        text = file.head(_SAMPLE)
-        if len(text) >= _SAMPLE:
-            text = text[: max(text.rfind("\n"), text.rfind("\r")) + 1] or text
+        text = _sample(file, has_header=not _is_none(options.get("header")))
         self._dialect = find_dialect(file.path, text, options, self.notes)
         self.separator = self._dialect.separator
         rows = [row for row in self._dialect.sample(text) if row[0] not in self._skipped]
@@ -52,7 +54,7 @@ class CsvLayout:
         return f"{self.file.path}, line {line}"
 
     def _find_header(self, rows: list[Row], choice: object) -> Row:
-        if str(choice).lower() in ("none", "false") and choice is not None:
+        if _is_none(choice):
             return rows[0][0] - 1, [""] * usual_width(rows)
         if choice is not None:
             for row in rows:
@@ -71,15 +73,18 @@ class CsvLayout:
             return rows[0]
         (first, title), (line, _) = rows[0], rows[above]
         # Over a table of words, a short first row may as well be a header that lacks some names.
-        set_apart = line > first + above or len(title) == width or title[0].startswith("#")
+        # So may one that lacks only the first names, as pandas writes it for an index.
+        is_padded = len(title) == width and not (title[-1].strip() and not title[0].strip())
+        set_apart = line > first + above or is_padded or title[0].startswith("#")
+        shown = next(cell for cell in title if cell.strip())
         if not set_apart and all(_is_header(cells, used) for _, cells in rows[above:]):
             raise SourceError(
-                f"{self.place(first)}: {title[0]!r:.60} may be a title or the header; "
+                f"{self.place(first)}: {shown!r:.60} may be a title or the header; "
                 f"pass --header {line} or --header {first}"
             )
         self.notes.append(
             f"{self.file.path}: the header is line {line}, and what is above it "
-            f"({title[0]!r:.60}) is passed over; --header LINE chooses another."
+            f"({shown!r:.60}) is passed over; --header LINE chooses another."
         )
         return rows[above]
 
@@ -116,31 +121,90 @@ class CsvLayout:
 
     def _parse(self) -> Iterator[Row | BadEntry]:
         with self.file.open(newline="") as file:
-            reader, line = self._dialect.reader(file), 1
+            reader, line = self._dialect.reader(lines := _Lines(file)), 1
             while True:
                 try:
                     for cells in reader:
                         if line > self.line:
                             yield line, cells
-                        line = reader.line_num + 1
+                        line, lines.size = lines.number + 1, 0
                     return
-                except csv.Error as error:
+                except (csv.Error, TooLarge, MemoryError) as error:
+                    # The header was read leniently, but must not have swallowed rows.
+                    if line == self.line < lines.number:
+                        raise self._explain(error, line, lines.number).error() from None
                     if line > self.line and line not in self._skipped:
-                        end = reader.line_num
-                        span = f", which takes in lines {line} to {end}" if end > line else ""
-                        cause = f"a quoted cell does not end properly ({error}){span}"
-                        yield BadEntry(self.place(line), f"{cause}; {_QUOTE_HINT}")
-                    line = reader.line_num + 1
+                        yield self._explain(error, line, lines.number)
+                    line, lines.size = lines.number + 1, 0
                 except Damaged as error:
                     yield BadEntry(self.place(line), error.cause)
                     return
+
+    def _explain(self, error: Exception, line: int, end: int) -> BadEntry:
+        span = f", which takes in lines {line} to {end}" if end > line else ""
+        if isinstance(error, MemoryError):
+            error = out_of_memory("the row")
+        elif "field limit" in str(error):
+            most = format_size(csv.field_size_limit())
+            error = TooLarge(f"a cell is too large: over the limit of {most}")
+        if isinstance(error, TooLarge):
+            hint = f"; a quoted cell does not end{span}; {_QUOTE_HINT}" if span else ""
+            return self.file.too_large(self.place(line), f"{error}{hint}")
+        cause = f"a quoted cell does not end properly ({error}){span}; {_QUOTE_HINT}"
+        return BadEntry(self.place(line), cause)
 
     def _explain_width(self, cells: list[str]) -> str:
         text = self.separator.join(cells)
         cause = f"{counted(len(cells), 'cell')} instead of {len(self._header)}, in {text!r:.60}"
         if lines := text.count("\n"):
             return f"{cause} and {counted(lines, 'line')} after it; {_QUOTE_HINT}"
-        return f"{cause}; check it, or --separator (now {self.separator!r}) and --header"
+        cause += f"; check it, or --separator (now {self.separator!r}) and --header"
+        if len(cells) == len(self._header) + 1:
+            return f"{cause}; if each row starts with an index, add a name for it to the header"
+        return cause
+
+
+class _Lines:
+    """Feeds `csv.reader`, and ends a row that grows too large with `TooLarge`."""
+
+    def __init__(self, file: TextIO) -> None:
+        self._lines, self._most = bounded_lines(file, "\r\n"), LINE.most()
+        #: The last line given, and the size of the row so far.
+        self.number = self.size = 0
+
+    def __iter__(self) -> Iterator[str]:
+        return map(self._take, self._lines)  # Unlike a generator, it goes on after an error.
+
+    def _take(self, line: str | TooLarge) -> str:
+        self.number += 1
+        if not isinstance(line, str):
+            raise line
+        self.size += len(line) + 32  # Each line may start a cell, which is an object.
+        if self.size > self._most + 32:
+            raise LINE.refusal("the row")
+        return line
+
+
+def _is_none(header: object) -> bool:
+    return header is not None and str(header).lower() in ("none", "false")
+
+
+def _sample(file: TextFile, has_header: bool) -> str:
+    """The first lines, whole."""
+    size = _SAMPLE
+    while len(text := file.head(size)) >= size:
+        whole = text[: max(text.rfind("\n"), text.rfind("\r")) + 1]
+        if max(text.count("\n"), text.count("\r")) >= _SAMPLE_LINES:
+            return whole
+        if size >= _LARGEST_SAMPLE:
+            if has_header and not whole:
+                raise SourceError(
+                    f"{file.path}, line 1: the header is too large: over the limit of "
+                    f"{format_size(size)}; if it is data, pass --header none"
+                )
+            return whole or text
+        size *= 4
+    return text
 
 
 def _is_title(row: Row, below: Row, width: int, used: int) -> bool:

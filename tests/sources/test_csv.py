@@ -200,6 +200,55 @@ def test_totals_and_units_are_not_taken_for_data(table, content, message, option
     assert len(table(content, skip_lines="none").records) == 4
 
 
+MEASURES = "path,label,weight\n{}\na.jpg,3,1.5\nb.jpg,NA,2.5\nc.jpg,0,-\n"
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        ",-,-",
+        "-,-,-",
+        "---,---,---",
+        " , \u2013, \u2014",
+        "[],[-],[kg]",
+        "(),(-),(%)",
+        ",,%",
+        "s,-,kg",
+    ],
+)
+def test_rows_of_units(table, row):
+    with pytest.raises(SourceError, match=r"line 2: .* units.*--skip-lines 2"):
+        table(MEASURES.format(row))
+    assert [record["label"] for record in table(MEASURES.format(row), skip_lines=2).records] == [
+        3,
+        None,
+        0,
+    ]
+
+
+@pytest.mark.parametrize(
+    "content", ["a,b\n---,---\nx,y\n", "a,b\n[-],[m]\n1,2\n", "a,b,c\ns,1,m\n1,2,3\n4,5,6\n"]
+)
+def test_units_over_words_or_few_rows_or_with_a_one(table, content):
+    with pytest.raises(SourceError, match=r"line 2: .* units"):
+        table(content)
+
+
+@pytest.mark.parametrize(
+    ("row", "is_doubted"),
+    [("z.jpg,-,-", True), ("z.jpg,,", True), ("NA,NA,NA", False), (",1,-", False)],
+)
+def test_a_first_row_with_missing_values_is_data(table, row, is_doubted):
+    result = table(MEASURES.format(row))
+    assert [record["weight"] for record in result.records] == [None, 1.5, 2.5, None]
+    assert ("--skip-lines 2" in result.notes) == is_doubted
+
+
+def test_a_first_row_like_later_ones_is_data(table):
+    assert len(table("a,b\n-,-\n1,2\n-,-\n").records) == 3
+    assert len(table("a,b\n[x],[y]\n[z],[]\n").records) == 2
+
+
 def test_a_first_row_of_data_is_not_lost_as_a_header(table):
     with pytest.raises(SourceError, match="--header none"):
         table("a.png,3\nb.png,4\n")
