@@ -16,9 +16,12 @@ from typing import Any
 import numpy as np
 
 from dlstore.errors import SourceError
-from dlstore.sources.array_values import note_once, plain, rows_of
+from dlstore.sources.array_values import plain, rows_of
 from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.column_notes import ColumnNotes
+from dlstore.sources.limits import ROW, TooLarge, out_of_memory
 from dlstore.sources.parts import in_files
+from dlstore.sources.stored_arrays import abridged
 from dlstore.support.text import describe_error, listed
 
 # Rows are read this many bytes at a time, or up to the larger figure to unpack each chunk once.
@@ -33,6 +36,7 @@ class Tree:
     arrays: dict[str, Any] = field(default_factory=dict)
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     passed_over: Counter[str] = field(default_factory=Counter)
+    notes: list[str] = field(default_factory=list)
 
     def add(self, name: str, array: Any, file: Path) -> None:
         self.arrays[name] = array
@@ -50,7 +54,7 @@ OpenTree = Callable[[Path, Sequence[str]], Tree]
 class _Field:
     """An array, read in blocks of rows."""
 
-    def __init__(self, name: str, array: Any, share: float, notes: list[str]) -> None:
+    def __init__(self, name: str, array: Any, share: float, notes: ColumnNotes) -> None:
         self._name, self._array, self._notes = name, array, notes
         row = _row_size(array)
         rows = max(int(share * _BLOCK) // row, 1)
@@ -58,7 +62,8 @@ class _Field:
         most = max(int(share * _LARGEST_BLOCK) // row, 1)
         self._step = max(rows // chunk, 1) * chunk if chunk <= most else most
         self._chunk = min(chunk, self._step)
-        self._start, self._rows = 0, list[Any]()
+        self._start = 0
+        self._rows: Any = []
 
     def __getitem__(self, index: int) -> Any:
         if not 0 <= index - self._start < len(self._rows):
@@ -82,14 +87,28 @@ class _Field:
 
 
 def _row_size(array: Any) -> int:
-    """In memory, where even the smallest row is an object, and the size of a text is a guess."""
+    """In memory, where all but numbers become objects, and the size of a text is a guess."""
     item = 1024 if array.dtype.kind in "OT" else array.dtype.itemsize
-    return int(math.prod(array.shape[1:]) * item) + 128
+    objects = 0 if array.dtype.kind in "biufc" else len(array.dtype.names or "x")
+    return max(int(math.prod(array.shape[1:]) * item) + 128 * objects, 1)
+
+
+def _check_sizes(path: Path, arrays: Mapping[str, Any]) -> None:
+    """A file of a few bytes can state any size, since chunks that were never written are zeros."""
+    for name, array in arrays.items():
+        try:
+            for what, shape in (("row", array.shape[1:]), ("chunk", array.chunks or ())):
+                size = math.prod(shape) * array.dtype.itemsize
+                ROW.check(f"a {what} of {_describe({name: array})}", size)
+        except TooLarge as error:
+            others = "; choose other arrays with --keys A,B" if len(arrays) > 1 else ""
+            raise SourceError(f"{path}: {error}{others}") from None
 
 
 def _describe(arrays: Mapping[str, Any]) -> str:
-    every = [f"{name} {a.dtype} {list(a.shape)}".strip() for name, a in arrays.items()]
-    return ", ".join(every[:12]) + (f" and {len(every) - 12} more" if len(every) > 12 else "")
+    return abridged(
+        [f"{name} {a.dtype!s:.200} {list(a.shape)}".strip() for name, a in arrays.items()]
+    )
 
 
 class _Records:
@@ -98,6 +117,7 @@ class _Records:
     def __init__(self, paths: Sequence[Path], load: OpenTree, keys: Sequence[str]) -> None:
         self._paths, self._load, self._keys = paths, load, keys
         self.source = Source("", self._entries, entry_at=self._entry_at, may_hold_files=False)
+        self._notes = ColumnNotes(self.source.notes)
         self._names: list[str] = []
         self._first_metadata = ""
         self._starts = list(accumulate(map(self._survey, paths), initial=0))
@@ -119,21 +139,22 @@ class _Records:
                 f"{self._paths[0]} has {listed(self._names)} but {path} has {listed(arrays)}; "
                 "choose with --keys A,B"
             )
+        _check_sizes(path, arrays)
         source.passed_over += tree.passed_over
+        source.notes += tree.notes
         self._keep_metadata(tree, path)
         return int(next(iter(arrays.values())).shape[0])
 
     def _keep_metadata(self, tree: Tree, path: Path) -> None:
-        notes, metadata = self.source.notes, dict[str, Any]()
+        notes, metadata = self._notes, dict[str, Any]()
         for name, attributes in tree.attributes.items():
             kept = {}
             for key, value in attributes.items():
                 try:
                     kept[key] = plain(value, key, notes)
                 except SourceError:
-                    note_once(
-                        notes, f"The attribute {key!r} is left out: a store cannot hold its type."
-                    )
+                    note = f"The attribute {key!r} is left out: a store cannot hold its type."
+                    notes.add("whose attributes are left out", key, note)
             metadata |= {f"/{name}": kept} if name and kept else kept
         for name, array in tree.arrays.items():
             if array.shape == ():
@@ -145,7 +166,7 @@ class _Records:
         elif shown != self._first_metadata:
             name = os.path.relpath(path, self._paths[0].parent)
             self.source.metadata.setdefault("other_files", {})[name] = metadata
-            note_once(notes, "The files' attributes differ; see the metadata's 'other_files'.")
+            notes.add("", "", "The files' attributes differ; see the metadata's 'other_files'.")
 
     def _entries(self) -> Iterator[Entry | BadEntry]:
         return map(self._entry_at, range(self._starts[-1]))
@@ -158,13 +179,15 @@ class _Records:
             self._open, self._fields = number, {}
             for name in self._names:
                 share = _row_size(arrays[name]) / total
-                self._fields[name] = _Field(name, arrays[name], share, self.source.notes)
+                self._fields[name] = _Field(name, arrays[name], share, self._notes)
         row = position - self._starts[number]
         place = f"{self._paths[number]}, row {row}"
         try:
             record = {name: rows[row] for name, rows in self._fields.items()}
         except ValueError as error:
             return BadEntry(place, str(error))
+        except MemoryError:
+            raise SourceError(f"{place}: {out_of_memory('the row or its chunk')}") from None
         return Entry(record.get("", record), place)
 
 

@@ -22,9 +22,10 @@ def _recognises(path: Path) -> bool:
     if not path.is_file():
         return False
     with path.open("rb") as file:
-        head = file.read(520)
-    # MATLAB puts 512 bytes of its own first.
-    return _MAGIC in (head[:8], head[512:]) or path.suffix.lower() in (".h5", ".hdf5")
+        head = file.read(4104)
+    # A user block may come first, as MATLAB's does.
+    found = any(head.startswith(_MAGIC, at) for at in (0, 512, 1024, 2048, 4096))
+    return found or path.suffix.lower() in (".h5", ".hdf5")
 
 
 def _load(path: Path, keys: Sequence[str]) -> Tree:
@@ -33,6 +34,8 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
         importlib.import_module("hdf5plugin")  # adds Blosc, LZ4, Zstandard and other filters
 
     def children(group: Any) -> Iterator[tuple[str, Any]]:
+        if _is_of_pandas(group) and not _is_plain_pandas(group):
+            raise SourceError(f"{path}: {_about_pandas(group, path)}")
         for key in group:
             if (node := group.get(key)) is None:
                 raise SourceError(f"{path}: {key!r} is a broken link; choose arrays with --keys")
@@ -45,11 +48,33 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
         raise SourceError(f"{path}: h5py cannot open it: {error}") from error
     for name, array in tree.arrays.items():
         _check_filters(h5py, array, path)
+        if _is_of_pandas(array.parent):
+            tree.notes.append(f"{path}: {_about_pandas(array.parent, path)}")
         if array.shape is None:
             tree.passed_over["datasets with no value"] += 1
         if members := h5py.check_enum_dtype(array.dtype):
             tree.attributes[name].setdefault("enum", {k: int(v) for k, v in members.items()})
     return tree
+
+
+def _is_of_pandas(group: Any) -> bool:
+    return "pandas_type" in group.attrs
+
+
+def _is_plain_pandas(group: Any) -> bool:
+    """Whether it holds only arrays with a row for each of its rows, as a simple Series does."""
+    return (
+        set(group) in ({"table"}, {"index", "values"}) and len(set(map(len, group.values()))) == 1
+    )
+
+
+def _about_pandas(group: Any, path: Path) -> str:
+    """Only pandas can put its blocks together, and it unpickles parts of the file to do so."""
+    return (
+        f"{group.name!r} is in pandas' own layout, whose arrays lack the names and types of its "
+        "columns and index; if you trust the file, convert it with "
+        f"pandas.DataFrame(pandas.read_hdf({str(path)!r}, {group.name!r})).to_parquet(...)"
+    )
 
 
 def _check_filters(h5py: Any, array: Any, path: Path) -> None:

@@ -21,6 +21,7 @@ from dlstore.sources import mds_values, require
 from dlstore.sources.arrow_tables import COLUMNS
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import Damaged, open_bytes
+from dlstore.sources.limits import MEMBER, TooLarge
 from dlstore.sources.number_types import TYPES, Dtypes, dtypes_of, typed
 from dlstore.sources.parts import SPLIT, of_one_split, sample_paths
 from dlstore.sources.walking import walk
@@ -67,11 +68,16 @@ class _Shard:
                 f"{self.path} is cut short or damaged: it has {size:,} bytes, and {_INDEX} says "
                 f"{expected:,}"
             )
+        if 4 * self.count > min(self._size, 1 << 32):  # Offsets have 32 bits.
+            raise SourceError(f"{self.path} cannot hold the {self.count:,} samples in {_INDEX}")
 
     def samples(self) -> list[bytes] | str:
         """Or what is wrong with it."""
         try:
+            MEMBER.check("its shard", self._size)
             data = self._content()
+        except TooLarge as error:
+            return str(error)
         except Damaged as error:
             return f"its shard cannot be decompressed ({error.__cause__})"
         for name in sorted(self.hashes.keys() & hashlib.algorithms_guaranteed)[:1]:
@@ -114,7 +120,7 @@ class _Shard:
 def _shards_in(index: Path) -> list[_Shard]:
     try:
         return [_Shard(index.parent, entry) for entry in json.loads(index.read_bytes())["shards"]]
-    except (ValueError, LookupError, TypeError, AttributeError) as error:
+    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise SourceError(f"{index}: not an MDS index, or damaged: {cause}") from error
 
@@ -158,7 +164,7 @@ def _check_columns(shard: _Shard, first: _Shard, names: list[str], chosen: bool)
                 f"{shard.path}: column {name!r} has the unknown encoding "
                 f"{shard.columns[name].encoding!r}; leave it out with --columns"
             )
-    if not chosen and (extra := [name for name in shard.columns if name not in names]):
+    if not chosen and (extra := sorted(shard.columns.keys() - names)):
         raise SourceError(
             f"{shard.path} has {listed(extra)}, which {first.path} lacks; choose with --columns A,B"
         )
@@ -220,7 +226,11 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         count=starts[-1],
         entry_at=entry_at,
         passed_over=passed_over,
-        notes=[f"{changes[kind]}: {name!r}." for name, kind in sorted(used) if kind in changes],
+        notes=[
+            f"{change}: {listed(changed)}."
+            for kind, change in changes.items()
+            if (changed := sorted(name for name, encoding in used if encoding == kind))
+        ],
         may_hold_files=any(encoding in mds_values.IMAGES for _, encoding in used),
         folders=[path if path.is_dir() else path.parent for path in paths],
     )

@@ -15,7 +15,11 @@ from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Option, Source
-from dlstore.sources.stored_arrays import StoredArray, archive_errors
+from dlstore.sources.stored_arrays import StoredArray, abridged, archive_errors, describe_all
+from dlstore.support.text import format_size
+
+# NumPy's own limit stops at some 500 fields.
+_LARGEST_HEADER = 4 << 20
 
 
 def is_npy(path: Path) -> bool:
@@ -30,8 +34,17 @@ def read_header(
         try:
             major, _ = npy.read_magic(file)
             read = npy.read_array_header_1_0 if major == 1 else npy.read_array_header_2_0
-            shape, fortran, dtype = read(file)
-        except (ValueError, tokenize.TokenError) as error:
+            length = file.read(2 if major == 1 else 4)
+            if (stated := int.from_bytes(length, "little")) > _LARGEST_HEADER:
+                raise ValueError(
+                    f"its header is too large: {format_size(stated)}, over the limit of "
+                    f"{format_size(_LARGEST_HEADER)}"
+                )
+            header = io.BytesIO(length + file.read(stated))
+            shape, fortran, dtype = read(header, max_header_size=_LARGEST_HEADER)
+            if min(shape, default=0) < 0:
+                raise ValueError(f"its shape is {shape}")
+        except (ValueError, tokenize.TokenError, RecursionError) as error:
             raise SourceError(f"{place} is not an .npy file: {error}") from error
         offset = file.tell()
     if dtype.hasobject:
@@ -54,7 +67,9 @@ def parse_array(data: bytes) -> NDArray[Any]:
     """The array in the bytes of an .npy file. Any fault in them is a `ValueError`."""
     file = io.BytesIO(data)
     try:
-        array: NDArray[Any] = np.lib.format.read_array(file, allow_pickle=False)
+        array: NDArray[Any] = np.lib.format.read_array(
+            file, allow_pickle=False, max_header_size=_LARGEST_HEADER
+        )
     except (tokenize.TokenError, MemoryError, OverflowError) as error:
         raise ValueError(f"the .npy header is damaged: {error}") from error
     if file.tell() < len(data):
@@ -64,8 +79,10 @@ def parse_array(data: bytes) -> NDArray[Any]:
 
 def as_fields(arrays: Mapping[str, StoredArray]) -> Iterator[Entry]:
     """A dict for each row of arrays of one length."""
-    place = " and ".join(array.place for array in arrays.values())
-    for number, row in enumerate(zip(*(array.rows() for array in arrays.values()), strict=True)):
+    places = [array.place for array in arrays.values()]
+    place = " and ".join(places) if len(places) <= 3 else abridged(places, 1)
+    columns = (array.rows(among=len(arrays)) for array in arrays.values())
+    for number, row in enumerate(zip(*columns, strict=True)):
         yield Entry(dict(zip(arrays, row, strict=True)), f"{place}, row {number}")
 
 
@@ -91,14 +108,13 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
 
     fields = {path.stem: array for path, array in zip(paths, arrays, strict=True)}
     if len(fields) < len(arrays) or len({array.shape[0] for array in arrays}) > 1:
-        found = ", ".join(f"{array.place} is {array.describe()}" for array in arrays)
+        found = abridged([f"{array.place} is {array.describe()}" for array in arrays])
         raise SourceError(
             f"files that become fields need one length and different names, but {found}; "
             "--combine rows puts them end to end"
         )
     return Source(
-        summary=".npy, a field per file: "
-        + ", ".join(f"{name} {array.describe()}" for name, array in fields.items()),
+        summary=f".npy, a field per file: {describe_all(fields)}",
         entries=lambda: as_fields(fields),
         count=arrays[0].shape[0],
         may_hold_files=False,

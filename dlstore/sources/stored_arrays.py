@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import gzip
 import math
-import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,8 +17,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
+from dlstore.sources.limits import MAPPED_ROW, TooLarge
 
-_BLOCK_SIZE = 4 << 20
+# Arrays that are read side by side share this many bytes, but each has at least the smaller figure.
+_BLOCK_SIZE, _LEAST_BLOCK_SIZE = 4 << 20, 4 << 10
 #: Fortran order is transposed in tiles that fit the cache. An odd stride avoids collisions in it.
 _TILE_ROWS = 61
 
@@ -41,7 +42,9 @@ class StoredArray:
         return math.prod(self.shape) * self.dtype.itemsize
 
     def describe(self) -> str:
-        return f"{self.dtype.newbyteorder('=')} {list(self.shape)}"
+        fields = len(self.dtype.names or ())
+        kind = f"{fields:,} fields" if fields > 12 else self.dtype.newbyteorder("=")
+        return f"{kind} {list(self.shape)}"
 
     def check_size(self, file_size: int) -> None:
         """Refuses a file whose size does not match its header."""
@@ -52,17 +55,25 @@ class StoredArray:
                 f"{self.offset + self.nbytes:,} bytes, and it has {file_size:,}"
             )
 
-    def rows(self) -> Iterator[Any]:
-        """The rows along the first axis. A structured row is a dict, and text is `str`."""
+    def rows(self, among: int = 1) -> Iterator[Any]:
+        """The rows along the first axis. A structured row is a dict, and text is `str`.
+
+        `among` is the number of arrays that are read side by side.
+        """
         with archive_errors(self.place), self.open() as file:
-            for block in self._blocks(file):
+            for block in self._blocks(file, among):
                 yield from _rows_of(block)
 
-    def _blocks(self, file: Any) -> Iterator[NDArray[Any]]:
+    def _blocks(self, file: Any, among: int) -> Iterator[NDArray[Any]]:
         count, *row_shape = self.shape
         row_size = math.prod(row_shape) * self.dtype.itemsize
-        step = max(1, _BLOCK_SIZE // max(row_size, 64))
-        if not row_size or (step > 1 and not self.fortran):
+        try:
+            MAPPED_ROW.check(f"a row of {self.describe()}", row_size if count else 0)
+        except TooLarge as error:
+            raise SourceError(f"{self.place}: {error}") from None
+        share = min(max(_BLOCK_SIZE // among, _LEAST_BLOCK_SIZE), _BLOCK_SIZE)
+        step = max(1, share // max(row_size, 64))
+        if not row_size or (2 * row_size <= _BLOCK_SIZE and not self.fortran):
             file.seek(self.offset)
             for start in range(0, count, step):
                 rows = min(step, count - start)
@@ -76,7 +87,10 @@ class StoredArray:
             yield from self._mapped_blocks(file, step)
         else:
             with tempfile.TemporaryFile() as unpacked:
-                shutil.copyfileobj(file, unpacked)
+                while unpacked.tell() <= self.offset + self.nbytes and (data := file.read(1 << 20)):
+                    unpacked.write(data)
+                if unpacked.tell() > self.offset + self.nbytes:
+                    raise SourceError(f"{self.place} has data after its {count:,} rows")
                 unpacked.flush()
                 self.check_size(unpacked.tell())
                 yield from self._mapped_blocks(unpacked, step)
@@ -94,6 +108,14 @@ class StoredArray:
                 continue
             for first in range(0, len(block), _TILE_ROWS):
                 yield np.ascontiguousarray(block[first : first + _TILE_ROWS].copy("F"))
+
+
+def describe_all(arrays: Mapping[str, StoredArray]) -> str:
+    return abridged([f"{name} {array.describe()}" for name, array in arrays.items()])
+
+
+def abridged(items: Sequence[str], most: int = 12) -> str:
+    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if items[most:] else "")
 
 
 def _rows_of(block: NDArray[Any]) -> Iterator[Any]:

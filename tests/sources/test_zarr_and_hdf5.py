@@ -148,3 +148,14 @@ def test_a_cut_hdf5_file_is_refused(tmp_path):
         file["x"] = X
     with pytest.raises(SourceError, match=r"b\.h5: .*truncated"):
         read(save(tmp_path / "b.h5", (tmp_path / "a.h5").read_bytes()[:-100]))
+
+
+def test_hdf5_after_a_user_block(tmp_path):
+    with h5py.File(tmp_path / "data.bin", "w", userblock_size=2048) as file:
+        file["y"] = Y
+    assert [record["y"] for record in read(tmp_path / "data.bin").records] == list(Y)
+
+
+def test_a_name_is_no_pickle(tmp_path):
+    zarr.create_array(tmp_path / "a", data=Y, dimension_names=["pickles"])
+    assert read(tmp_path / "a").records == list(Y)
