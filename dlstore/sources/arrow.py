@@ -30,7 +30,7 @@ def _table(path: Path, notes: list[str]) -> Table:
         indexed = hasattr(reader, "get_batch")
         for whole in map(reader.get_batch, range(reader.num_record_batches)) if indexed else reader:
             whole.validate(full=True)  # or a damaged offset would be followed out of the file
-            step = batch_length(len(whole), whole.nbytes)
+            step = batch_length(len(whole), whole.nbytes, whole.num_columns)
             for start in range(0, len(whole), step):
                 file.release()
                 yield whole.slice(start, step)

@@ -16,8 +16,10 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.arrow_values import Converter, class_names
 from dlstore.sources.base import BadEntry, Entry, Option, Source
+from dlstore.sources.limits import out_of_memory
 from dlstore.sources.named_files import FILES, ROOT, root_for, with_files
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
+from dlstore.sources.pandas_index import add_ranges
 from dlstore.sources.parts import SPLIT, in_files
 from dlstore.support.text import counted, listed
 
@@ -25,6 +27,8 @@ COLUMNS = Option("columns", "the columns to pack, separated by commas", lambda t
 OPTIONS = (COLUMNS, FILES, ROOT, SPLIT, TYPES)
 #: Rows are converted in batches of about this many bytes, and at most this many rows.
 _BATCH_BYTES, _BATCH_ROWS = 2 << 20, 2048
+#: A batch costs time for each column, so that of a wide table has this many bytes for each.
+_COLUMN_BYTES = 512
 
 
 @dataclass
@@ -38,13 +42,22 @@ class Table:
     batches: Callable[[list[str]], Iterator[Any]]
     #: Columns that the file's path gives: "label=3/part-0.parquet".
     partition: dict[str, Any] = field(default_factory=dict)
+    #: Columns that only the file's metadata gives.
+    ranges: dict[str, range] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.stored: list[str] = self.schema.names
 
     @property
     def names(self) -> list[str]:
-        return self.stored + [key for key in self.partition if key not in self.stored]
+        others = [key for key in (*self.partition, *self.ranges) if key not in self.stored]
+        return self.stored + others
+
+    def count_rows(self) -> int:
+        if self.count is None:
+            with arrow_errors(self.path, "Arrow"):
+                self.count = sum(map(len, self.batches([])))
+        return self.count
 
 
 class MappedFile:
@@ -63,9 +76,10 @@ class MappedFile:
         self._arrow.default_memory_pool().release_unused()
 
 
-def batch_length(rows: int, size: int) -> int:
+def batch_length(rows: int, size: int, columns: int) -> int:
     """How many rows to convert at a time, where `rows` of them take `size` bytes."""
-    return min(max(_BATCH_BYTES * rows // max(size, 1), 1), _BATCH_ROWS)
+    wanted = max(_BATCH_BYTES, _COLUMN_BYTES * columns)
+    return min(max(wanted * rows // max(size, 1), 1), _BATCH_ROWS)
 
 
 @contextmanager
@@ -73,6 +87,8 @@ def arrow_errors(path: Path, kind: str) -> Iterator[None]:
     """Names the file in pyarrow's errors."""
     try:
         yield
+    except MemoryError:
+        raise SourceError(f"{path}: {out_of_memory('a page or a batch of rows')}") from None
     except (require("pyarrow", "pyarrow").ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
@@ -85,12 +101,14 @@ def arrow_errors(path: Path, kind: str) -> Iterator[None]:
 def open_tables(
     kind: str, tables: Sequence[Table], options: Mapping[str, Any], passed_over: Counter[str]
 ) -> Source:
+    notes = add_ranges(tables, options.get("columns"))
     first, features = tables[0], _features(tables[0].schema)
     names = list(dict.fromkeys(options.get("columns") or first.names))
     classes = class_names({name: features.get(name) for name in names})
     for table in tables:
         _check_columns(table, first, names, chosen="columns" in options)
-        if classes != class_names({name: _features(table.schema).get(name) for name in names}):
+        own = _features(table.schema)
+        if classes != class_names({name: own.get(name) for name in names}):
             raise SourceError(f"{first.path} and {table.path} name their classes differently")
     if left_out := len(first.names) - len(names):
         passed_over["columns that were not named"] += left_out
@@ -111,6 +129,7 @@ def open_tables(
         classes=classes["label" if "label" in labels else labels[0]] if labels else None,
         metadata={"class_names": classes} if classes else {},
         passed_over=passed_over,
+        notes=notes,
         may_hold_files="files" in options or "bytes" in str(first.schema),
     )
     if features:
@@ -122,15 +141,16 @@ def open_tables(
 
 
 def _check_columns(table: Table, first: Table, names: list[str], chosen: bool) -> None:
+    counts = Counter(table.names)
     for name in names:
-        if table.names.count(name) != 1:
-            problem = "repeats the" if name in table.names else "has no"
+        if counts[name] != 1:
+            problem = "repeats the" if counts[name] else "has no"
             raise SourceError(
                 f"{table.path} {problem} column {name!r}; choose among {listed(table.names, 30)} "
                 "with --columns A,B"
             )
-    if not chosen and len(table.names) > len(names):
-        extra = [name for name in table.names if name not in names]
+    if not chosen and len(counts) > len(names):
+        extra = counts - Counter(names)
         raise SourceError(
             f"{table.path} has {listed(extra)}, which {first.path} lacks; choose with --columns A,B"
         )
@@ -155,14 +175,19 @@ def _rows(
 ) -> Iterator[Entry | BadEntry]:
     features, stored = _features(table.schema), set(table.stored)
     images = [name for name in names if name in stored and _is_image(table, name, features)]
+    for name in names:
+        if name in stored:
+            converter.see_field(table.schema.field(name), features.get(name))
 
-    def convert(batch: Any, start: int) -> list[Entry]:
-        columns = [
-            converter.convert(batch.column(name), features.get(name), name)
-            if name in stored
-            else [table.partition[name]] * len(batch)
-            for name in names
-        ]
+    def column(batch: Any, start: int, name: str) -> Sequence[Any]:
+        if name in stored:
+            return converter.convert(batch.column(name), features.get(name), name)
+        if name in table.ranges:
+            return table.ranges[name][start : start + len(batch)]
+        return [table.partition[name]] * len(batch)
+
+    def convert(batch: Any, start: int) -> Iterator[Entry]:
+        columns = [column(batch, start, name) for name in names]
         # An image's own file name is what `export` calls it.
         titles = (
             batch.column(images[0]).field("path").to_pylist() if images else [None] * len(batch)
@@ -170,7 +195,7 @@ def _rows(
         records = map(dict, map(zip, repeat(names), zip(*columns, strict=True)))
         prefix = f"{table.path}, row "
         places = [f"{prefix}{number}" for number in range(start, start + len(batch))]
-        return list(map(Entry, records, places, titles))
+        return map(Entry, records, places, titles)
 
     start = 0
     with arrow_errors(table.path, kind):

@@ -12,6 +12,7 @@ import numpy as np
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
+from dlstore.sources.arrow_times import iso_texts
 from dlstore.sources.base import LazyFile
 from dlstore.sources.named_files import locate
 from dlstore.sources.number_types import Dtypes, converted
@@ -19,6 +20,8 @@ from dlstore.support.text import listed
 from dlstore.values.images import UPRIGHT, ImageFile, marked_image
 
 _IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
+_AS_TEXT = "Dates and times became ISO 8601 text"
+_AS_STORED = "Values of the type {} are kept as stored"
 
 
 class Converter:
@@ -39,12 +42,19 @@ class Converter:
         if name not in self._dtypes:
             self._changes.setdefault(change, {})[name] = None
 
+    def see_field(self, field: Any, feature: Any) -> None:
+        """Notes the types that a column's values will not show."""
+        if self._arrow.types.is_timestamp(field.type):  # Parquet's INT96 comes as text
+            self._note(field.name, _AS_TEXT)
+        if (kind := (field.metadata or {}).get(b"ARROW:extension:name")) and not _type_of(feature):
+            self._note(field.name, _AS_STORED.format(kind.decode(errors="replace")))
+
     def convert(self, array: Any, feature: Any, name: str) -> list[Any]:
         types, kind = self._arrow.types, array.type
         if isinstance(kind, self._arrow.BaseExtensionType):
             return self._extension(array, feature, name)
         if types.is_dictionary(kind):
-            return self.convert(array.dictionary_decode(), feature, name)
+            return self._dictionary(array, feature, name)
         if types.is_struct(kind):
             return self._struct(array, feature, name)
         if types.is_map(kind):
@@ -58,14 +68,22 @@ class Converter:
             raise SourceError(f"column {name!r} has the type {kind}; leave it out with --columns")
         return self._plain(array, name)
 
+    def _dictionary(self, array: Any, feature: Any, name: str) -> list[Any]:
+        if str(array.type.value_type).removeprefix("large_") not in ("string", "binary"):
+            return self.convert(array.dictionary_decode(), feature, name)
+        # Rows share their value, which may be long.
+        used = array.indices.unique()
+        values = dict(zip(used.to_pylist(), array.dictionary.take(used).to_pylist(), strict=True))
+        return [values[index] for index in array.indices.to_pylist()]
+
     def _plain(self, array: Any, name: str) -> list[Any]:
         types, kind = self._arrow.types, array.type
         if types.is_duration(kind):
             self._note(name, f"Durations became whole numbers of {kind.unit}")
             array = array.cast("int64")
         elif types.is_temporal(kind):
-            self._note(name, "Dates and times became ISO 8601 text")
-            return [text and text.replace(" ", "T") for text in array.cast("string").to_pylist()]
+            self._note(name, _AS_TEXT)
+            return iso_texts(array)
         elif types.is_decimal(kind):
             self._note(name, "Decimals became text, which keeps every digit")
             return [None if v is None else format(v, "f") for v in array.to_pylist()]
@@ -148,7 +166,7 @@ class Converter:
             axes = kind.permutation or range(len(kind.shape))
             return [r if r is None else np.reshape(r, kind.shape).transpose(axes) for r in rows]
         if not _type_of(feature):
-            self._note(name, f"Values of the type {kind.extension_name} are kept as stored")
+            self._note(name, _AS_STORED.format(kind.extension_name))
         return self.convert(array.storage, feature, name)
 
 

@@ -4,35 +4,25 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 from urllib.parse import unquote
 
 from dlstore.sources import arrow_tables, require
-from dlstore.sources.arrow_tables import MappedFile, Table, arrow_errors, batch_length, open_tables
+from dlstore.sources.arrow_tables import MappedFile, Table, arrow_errors, open_tables
 from dlstore.sources.base import Format, Source
+from dlstore.sources.parquet_batches import read_batches
 from dlstore.sources.parts import find_parts, holds_parts
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 
 
 def _table(path: Path) -> Table:
-    parquet = require("pyarrow.parquet", "pyarrow")
-
-    def batches(columns: list[str]) -> Iterator[Any]:
-        mapped = MappedFile(path)
-        file = parquet.ParquetFile(mapped.buffer, pre_buffer=False, page_checksum_verification=True)
-        for number in range(file.num_row_groups):
-            group = file.metadata.row_group(number)
-            size = batch_length(group.num_rows, group.total_byte_size)
-            for batch in file.iter_batches(size, [number], columns, use_threads=False):
-                mapped.release()
-                yield batch
-
     with arrow_errors(path, "Parquet"):
-        file = parquet.ParquetFile(MappedFile(path).buffer)
-        return Table(path, file.schema_arrow, file.metadata.num_rows, batches)
+        file = require("pyarrow.parquet", "pyarrow").ParquetFile(MappedFile(path).buffer)
+        return Table(path, file.schema_arrow, file.metadata.num_rows, partial(read_batches, path))
 
 
 def _add_partitions(tables: list[Table], folders: list[Path]) -> None:
