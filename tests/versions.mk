@@ -1,6 +1,7 @@
 # The tests on other versions than $(VENV) has, and on another architecture.
 #
 # make test-oldest   the Python tests, with the oldest NumPy and Pillow that pyproject.toml allows
+# make test-zarr2    building from zarr with zarr-python 2
 # make test-conda    those with conda-forge's Python CONDA_PYTHON and its torch; needs micromamba
 # make test-no-gil   those with conda-forge's free-threaded Python, and PyPI's torch
 # make test-tsan     the tests of threads with that Python, and ThreadSanitizer in the extension
@@ -14,7 +15,7 @@ NO_GIL_ENV := $(CONDA_ENV)t
 OLDEST_ENV := $(VENV)-oldest
 SITE_PACKAGES := -c 'import sysconfig; print(sysconfig.get_path("purelib"))'
 
-.PHONY: test-oldest test-conda test-no-gil test-tsan test-jpeg9 test-aarch64
+.PHONY: test-oldest test-zarr2 test-conda test-no-gil test-tsan test-jpeg9 test-aarch64
 
 # The extension is built against NumPy 2, as a wheel's is.
 test-oldest: $(OLDEST_ENV)/.has-test extension servers
@@ -26,6 +27,11 @@ $(OLDEST_ENV)/.has-test: $(VENV)/.has-dev
 	$(BIN)/python $(SITE_PACKAGES) > "$$($(@D)/bin/python $(SITE_PACKAGES))/below.pth"
 	$(@D)/bin/python scripts/install_requirements.py --oldest test oldest
 	@touch $@
+
+test-zarr2: $(VENV)/.has-dev extension
+	$(BIN)/python -m pip install --quiet --upgrade --no-deps --target build/zarr2 \
+		'zarr<3' 'numcodecs<0.16' asciitree deprecated fasteners wrapt
+	PYTHONPATH=build/zarr2 $(BIN)/python -m pytest -p no:zarr tests/sources/with_zarr_2.py
 
 test-conda: | $(CONDA_ENV)/bin/python
 	@$(MAKE) --no-print-directory test-python VENV=$(CONDA_ENV) TEST_EXTRA=test
