@@ -40,7 +40,8 @@ class Writer:
 
 @final
 class Fields:
-    def __new__(cls, *paths: _Path) -> Fields: ...
+    # `without` has, for each path, None or the keys to leave out of its dicts.
+    def __new__(cls, *paths: _Path, without: tuple[frozenset[Any] | None, ...] = ...) -> Fields: ...
 
 @final
 class Ticket:

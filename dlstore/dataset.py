@@ -16,7 +16,7 @@ from numpy.typing import DTypeLike, NDArray
 from dlstore import _core, old_pickles
 from dlstore.batches import collation, stock_loader
 from dlstore.batches.builder import BatchBuilder
-from dlstore.batches.column import read_column
+from dlstore.batches.column import LazyColumn, read_column
 from dlstore.errors import note_record
 from dlstore.remote.cache import Folder
 from dlstore.remote.provider import Options
@@ -193,12 +193,24 @@ class ArenaDataset(_core.Indexable):
     @Overridable
     def samples(self) -> Sequence[tuple[str | None, Any]]:
         """Each record's name in its source, such as a relative path, and its target or None."""
-        return columns.NamedTargets(self._reader.view, getattr(self, "targets", None))
+        reader = self._reader
+        if has_stored_targets(self) and (field := reader.names.label()) is not WHOLE:
+            targets = self._once("lazy targets", lambda: LazyColumn(reader, field))
+        else:
+            targets = getattr(self, "targets", None)
+        return columns.NamedTargets(reader.view, targets)
 
     @Overridable
     def source_index(self) -> Indices:
         """Each record's position in its source, which `build --shuffle` changes."""
         return self._once("source_index", lambda: columns.source_index(self._reader.view))  # type: ignore[no-any-return]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in assigned.FOR_EACH_RECORD and self._open_reader:
+            may_be_filled = type(self) is not ArenaDataset and type(value) is list and not value
+            if not (may_be_filled or _numbers_itself(self)):
+                assigned.check_length(name, value, len(self))
+        super().__setattr__(name, value)
 
     def __iter__(self) -> Iterator[Any]:
         view = self._reader.needed
@@ -430,6 +442,8 @@ class ArenaDataset(_core.Indexable):
             key = view.core.indices(
                 list(key) if isinstance(key, Iterator) else unmasked(key, len(view))
             )
+        if not _numbers_itself(self):
+            assigned.check_lengths(self)
         shares = assigned.shares(self, len(view), key)
         return self._with(self._reader.over(Selected(view, key)), **shares)
 
@@ -447,6 +461,12 @@ def is_plain(dataset: ArenaDataset) -> bool:
 def has_own_items(dataset: ArenaDataset) -> bool:
     """Whether a subclass's code makes the samples."""
     return _is_overridden(dataset) or type(dataset).__getitems__ is not ArenaDataset.__getitems__
+
+
+def has_stored_targets(dataset: ArenaDataset) -> bool:
+    """Whether nobody has given it others, nor has the array, in which they could be changed."""
+    is_held = "targets" in vars(dataset) or "targets" in dataset._memo
+    return not is_held and type(dataset).targets is ArenaDataset.targets
 
 
 def fetch(dataset: ArenaDataset, indices: Any) -> None:
@@ -482,6 +502,11 @@ def _is_overridden(dataset: ArenaDataset) -> bool:
     return type(dataset).__getitem__ is not _core.Indexable.__getitem__
 
 
+def _numbers_itself(dataset: ArenaDataset) -> bool:
+    """Whether a subclass's samples, and so its `targets`, may not be one for each record."""
+    return _is_overridden(dataset) or type(dataset).__len__ is not _core.Indexable.__len__
+
+
 def _copies(dataset: ArenaDataset) -> bool:
     option = dataset._writable_option
     return not is_plain(dataset) if option is None else bool(option)
@@ -502,6 +527,8 @@ def _as_part(item: Any, opening: tuple[str, bool, Settings]) -> ArenaDataset:
         return ArenaDataset(Storage.open([item], *opening))
     if _is_overridden(item):
         raise TypeError(f"{type(item).__name__}'s own __getitem__ would be lost; use ConcatDataset")
+    if not _numbers_itself(item):
+        assigned.check_lengths(item)
     return item
 
 

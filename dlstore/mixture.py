@@ -179,7 +179,7 @@ def _differences(
         return
     if len(kinds) > 1:
         yield at, f"{a.kind} and {b.kind}"
-    elif a.children.keys() != b.children.keys():
+    elif a.children.keys() != b.children.keys() and not (a.sparse_keys or b.sparse_keys):
         yield at, f"only one has {listed(a.children.keys() ^ b.children.keys())}"
     elif a.dtype is not None and b.dtype is not None and a.dtype != b.dtype:
         yield at, f"{a.dtype} and {b.dtype}; packed(dtype=) gives rows one dtype"

@@ -65,6 +65,7 @@ typedef struct {
     dls_finder finder;
     uint32_t count;
     uint32_t *numbers; /* the finder's number for each path */
+    PyObject *without; /* NULL, or for each path None or the keys to leave out of its dicts */
 } py_fields;
 
 typedef struct {

@@ -343,13 +343,40 @@ static PyObject *decode_items(const py_reading *reading, dls_value value, dls_sc
     return Py_XNewRef(list);
 }
 
-/* A tuple of values[numbers[i]] or, without numbers, of all values. */
+/* A stored or a joined dict, but for the keys in the set `without`, unless that is NULL. */
+static PyObject *decode_some_keys(const py_reading *reading, dls_value value, PyObject *without,
+                                  dls_scratch *scratch)
+{
+    const dls_value *joined = value.record->parts ? dls_record_joined_fields(value.record) : NULL;
+    PY_SCOPED PyObject *dict = joined || !value.record->parts ? PyDict_New() : NULL;
+    for (uint32_t i = 0; dict && i < value.node->count; i++) {
+        dls_node *child = &value.node->children[i];
+        dls_value field = joined ? joined[i] : (dls_value){value.record, child, value.cursor, {0}};
+        if (!field.node)
+            continue;
+        PyObject *key = key_of(child);
+        if (!key || (!joined && !dls_value_skip(value.record, child, &value.cursor)))
+            return NULL;
+        int is_left_out = without ? PySet_Contains(without, key) : 0;
+        PY_SCOPED PyObject *item = is_left_out ? NULL : decode_value(reading, field, scratch);
+        if (is_left_out != 1 && (!item || PyDict_SetItem(dict, key, item) < 0))
+            return NULL;
+    }
+    return Py_XNewRef(dict);
+}
+
+/* A tuple of the values of these fields or, without fields, of `count` values. */
 static PyObject *decode_values(const py_reading *reading, const dls_value *values,
-                               const uint32_t *numbers, uint32_t count, dls_scratch *scratch)
+                               const py_fields *fields, uint32_t count, dls_scratch *scratch)
 {
     PY_SCOPED PyObject *tuple = PyTuple_New(count);
     for (uint32_t i = 0; tuple && i < count; i++) {
-        PyObject *item = decode_value(reading, values[numbers ? numbers[i] : i], scratch);
+        dls_value value = values[fields ? fields->numbers[i] : i];
+        PyObject *without =
+            fields && fields->without ? PyTuple_GET_ITEM(fields->without, i) : Py_None;
+        PyObject *item = without != Py_None && value.node && value.node->tag == DLS_DICT
+                             ? decode_some_keys(reading, value, without, scratch)
+                             : decode_value(reading, value, scratch);
         if (!item)
             return NULL;
         PyTuple_SET_ITEM(tuple, i, item);
@@ -360,19 +387,10 @@ static PyObject *decode_values(const py_reading *reading, const dls_value *value
 static PyObject *decode_joined(const py_reading *reading, const dls_record *record,
                                dls_scratch *scratch)
 {
-    dls_node *layout = record->layout;
+    if (record->layout->tag == DLS_DICT)
+        return decode_some_keys(reading, dls_record_value(record), NULL, scratch);
     const dls_value *fields = dls_record_joined_fields(record);
-    PY_SCOPED PyObject *tuple =
-        fields ? decode_values(reading, fields, NULL, layout->count, scratch) : NULL;
-    if (!tuple || layout->tag == DLS_TUPLE)
-        return Py_XNewRef(tuple);
-    PY_SCOPED PyObject *dict = PyDict_New();
-    for (uint32_t i = 0; dict && i < layout->count; i++) {
-        PyObject *key = key_of(&layout->children[i]);
-        if (!key || (fields[i].node && PyDict_SetItem(dict, key, PyTuple_GET_ITEM(tuple, i)) < 0))
-            return NULL;
-    }
-    return Py_XNewRef(dict);
+    return fields ? decode_values(reading, fields, NULL, record->layout->count, scratch) : NULL;
 }
 
 static PyObject *decode_value(const py_reading *reading, dls_value value, dls_scratch *scratch)
@@ -394,7 +412,7 @@ static PyObject *decode_fields(const py_reading *reading, const dls_record *reco
     if (fields->finder.last >= sizeof few / sizeof *few)
         values = dls_scratch_take(scratch, (fields->finder.last + 1UL) * sizeof *values);
     return values && dls_finder_run(&fields->finder, record, values)
-               ? decode_values(reading, values, fields->numbers, fields->count, scratch)
+               ? decode_values(reading, values, fields, fields->count, scratch)
                : NULL;
 }
 

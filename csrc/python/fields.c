@@ -33,12 +33,15 @@ bool py_finder_add_path(dls_finder *finder, PyObject *path, uint32_t *number)
     return true;
 }
 
-static PyObject *fields_new(PyTypeObject *type, PyObject *arguments, PyObject *Py_UNUSED(keywords))
+static PyObject *fields_new(PyTypeObject *type, PyObject *arguments, PyObject *keywords)
 {
     PY_SCOPED py_fields *self = (py_fields *)type->tp_alloc(type, 0);
     if (!self)
         return NULL;
     self->count = (uint32_t)PyTuple_GET_SIZE(arguments);
+    self->without = keywords ? Py_XNewRef(PyDict_GetItemString(keywords, "without")) : NULL;
+    if (self->without && PyTuple_Size(self->without) != self->count)
+        return PyErr_Format(PyExc_TypeError, "without needs an item for each path");
     self->numbers = dls_alloc_zeroed(self->count, sizeof *self->numbers);
     if (!self->numbers)
         return py_raise();
@@ -53,6 +56,7 @@ static void fields_dealloc(PyObject *object)
     py_fields *self = (py_fields *)object;
     dls_finder_free(&self->finder);
     dls_free(self->numbers);
+    Py_XDECREF(self->without);
     Py_TYPE(object)->tp_free(object);
 }
 

@@ -14,6 +14,7 @@ from dlstore.store.schema import Path
 from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Indices
 from dlstore.values.nested import map_deeply
+from dlstore.values.sparse import SparseBatch
 from dlstore.values.tensors import converter, to_tensor
 from dlstore.views.decoding import convert_at
 from dlstore.views.reader import Reader
@@ -47,7 +48,12 @@ class BatchBuilder:
         self._reader, self._as_tensors, self.ops = reader, as_tensors, ops
         self._collate_fn, self._like_default_collate = collate_fn, like_default_collate
         self._schema = schema = reader.view.schema
-        self._with_ops = with_ops = [path for each in ops for path in each.paths]
+        self._with_ops = with_ops = dict.fromkeys(path for each in ops for path in each.paths)
+        #: For each field that holds some with ops, the keys that lead to those.
+        self._to_ops: dict[Path, dict[Hashable, None]] = {}
+        for path in with_ops:
+            for depth, key in enumerate(path):
+                self._to_ops.setdefault(path[:depth], {})[key] = None
         self._core = (reader.needed if roots is None else reader.view.narrowed(roots)).core
         roots = reader.names.chosen_paths if roots is None else roots
         leaves = (
@@ -60,7 +66,13 @@ class BatchBuilder:
         self.listed = [path for path in plain if not stacks[path]]
         self._numbers = {path: i for i, path in enumerate([*self.stacked, *self.listed, *with_ops])}
         self._assemble = self._assembler(()) if roots is None else self._tuple_of(roots)
-        self._listed_fields = _core.Fields(*self.listed)
+        # Where a dict is keyed by data, the keys that have columns of their own.
+        self._taken = {
+            path: frozenset(keys) for path in self.listed if (keys := self._keys(path)) is not None
+        }
+        self._listed_fields = _core.Fields(
+            *self.listed, without=tuple(map(self._taken.get, self.listed))
+        )
         self._python_fields = [_core.Fields(*each.paths_in_python) for each in ops]
 
         copies = [(field.dtype, field.shape) for field in map(schema.at, self.stacked)]
@@ -105,6 +117,8 @@ class BatchBuilder:
             column = list(samples)
             for key in self._reader.names.sample_paths(path)[0]:
                 column = [_field_of(value, key) for value in column]
+            if taken := self._taken.get(path):
+                column = [{key: row[key] for key in row if key not in taken} for row in column]
             columns.append(np.array(column) if len(columns) < len(self.stacked) else column)
         return self._assemble(map_deeply(columns, np.ndarray, to_tensor))
 
@@ -161,10 +175,12 @@ class BatchBuilder:
     ) -> list[Any]:
         decoding = self._reader.decoding
         columns = self._core.columns(indices, fields, decoding.on_image, True, on_array)
+        places = {leaf: at for at, leaf in enumerate(paths)} if decoding.all_modes else {}
         for path, mode in decoding.all_modes.items():
-            for at, leaf in enumerate(paths):
-                if path[: len(leaf)] == leaf and self._schema.at(path).kind in ("image", "bytes"):
-                    columns[at] = [convert_at(v, path[len(leaf) :], mode) for v in columns[at]]
+            if self._schema.at(path).kind in ("image", "bytes"):
+                for depth in range(len(path) + 1):
+                    if (at := places.get(path[:depth])) is not None:
+                        columns[at] = [convert_at(v, path[depth:], mode) for v in columns[at]]
         return columns
 
     def _stack(self, samples: list[Any]) -> Any:
@@ -184,16 +200,19 @@ class BatchBuilder:
         if path in self._with_ops:
             return None
         field = self._schema.at(path)
-        below = [
-            p[len(path)] for p in self._with_ops if len(p) > len(path) and p[: len(path)] == path
-        ]
-        if field.has_fields and (field.count == self._schema.count or below):
-            return list(field.children)
-        return list(dict.fromkeys(below)) or None
+        below = list(self._to_ops.get(path, ()))
+        if not field.has_fields or (field.count < self._schema.count and not below):
+            return below or None
+        if field.sparse_keys:
+            return list(dict.fromkeys([*field.common_keys, *below]))
+        return list(field.children)
 
     def _leaves(self, path: Path) -> list[Path]:
-        keys = self._keys(path)
-        return [path] if keys is None else [leaf for k in keys for leaf in self._leaves((*path, k))]
+        """A dict that is keyed by data is one too, and stands for its optional keys."""
+        if (keys := self._keys(path)) is None:
+            return [path]
+        leaves = [leaf for key in keys for leaf in self._leaves((*path, key))]
+        return [*leaves, path] if self._schema.at(path).sparse_keys else leaves
 
     def _assembler(self, path: Path) -> Assemble:
         if (keys := self._keys(path)) is None:
@@ -202,13 +221,18 @@ class BatchBuilder:
         if self._schema.at(path).kind == "tuple":
             return self._tuple_of(children)
         values = self._values_of(children)
+        if every := self._schema.at(path).sparse_keys:
+            number = self._numbers[path]
+            return lambda columns: SparseBatch.of(
+                every, zip(keys, values(columns), strict=True), columns[number]
+            )
         return lambda columns: dict(zip(keys, values(columns), strict=True))
 
     def _tuple_of(self, paths: Sequence[Path]) -> Assemble:
         values = self._values_of(paths)
         if not self._like_default_collate:
             return values
-        is_text = [path in self.listed for path in paths]
+        is_text = list(map(set(self.listed).__contains__, paths))
         if not any(is_text):
             return lambda columns: list(values(columns))
         return lambda columns: [

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,10 @@ from dlstore.batches.builder import BatchBuilder
 from dlstore.views import columns
 from dlstore.views.fields import WHOLE
 from dlstore.views.reader import Reader
+from dlstore.views.selection import Selected
+
+_AT_ONCE = 1 << 17
+_MOST_LOOKUPS = 256
 
 
 def read_column(reader: Reader, field: Hashable, dtype: DTypeLike | None, missing: Any) -> Any:
@@ -27,6 +31,43 @@ def read_column(reader: Reader, field: Hashable, dtype: DTypeLike | None, missin
         column = [missing if value is None else value for value in column]
     subject = "" if field is WHOLE else f", field {field!r}"
     return column if dtype is None else _cast(column, dtype, subject)
+
+
+class LazyColumn(Sequence[Any]):
+    """A column that is read in parts, until so many single values are wanted that it is kept."""
+
+    def __init__(self, reader: Reader, field: Hashable) -> None:
+        self._reader, self._field = reader, field
+        self._whole: Any = None
+        self._lookups = 0
+
+    def __len__(self) -> int:
+        return len(self._reader.view)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return LazyColumn(self._reader.over(Selected(self._reader.view, index)), self._field)
+        self._lookups += 1
+        if self._whole is None and self._lookups > _MOST_LOOKUPS:
+            self._whole = self._read()
+        if self._whole is not None:
+            return self._whole[index]
+        (start,) = self._reader.view.core.indices([index]).tolist()
+        return self[start : start + 1]._read()[0]
+
+    def __iter__(self) -> Iterator[Any]:
+        for part in self.parts():
+            yield from part
+
+    def parts(self) -> Iterator[Any]:
+        """Consecutive ones, each as `ds.column` would give it."""
+        # Each part of an irregular selection may span the whole stored column.
+        size = _AT_ONCE if isinstance(self._reader.view.selected()[1], range) else max(len(self), 1)
+        return (self[start : start + size]._read() for start in range(0, len(self), size))
+
+    def _read(self) -> Any:
+        has_fields = self._reader.view.schema.at(self._reader.names.path(self._field)).has_fields
+        return read_column(self._reader, self._field, object if has_fields else None, None)
 
 
 def _cast(column: Sequence[Any] | NDArray[Any], dtype: DTypeLike, subject: str) -> NDArray[Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from dlstore import _core
-from dlstore.dataset import ArenaDataset, reader_of
+from dlstore.dataset import ArenaDataset, has_stored_targets, reader_of
 from dlstore.sampling.items import Items
 from dlstore.store.plans import shared
 from dlstore.support.callers import warn
@@ -17,7 +17,7 @@ from dlstore.views.fields import WHOLE
 
 _PAIRS_SAMPLED = 256
 _REMOTE_PLACES, _REMOTE_RUN = 8, 10
-_LONGEST_COLUMN = 1 << 24  # beyond it, reading the sampled records is cheaper
+_LONGEST_COLUMN = 1 << 22  # beyond it, reading the sampled records is cheaper
 
 
 def weight_sums(items: Items, weights: ArrayLike) -> NDArray[np.float64]:
@@ -91,9 +91,16 @@ def _classes(dataset: Any, indices: Selection) -> NDArray[Any] | None:
             core = view.narrowed([path]).core
             core.fetch(chosen := core.indices(indices))
             return np.ravel(core.values(chosen, names.finder(path), None, False))
+        # Unlike `targets`, a column is not kept.
+        if has_stored_targets(dataset) and len(dataset) == len(view):
+            return _as_labels(dataset.column(field), indices)
     targets = getattr(dataset, "targets", None)
     if not isinstance(targets, Sized) or len(targets) != len(dataset):
         return None
+    return _as_labels(targets, indices)
+
+
+def _as_labels(targets: Any, indices: Selection) -> NDArray[Any] | None:
     try:
         labels = np.asarray(targets)
     except ValueError:  # ragged

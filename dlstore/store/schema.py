@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
+import functools
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from dlstore import _core
+from dlstore.support.lazy import cached_property
 from dlstore.values import dtypes
+from dlstore.values.sparse import Keys
 
 Path = tuple[Hashable, ...]
 
@@ -19,6 +22,8 @@ _KINDS = (
     *("scalar", "array", "array", "list", "tuple", "dict", "mixed"),
 )
 _NUMBER_DTYPES = {"bool": "|b1", "int": "<i8", "float": "<f8"}
+# Dicts are keyed by data if they have more optional keys than this, in a small share of them each.
+_FEW_KEYS, _SPARSE_SHARE = 256, 1 / 8
 
 
 @dataclass(frozen=True)
@@ -44,6 +49,24 @@ class Schema:
     @property
     def has_fields(self) -> bool:
         return self.kind in ("tuple", "dict")
+
+    @cached_property
+    def stored_keys(self) -> dict[Hashable, Hashable]:
+        """By any key that equals it: 1 and np.int64(1) are equal, but not stored alike."""
+        return {key: key for key in self.children}
+
+    @cached_property
+    def sparse_keys(self) -> Keys | None:
+        """All keys of a dict that is keyed by data. A list for each would be mostly None."""
+        counts = [child.count for child in self.children.values() if child.count < self.count]
+        is_sparse = sum(counts) < _SPARSE_SHARE * self.count * len(counts)
+        is_wide = self.kind == "dict" and len(counts) > _FEW_KEYS
+        return Keys.fromkeys(self.children) if is_sparse and is_wide else None  # type: ignore[return-value]
+
+    @cached_property
+    def common_keys(self) -> list[Hashable]:
+        """Those that all its dicts have."""
+        return [key for key, child in self.children.items() if child.count == self.count]
 
     def stacks(self, record_count: int) -> bool:
         """Whether all records have numbers of one dtype and shape here."""
@@ -90,14 +113,32 @@ def merge(a: Schema, b: Schema) -> Schema:
     """The schema of the records of both."""
     if a.count == 0 or b.count == 0:
         return replace(a if a.count else b, column=None)
-    count = a.count + b.count
+    count, children = a.count + b.count, a.children | b.children
     keys = [*a.children, *b.children]
-    if a.kind != b.kind or len({(type(key), key) for key in keys}) != len(set(keys)):
+    if a.kind != b.kind or len({(type(key), key) for key in keys}) != len(children):
         return Schema("mixed", count)
     shape = None
     if a.shape is not None and b.shape is not None and len(a.shape) == len(b.shape):
         shape = tuple(x if x == y else None for x, y in zip(a.shape, b.shape, strict=True))
     same_dtype = a.dtype is not None and b.dtype is not None and a.dtype == b.dtype
-    children = {key: merge(a.at((key,)), b.at((key,))) for key in dict.fromkeys(keys)}
+    for key in a.children.keys() & b.children.keys():
+        children[key] = merge(a.children[key], b.children[key])
     mode = a.mode if a.mode == b.mode else ""
     return Schema(a.kind, count, a.dtype if same_dtype else None, shape, mode, children)
+
+
+def merge_all(schemas: Iterable[Schema]) -> Schema:
+    """In pairs of equal size, so that the keys seen so far are not copied for each schema."""
+    stack: list[Schema] = []
+    for number, schema in enumerate(schemas, 1):
+        while number % 2 == 0:
+            schema, number = merge(stack.pop(), schema), number // 2
+        stack.append(schema)
+    return functools.reduce(merge, stack)
+
+
+def without_optional(schema: Schema) -> Schema:
+    """With only the fields that all its records have."""
+    common = (item for item in schema.children.items() if item[1].count == schema.count)
+    children = {key: without_optional(child) for key, child in common}
+    return replace(schema, children=children) if schema.children else schema

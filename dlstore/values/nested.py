@@ -8,6 +8,8 @@ from collections.abc import Callable, Mapping, MutableMapping
 from types import SimpleNamespace
 from typing import Any
 
+from dlstore.values.sparse import SparseBatch
+
 Change = Callable[[Any], Any]
 
 #: Types that hold nothing.
@@ -21,6 +23,9 @@ def map_items(value: Any, change: Change) -> Any:
         return {key: change(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return kind([change(item) for item in value])
+    if kind is SparseBatch:
+        keys, made, optional = value.parts()
+        return SparseBatch.of(keys, [(key, change(item)) for key, item in made], change(optional))
     if (items := items_of(value)) is None:
         return value
     changed = {key: change(item) for key, item in items.items()}
@@ -42,6 +47,8 @@ def map_items(value: Any, change: Change) -> Any:
 
 def items_of(value: Any) -> Mapping[Any, Any] | None:
     """By key, position or attribute; None unless it is a container."""
+    if type(value) is SparseBatch:  # what it holds, without making the other columns
+        return {"made": dict(value.parts()[1]), "optional": value.optional}
     if isinstance(value, Mapping):
         return value
     if isinstance(value, list | tuple | deque):

@@ -2,18 +2,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Sized
 from typing import Any
 
 import numpy as np
 
 from dlstore.values.indices import Indices, as_indices
 
+FOR_EACH_RECORD = ("targets", "samples", "source_index")
+
+
+def check_length(name: str, values: Any, length: int) -> None:
+    if isinstance(values, Sized) and getattr(values, "ndim", 1) != 0:
+        given = values.shape[0] if hasattr(values, "shape") else len(values)  # sparse has no len
+        if given != length:
+            raise ValueError(
+                f"{name} needs an item for each of the {length:,} records, but has {given:,}; "
+                "to keep only some records, take ds[indices] or ds[mask]"
+            )
+
+
+def check_lengths(dataset: Any) -> None:
+    """A list may have changed since it was assigned, or have come before the store was open."""
+    for name in FOR_EACH_RECORD:
+        check_length(name, vars(dataset).get(name), len(dataset))
+
 
 def _for_each_record(dataset: Any, length: int) -> dict[str, Any]:
-    found: dict[str, Any] = {
-        n: vars(dataset).get(n) for n in ("targets", "samples", "source_index")
-    }
+    found: dict[str, Any] = {name: vars(dataset).get(name) for name in FOR_EACH_RECORD}
     return {
         name: values
         for name, values in found.items()

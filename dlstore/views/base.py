@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -66,6 +66,12 @@ class View:
         return self.sources[0].kinds if self.sources else {}
 
     @cached_property
+    def positions(self) -> dict[Hashable, int]:
+        """By name, where its records are tuples with names."""
+        names = self.manifest.get("names") or ()
+        return {name: at for at, name in reversed(list(enumerate(names)))}
+
+    @cached_property
     def shards(self) -> list[Shard]:
         return list({id(s): s for source in self.sources for s in source.shards}.values())
 
@@ -112,8 +118,8 @@ class View:
         """A view to read just these fields from, without the stores that hold only others."""
         return self
 
-    def stored_column(self, path: Path) -> NDArray[Any] | None:
-        """Every record's number, or its length, if that can be had without reading the records."""
+    def stored_column(self, path: Path, indices: Selection) -> NDArray[Any] | None:
+        """Each record's number, or its length, if that can be had without reading the records."""
         return None
 
     def source_index(self, indices: Selection) -> Indices:

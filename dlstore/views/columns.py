@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
@@ -10,7 +11,7 @@ from numpy.typing import NDArray
 
 from dlstore import _core
 from dlstore.store.schema import Path
-from dlstore.values.indices import Indices, Selection, as_indices, chunks, pick
+from dlstore.values.indices import Indices, Selection, as_indices, chunks
 from dlstore.views.base import Piece, View
 from dlstore.views.selection import Selected
 
@@ -32,16 +33,23 @@ def collect(
     return out
 
 
-def _stored(piece: Piece) -> NDArray[Any] | None:
-    column = piece.view.stored_column(piece.path) if piece.view.schema.count else None
-    return None if column is None else pick(column, piece.indices)
+def _stored(view: View, path: Path) -> NDArray[Any] | None:
+    def read(piece: Piece) -> NDArray[Any] | None:
+        holder = piece.view
+        return holder.stored_column(piece.path, piece.indices) if holder.schema.count else None
+
+    # Where the records lie in runs, no array of their indices is needed.
+    runs = list(view.runs(path, range(len(view)))) or [(view, path, range(0))]
+    parts = [collect(holder, inner, records, read) for holder, inner, records in runs]
+    found = [part for part in parts if part is not None]
+    return None if len(found) < len(parts) else np.concatenate(found) if found[1:] else found[0]
 
 
 def scalars(view: View, path: Path) -> NDArray[Any] | None:
     field = view.schema.at(path)
     if field.kind == "array" or not field.stacks(view.schema.count):
         return None
-    return collect(view, path, range(len(view)), _stored)
+    return _stored(view, path)
 
 
 def values(view: View, path: Path) -> Iterator[Any]:
@@ -57,10 +65,7 @@ def lengths(view: View, path: Path) -> Indices:
     if field.kind in ("array", "list") and field.count == view.schema.count:
         if field.shape and field.shape[0] is not None:
             return np.full(len(view), field.shape[0], np.int64)
-        if (
-            field.shape != ()
-            and (stored := collect(view, path, range(len(view)), _stored)) is not None
-        ):
+        if field.shape != () and (stored := _stored(view, path)) is not None:
             return stored
     found = np.empty(len(view), np.int64)
     for at, value in enumerate(values(view, path)):
@@ -75,7 +80,7 @@ def source_index(view: View) -> Indices:
     found = collect(
         view, None, range(len(view)), lambda piece: piece.view.source_index(piece.indices)
     )
-    return np.array(found)
+    return np.asarray(found)
 
 
 class NamedTargets(Sequence[tuple[str | None, Any]]):
@@ -91,12 +96,20 @@ class NamedTargets(Sequence[tuple[str | None, Any]]):
         target = None if self._targets is None else self._targets[index]
         if isinstance(index, slice):
             return NamedTargets(Selected(self._view, index), target)
-        return self._view.core.name(index), target.item() if isinstance(
-            target, np.generic
-        ) else target
+        return self._pair(index, target)
+
+    def __iter__(self) -> Iterator[tuple[str | None, Any]]:
+        targets = self._targets
+        is_listed = isinstance(targets, Sequence | np.ndarray) and len(targets) == len(self)
+        return map(self._pair, range(len(self)), targets) if is_listed else super().__iter__()
+
+    def _pair(self, index: int, target: Any) -> tuple[str | None, Any]:
+        name = self._view.core.name(index)
+        return name, target.item() if isinstance(target, np.generic) else target
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Sequence) and len(self) == len(other) and list(self) == list(other)
+        is_alike = isinstance(other, Sequence) and len(self) == len(other)
+        return is_alike and all(map(operator.eq, self, other))  # type: ignore[call-overload]
 
     def __repr__(self) -> str:
         return f"<{len(self):,} pairs of name and target>"

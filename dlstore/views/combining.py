@@ -13,7 +13,7 @@ from dlstore.store.metadata import warn_if_different
 from dlstore.store.schema import Path, Schema
 from dlstore.views.concatenation import Concatenation
 from dlstore.views.decoding import Decode, Modes
-from dlstore.views.fields import moved, name_of
+from dlstore.views.fields import mover, name_of
 from dlstore.views.join import Join, Origins
 from dlstore.views.kinds import Declared, agreed
 from dlstore.views.reader import Reader
@@ -37,8 +37,8 @@ def concatenated(parts: Sequence[Reader], decode: Decode | None = None) -> Reade
             raise ValueError("the datasets differ in decode=, so their images would too")
         decode = _decode(parts, modes)
     given = agreed([part.declared for part in parts])
-    for path in given:  # one part's own kind must not hide what another's store says
-        agreed([{path: kinds[path]} for part in parts if path in (kinds := part.kinds())])
+    if given:  # one part's own kind must not hide what another's store says
+        agreed([{p: kind for p, kind in part.kinds().items() if p in given} for part in parts])
     return Reader(view, None, decode, given)
 
 
@@ -85,15 +85,17 @@ def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> 
     names: list[Hashable] = list(base.names.stored) if schema.has_fields else [0]
     origins: list[tuple[int, Path]] = [(0, (key,) if schema.has_fields else ()) for key in keys]
     parts, added = [base], []
+    places = {name: at for at, name in reversed(list(enumerate(names)))}
     for name, column in columns:
         parts.append(column := projected(column))
         fields = [(name, ())] if name is not None else _named_fields(column, schema)
         for field, path in fields:
             if type(field) is int and schema.kind != "dict":
                 field = len(names)
-            if field not in names:
-                names, origins = [*names, field], [*origins, (0, ())]
-            origins[names.index(field)] = len(parts) - 1, path
+            if places.setdefault(field, len(names)) == len(names):
+                names.append(field)
+                origins.append((0, ()))
+            origins[places[field]] = len(parts) - 1, path
             added.append(field)
     is_dict = schema.kind == "dict"
     by_key = dict(zip(names if is_dict else range(len(names)), origins, strict=True))
@@ -101,7 +103,8 @@ def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> 
     if base.names.chosen_paths is None:
         return joined
     chosen = [name_of(base.view, path) for path in base.names.chosen_paths]
-    chosen += [name for name in dict.fromkeys(added) if name not in chosen]
+    present = set(chosen)
+    chosen += [name for name in dict.fromkeys(added) if name not in present]
     return Reader(joined.view, chosen, joined.decode, joined.declared)
 
 
@@ -117,12 +120,14 @@ def _named_fields(column: Reader, base: Schema) -> list[tuple[Hashable, Path]]:
 
 def _joined(parts: Sequence[Reader], origins: Origins, names: Sequence[Hashable] | None) -> Reader:
     modes, kinds = Modes(), Declared()
-    for number, part in enumerate(parts):
-        own = [(key, path) for key, (source, path) in origins.items() if source == number]
+    fields: list[list[tuple[Hashable, Path]]] = [[] for _ in parts]
+    for key, (number, path) in origins.items():
+        fields[number].append((key, path))
+    for part, moved in zip(parts, map(mover, fields), strict=True):
         for path, mode in part.decoding.modes.items():
-            modes.update(dict.fromkeys(moved(path, own), mode))
+            modes.update(dict.fromkeys(moved(path), mode))
         for path, kind in part.declared.items():
-            kinds.update(dict.fromkeys(moved(path, own), kind))
+            kinds.update(dict.fromkeys(moved(path), kind))
     view = Join([part.view for part in parts], origins, names)
     return Reader(view, None, _decode(parts, modes), kinds)
 

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from dlstore import _core
-from dlstore.store.schema import Path, Schema, merge
+from dlstore.store.schema import Path, Schema, merge_all
 from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Selection, as_indices
 from dlstore.values.kinds import Kind
@@ -23,9 +22,7 @@ class Concatenation(View):
 
     @cached_property
     def schema(self) -> Schema:
-        return functools.reduce(
-            merge, (s.schema for s in [*filter(len, self.sources)] or self.sources)
-        )
+        return merge_all(s.schema for s in [*filter(len, self.sources)] or self.sources)
 
     @cached_property
     def manifest(self) -> dict[str, Any]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any, Final
 
 import numpy as np
 
 from dlstore import _core
 from dlstore.store.schema import Path, Schema
+from dlstore.support.lazy import cached_property
 from dlstore.support.text import listed
 from dlstore.views.base import View
 
@@ -31,7 +32,7 @@ class FieldNames:
         if self.chosen is not None:
             self.chosen_paths = [self.path(name) for name in self.chosen]
 
-    @property
+    @cached_property
     def stored(self) -> tuple[Hashable, ...]:
         return names_at(self.view, ())
 
@@ -65,15 +66,14 @@ class FieldNames:
     def _child(self, parent: Path, field: Any) -> Path:
         schema = self.view.schema.at(parent)
         if schema.kind != "dict":
-            if isinstance(field, str) and field in (names := names_at(self.view, parent)):
-                return (*parent, names.index(field))
+            if isinstance(field, str) and field in (named := _positions(self.view, parent)):
+                return (*parent, named[field])
             if isinstance(field, int | np.integer):
                 if field < 0 and schema.kind == "mixed":
                     raise KeyError(f"no field {field}: the records differ, so count from 0")
                 field = int(field) + (len(schema.children) if field < 0 else 0)
         if field in schema.children:
-            # The stored key itself, since 1 and np.int64(1) are equal but not stored alike.
-            return (*parent, next(key for key in schema.children if key is field or key == field))
+            return (*parent, schema.stored_keys[field])
         is_in_a_list = parent and self.view.schema.at(parent[:-1]).kind == "list"
         is_key_of_items = parent and schema.kind == "list" and type(field) is str
         if is_key_of_items or (schema.kind == "mixed" and not is_in_a_list):
@@ -91,7 +91,10 @@ class FieldNames:
         """The fields of that name in whole records that are nested here, as by StackDataset."""
         for key in self.view.schema.at(parent).children if isinstance(name, str) else ():
             if not next(self.view.pieces(path := (*parent, key), range(0))).path:
-                if name in names_at(self.view, path):
+                if (
+                    name in _positions(self.view, path)
+                    or name in self.view.schema.at(path).children
+                ):
                     yield self._child(path, name)
                 yield from self._in_joined_records(path, name)
 
@@ -110,14 +113,16 @@ class FieldNames:
 
     def sample_paths(self, path: Path) -> list[Path]:
         """Where a stored field is found in a sample."""
-        if self.chosen_paths is None:
-            return [path]
-        return moved(path, enumerate(self.chosen_paths))
+        return [path] if self.chosen_paths is None else self._into_sample(path)
+
+    @cached_property
+    def _into_sample(self) -> Callable[[Path], list[Path]]:
+        return mover(enumerate(self.chosen_paths or ()))
 
     def label(self) -> Hashable:
         """The field that holds the targets; WHOLE if there is none."""
         for name in _LABEL_NAMES:
-            if name in self.stored:
+            if name in (self.view.positions or self.view.schema.children):
                 return name
         if self.chosen is not None:
             return self.chosen[1] if len(self.chosen) > 1 else WHOLE
@@ -127,23 +132,48 @@ class FieldNames:
 
 def names_at(view: View, path: Path) -> tuple[Hashable, ...]:
     """The keys of a dict, or the names or else the positions of a tuple."""
+    return tuple(_names(view, path) or view.schema.at(path).children)
+
+
+def _holder(view: View, path: Path) -> View | None:
+    """The view whose whole records lie at this path. Only their positions can have names."""
     holder, inner = next(view.pieces(path, range(0)))[:2] if path else (view, ())
-    names: Sequence[Hashable] | None = None if inner else holder.manifest.get("names")
-    return tuple(names or view.schema.at(path).children)
+    return None if inner else holder
+
+
+def _names(view: View, path: Path) -> Sequence[Hashable]:
+    holder = _holder(view, path)
+    return () if holder is None else holder.manifest.get("names") or ()
+
+
+def _positions(view: View, path: Path) -> dict[Hashable, int]:
+    return {} if (holder := _holder(view, path)) is None else holder.positions
 
 
 def name_of(view: View, path: Path) -> Hashable:
     """What a user would call the field."""
-    steps = [
-        names_at(view, path[:at])[step] if view.schema.at(path[:at]).kind == "tuple" else step  # type: ignore[call-overload]
-        for at, step in enumerate(path)
-    ]
+    steps: list[Any] = list(path)
+    for at, step in enumerate(steps):
+        if view.schema.at(path[:at]).kind == "tuple" and (names := _names(view, path[:at])):
+            steps[at] = names[step]
     return steps[0] if len(steps) == 1 else tuple(steps)
 
 
-def moved(path: Path, fields: Iterable[tuple[Hashable, Path]]) -> list[Path]:
-    """Where a field ends up in a new record, given that record's keys and their old paths."""
-    return [(key, *path[len(old) :]) for key, old in fields if path[: len(old)] == old]
+def mover(fields: Iterable[tuple[Hashable, Path]]) -> Callable[[Path], list[Path]]:
+    """Tells where a field ends up in a new record, given that record's keys and their old paths."""
+    by_path: dict[Path, list[tuple[int, Path]]] = {}
+    for number, (key, old) in enumerate(fields):
+        by_path.setdefault(old, []).append((number, (key,)))
+
+    def moved(path: Path) -> list[Path]:
+        found = (
+            (number, new + path[depth:])
+            for depth in range(len(path) + 1)
+            for number, new in by_path.get(path[:depth], ())
+        )
+        return [new for _, new in sorted(found)]
+
+    return moved
 
 
 def _is_index(field: object) -> bool:

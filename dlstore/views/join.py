@@ -12,7 +12,7 @@ from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Selection
 from dlstore.values.kinds import Kind
 from dlstore.views.base import Piece, View, hash_of
-from dlstore.views.fields import moved
+from dlstore.views.fields import mover
 
 #: By key or position, the number of the source that a field comes from, and its path there.
 Origins = Mapping[Hashable, tuple[int, Path]]
@@ -68,12 +68,17 @@ class Join(View):
 
     @cached_property
     def kinds(self) -> dict[Path, Kind]:
-        return {
+        fields: dict[View, list[tuple[Hashable, Path]]] = {}
+        for key, (view, start) in self._origins.items():
+            fields.setdefault(view, []).append((key, start))
+        found = {
             new: kind
-            for key, (view, start) in self._origins.items()
+            for view, moved in zip(fields, map(mover, fields.values()), strict=True)
             for path, kind in view.kinds.items()
-            for new in moved(path, [(key, start)])
+            for new in moved(path)
         }
+        places = {key: at for at, key in enumerate(self._origins)}
+        return dict(sorted(found.items(), key=lambda item: places[item[0][0]]))
 
     @cached_property
     def digest(self) -> bytes:
@@ -118,6 +123,8 @@ def _numbered(origins: Mapping[Hashable, tuple[View, Path]], views: Sequence[Vie
 
 def _recounted(schema: Schema, old_total: int, total: int) -> Schema:
     """The sources may be selections of stores of different lengths."""
+    if old_total == total:
+        return schema
     children = {key: _recounted(child, old_total, total) for key, child in schema.children.items()}
     return replace(
         schema, count=total if schema.count == old_total else schema.count, children=children

@@ -27,8 +27,9 @@ class Narrowed(View):
 def leaves_out_payloads(schema: Schema, paths: Sequence[Path]) -> bool:
     """Whether what makes the records large may lie outside these fields."""
     wanted, others = set[str](), set[str]()
+    whole, starts = set(paths), {path[:depth] for path in paths for depth in range(len(path))}
     for leaf, kind in _leaves(schema, ()):
-        is_wanted = any(path[: len(leaf)] == leaf[: len(path)] for path in paths)
+        is_wanted = leaf in starts or any(leaf[:depth] in whole for depth in range(len(leaf) + 1))
         (wanted if is_wanted else others).add(kind)
     return bool(others & set(_LARGE) or (others - set(_NUMBERS) and not wanted & set(_LARGE)))
 

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from dlstore import _core
 from dlstore.store.schema import Path, Schema
 from dlstore.values import dtypes
+from dlstore.values.indices import Selection, pick
 from dlstore.views.base import View
 
 
@@ -23,8 +24,8 @@ class Rows(View):
         self.schema = Schema(kind, len(array), array.dtype, array.shape[1:])
         self.manifest, self.metadata, self.mean_record_size = {}, {}, 0
 
-    def stored_column(self, path: Path) -> NDArray[Any] | None:
-        return self._array.copy() if self._array.ndim == 1 else None
+    def stored_column(self, path: Path, indices: Selection) -> NDArray[Any] | None:
+        return np.array(pick(self._array, indices)) if self._array.ndim == 1 else None
 
 
 class Constant(View):

@@ -96,7 +96,7 @@ def _common_length(view: View, path: Path, lists: list[Any]) -> int | None:
     lengths = {len(each or ()) for each in lists}
     for holder, inner, _, _ in view.pieces(path, range(0)) if len(lengths) == 1 else ():
         is_list = holder.schema.at(inner).kind == "list"
-        if not is_list or (stored := holder.stored_column(inner)) is None:
+        if not is_list or (stored := holder.stored_column(inner, range(len(holder)))) is None:
             return None
         lengths.update(np.unique(stored).tolist())
     return lengths.pop() if len(lengths) == 1 else None
