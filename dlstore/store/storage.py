@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import hashlib
 import itertools
 import os
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
 from typing import Any
 
@@ -22,7 +21,7 @@ from dlstore.remote.urls import Url, is_url
 from dlstore.store import metadata, remote, set_index, soundness
 from dlstore.store.kinds import path_of
 from dlstore.store.remote import RemoteFile
-from dlstore.store.schema import Path, Schema, merge, parse_schema
+from dlstore.store.schema import Path, Schema, merge_all, parse_schema, without_optional
 from dlstore.store.set_index import Opening
 from dlstore.store.shards import (
     NO_SET,
@@ -149,13 +148,25 @@ class Storage:
         size = sum(s.raw_size if s.linked else s.stored_size for s in self.shards)
         return size / max(len(self.core), 1)
 
-    @cached_property
+    @property
+    def schema(self) -> Schema:
+        return self._schemas[0]
+
+    @property
     def shard_schemas(self) -> list[Schema]:
-        return [self._schema_of(number) for number in range(len(self.shards))]
+        """Without optional fields, which have no column. Each shard may have thousands."""
+        return self._schemas[1]
 
     @cached_property
-    def schema(self) -> Schema:
-        return functools.reduce(merge, self.shard_schemas)
+    def _schemas(self) -> tuple[Schema, list[Schema]]:
+        kept: list[Schema] = []
+
+        def each() -> Iterator[Schema]:
+            for schema in map(self._schema_of, range(len(self.shards))):
+                kept.append(without_optional(schema))
+                yield schema
+
+        return merge_all(each()), kept
 
     @cached_property
     def manifest(self) -> dict[str, Any]:
