@@ -22,6 +22,8 @@ from dlstore.views.fields import names_at
 
 T = TypeVar("T")
 
+_MOST_VARIABLES = 20
+
 
 class Report:
     """Skipped entries go to stderr even without a stream, since nothing is dropped in silence."""
@@ -123,7 +125,7 @@ def _opening_lines(view: View, input: Input, out: str) -> list[str]:
     can_be_variables = all(map(is_identifier, fields)) and "ds" not in fields
     if view.manifest.get("build", {}).get("format") == input.format == "raw":
         use = "windows = ds.windows(1024)"
-    elif view.schema.kind == "tuple" and len(fields) > 1 and can_be_variables:
+    elif view.schema.kind == "tuple" and 1 < len(fields) <= _MOST_VARIABLES and can_be_variables:
         use = f"{', '.join(map(str, fields))} = ds[0]"
     else:
         use = "record = ds[0]"

@@ -6,6 +6,7 @@ import errno
 import os
 import threading
 import warnings
+from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
@@ -15,6 +16,7 @@ from dlstore.store import outputs
 from dlstore.store.kinds import KindCheck, by_path, for_manifest
 from dlstore.store.shards import NO_SET, PathLike, ShardPlace, absolute
 from dlstore.store.storage import Storage
+from dlstore.support.text import listed
 from dlstore.values.encoding import as_plain, refusal
 from dlstore.values.kinds import parse_kinds
 
@@ -243,7 +245,8 @@ def check_storable(value: object, subject: str) -> None:
 def _checked_names(names: Sequence[str]) -> list[str]:
     checked = [] if isinstance(names, str) else list(names)
     if isinstance(names, str) or not all(isinstance(name, str) for name in checked):
-        raise TypeError(f"names must be a sequence of strings, not {names!r}")
+        raise TypeError(f"names must be a sequence of strings, not {names!r:.200}")
     if len(set(checked)) != len(checked):
-        raise ValueError(f"names must all differ: {checked!r}")
+        repeated = (name for name, count in Counter(checked).items() if count > 1)
+        raise ValueError(f"names must all differ, but these repeat: {listed(repeated)}")
     return [str(name) for name in checked]
