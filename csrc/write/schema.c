@@ -3,6 +3,7 @@
 enum {
     MIXED = DLS_DICT + 1,
     MOST_FIELDS = 1 << 16,
+    FEW_FIELDS = 1 << 12,
     MOST_COLUMNS = 256,
     VARIES = -1
 };
@@ -11,6 +12,8 @@ typedef struct {
     uint32_t parent, position; /* the position is DLS_ABSENT in a dict */
     dls_bytes key;
     unsigned kind;
+    uint32_t child_count;
+    bool is_too_wide;
     uint64_t count;
     bool has_detail, has_shape, has_column;
     dls_bytes detail;
@@ -112,9 +115,12 @@ static bool observe_child(observer *observer, uint32_t parent, const dls_node *n
     uint32_t number = dls_table_find(&schema->by_key, parent, key);
     if (number == DLS_ABSENT) {
         number = (uint32_t)DLS_COUNT(field, &schema->fields);
-        /* Keys that never repeat are data, not fields. */
-        if (number == MOST_FIELDS) {
-            field_at(schema, parent)->kind = MIXED;
+        /* Keys that never repeat are data, not fields. A dict of few keys is not to blame for
+         * them, so it has some room left. */
+        field *holder = field_at(schema, parent);
+        if (number >= (holder->child_count++ < FEW_FIELDS ? 2 : 1) * MOST_FIELDS) {
+            holder->kind = MIXED;
+            holder->is_too_wide = true;
             return dls_value_skip(observer->record, &node->children[i], &observer->values);
         }
         if (!add_field(schema, parent, node->tag == DLS_TUPLE ? i : DLS_ABSENT,
@@ -178,10 +184,10 @@ static void encode_number(dls_encoder *encoder, bool is_present, uint64_t number
         dls_encode_none(encoder);
 }
 
-static void encode_field(const field *field, dls_encoder *encoder)
+static void encode_field(const field *field, uint32_t parent, dls_encoder *encoder)
 {
     dls_encode_fields(encoder, DLS_TUPLE, 7);
-    encode_number(encoder, field->parent != DLS_ABSENT, field->parent);
+    encode_number(encoder, parent != DLS_ABSENT, parent);
     if (field->key.size)
         dls_encode_bytes(encoder, DLS_BYTES, field->key);
     else
@@ -201,14 +207,29 @@ static void encode_field(const field *field, dls_encoder *encoder)
     encode_number(encoder, field->has_column, field->column_at);
 }
 
+/* The fields in a dict that went over the limit mean nothing, and would slow every reader. */
 bool dls_schema_encode(const dls_schema *schema, dls_encoder *encoder)
 {
+    uint32_t count = (uint32_t)DLS_COUNT(field, &schema->fields), row_count = 0;
+    DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
+    uint32_t *rows = dls_scratch_take(&scratch, count * sizeof *rows);
+    if (!rows)
+        return false;
+    for (uint32_t number = 0; number < count; number++) {
+        uint32_t parent = field_at(schema, number)->parent;
+        bool is_kept =
+            number == 0 || (rows[parent] != DLS_ABSENT && !field_at(schema, parent)->is_too_wide);
+        rows[number] = is_kept ? row_count++ : DLS_ABSENT;
+    }
     dls_list_encoder list;
     dls_encoder_begin(encoder);
-    dls_encode_list(encoder, DLS_COUNT(field, &schema->fields), &list);
-    for (uint64_t number = 0; number < DLS_COUNT(field, &schema->fields); number++) {
+    dls_encode_list(encoder, row_count, &list);
+    for (uint32_t number = 0; number < count; number++) {
+        const field *field = field_at(schema, number);
+        if (rows[number] == DLS_ABSENT)
+            continue;
         dls_encode_item(encoder, &list);
-        encode_field(field_at(schema, number), encoder);
+        encode_field(field, number ? rows[field->parent] : DLS_ABSENT, encoder);
         dls_encode_item_end(encoder, &list);
     }
     dls_encode_list_end(encoder, &list);
