@@ -13,7 +13,7 @@ import numpy as np
 
 from dlstore.building.image_check import undecoded_image
 from dlstore.cli._stores import fields_of, label_field
-from dlstore.cli._values import as_json
+from dlstore.cli._values import as_json, spelled
 from dlstore.sources.merging import unmerged
 from dlstore.values.images import ImageFile
 from dlstore.views.reader import Reader
@@ -70,7 +70,7 @@ class Members:
 
 
 def _ending_for(field: Hashable, kind: str) -> str:
-    name = re.sub(r"[^\w.-]", "_", str(field))[:40]
+    name = re.sub(r"[^\w.-]", "_", spelled(field))[:40]
     if name.rpartition(".")[2].lower() in (kind, *_ALIASES.get(kind, ())):
         return f".{name}"
     return f".{name}.{kind}" if name else f".{kind}"

@@ -8,6 +8,7 @@ from numbers import Integral
 from typing import Any
 
 from dlstore.cli import UsageError, _remote
+from dlstore.cli._values import spelled
 from dlstore.dataset import ArenaDataset
 from dlstore.store import outputs
 from dlstore.store.schema import Schema
@@ -62,4 +63,4 @@ def label_field(reader: Reader) -> Hashable | None:
 def class_name(ds: ArenaDataset, label: Any) -> str | None:
     classes = ds.classes or ()
     is_class = isinstance(label, Integral) and 0 <= int(label) < len(classes)
-    return str(classes[int(label)]) if is_class else None
+    return spelled(classes[int(label)]) if is_class else None

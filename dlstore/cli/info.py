@@ -6,10 +6,12 @@ import argparse
 import json
 from collections import Counter
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
+from dlstore.batches.column import LazyColumn
 from dlstore.cli._stores import (
     add_store_argument,
     class_name,
@@ -17,7 +19,7 @@ from dlstore.cli._stores import (
     label_field,
     open_store,
 )
-from dlstore.cli._values import as_json, brief
+from dlstore.cli._values import aligned, as_json, brief, spelled
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.store.schema import Schema
 from dlstore.store.storage import Storage
@@ -33,6 +35,13 @@ _SAMPLED = 64
 _MOST_REMOTE_RECORDS, _MOST_REMOTE_SHARDS = 4_000_000, 200
 
 
+class _Counts(NamedTuple):
+    """Each label in order, and how many records have it."""
+
+    labels: NDArray[Any]
+    sizes: NDArray[Any]
+
+
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_store_argument(parser)
     parser.add_argument("--json", action="store_true", help="print everything, as JSON")
@@ -43,11 +52,12 @@ def run(args: argparse.Namespace) -> int:
         view = reader_of(ds).view
         is_large = len(ds) > _MOST_REMOTE_RECORDS or len(view.shards) > _MOST_REMOTE_SHARDS
         counts_labels = args.json or not (view.sessions and is_large)
-        facts = _gather(ds, args.store, counts_labels)
+        facts, counts = _gather(ds, args.store), _count_labels(ds) if counts_labels else None
         if args.json:
+            facts["label_counts"] = None if counts is None else _described(ds, counts)
             print(json.dumps(as_json(facts), indent=2))
         else:
-            lines = list(_lines(facts))
+            lines = list(_lines(facts, list(_label_lines(ds, counts)) if counts else []))
             if not counts_labels and label_field(reader_of(ds)) is not None:
                 lines.append(("Labels", "not counted in so large a remote set; --json does"))
             for heading, text in lines:
@@ -55,7 +65,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _gather(ds: ArenaDataset, path: str, counts_labels: bool) -> dict[str, Any]:
+def _gather(ds: ArenaDataset, path: str) -> dict[str, Any]:
     reader = reader_of(ds)
     view, shards = reader.view, reader.view.shards
     stored, raw = sum(s.stored_size for s in shards), sum(s.raw_size for s in shards)
@@ -82,7 +92,7 @@ def _gather(ds: ArenaDataset, path: str, counts_labels: bool) -> dict[str, Any]:
         ],
         "kinds": [{"field": field, "kind": kind} for field, kind in ds.kinds.items()],
         "classes": ds.classes,
-        "label_counts": _count_labels(ds) if counts_labels else None,
+        "label_counts": None,
         "metadata": dict(ds.metadata),
     }
 
@@ -111,19 +121,38 @@ def _type_of(schema: Schema) -> str:
     return "int" if schema.kind == "bigint" else schema.kind
 
 
-def _count_labels(ds: ArenaDataset) -> list[dict[str, Any]] | None:
-    if (field := label_field(reader_of(ds))) is None:
+def _count_labels(ds: ArenaDataset) -> _Counts | None:
+    """In memory that follows the number of labels, and not that of the records."""
+    if (field := label_field(reader := reader_of(ds))) is None:
         return None
-    labels, sizes = np.unique(ds.column(field), return_counts=True)
-    counts = dict.fromkeys(range(len(ds.classes or ())), 0)
-    counts.update(zip(labels.tolist(), sizes.tolist(), strict=True))
+    dtype = np.uint64 if field_schemas(reader)[field].dtype == np.uint64 else np.int64
+    classes = np.arange(len(ds.classes or ()), dtype=dtype)
+    found = [_Counts(classes, np.zeros(len(classes), np.int64))]
+    for part in LazyColumn(reader, field).parts():
+        found.append(_Counts(*np.unique(part.astype(dtype, copy=False), return_counts=True)))
+        if sum(len(each.labels) for each in found[1:]) > len(found[0].labels):
+            found = [_added(found)]
+    return _added(found)
+
+
+def _added(parts: list[_Counts]) -> _Counts:
+    labels = np.concatenate([part.labels for part in parts])
+    labels.sort()
+    labels = np.delete(labels, np.flatnonzero(labels[1:] == labels[:-1]))
+    sizes = np.zeros(len(labels), np.int64)
+    for part in parts:
+        sizes[np.searchsorted(labels, part.labels)] += part.sizes
+    return _Counts(labels, sizes)
+
+
+def _described(ds: ArenaDataset, counts: _Counts, most: int | None = None) -> list[dict[str, Any]]:
     return [
-        {"label": label, "class": class_name(ds, label), "records": count}
-        for label, count in sorted(counts.items())
+        {"label": label, "class": class_name(ds, label), "records": size}
+        for label, size in zip(*(each[:most].tolist() for each in counts), strict=True)
     ]
 
 
-def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
+def _lines(facts: dict[str, Any], labels: list[str]) -> Iterator[tuple[str, str]]:
     records = facts["records"]
     yield "Store", facts["path"]
     yield "Records", f"{records:,}" + (f" of type {facts['record_type']}" if records else "")
@@ -146,39 +175,42 @@ def _lines(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield "Images", f"re-encoded as JPEG, quality {images['quality']}{side}"
     yield from _section("Fields", list(_field_lines(facts["fields"], records)), _MOST_FIELDS)
     yield from _section("Kinds", list(_kind_lines(facts["kinds"])), _MOST_FIELDS)
-    yield from _section("Labels", list(_label_lines(facts["label_counts"] or [])), _MOST_LABELS + 1)
-    metadata = [f"{key}: {brief(value)}" for key, value in facts["metadata"].items()]
+    yield from _section("Labels", labels, len(labels))
+    metadata = [f"{spelled(key)}: {brief(value)}" for key, value in facts["metadata"].items()]
     yield from _section("Metadata", metadata, _MOST_FIELDS)
 
 
 def _field_lines(fields: list[dict[str, Any]], records: int) -> Iterator[str]:
-    width = max((len(str(field["name"])) for field in fields), default=0)
-    for field in fields:
+    for name, field in zip(aligned(field["name"] for field in fields), fields, strict=True):
         some = f", in {counted(field['records'], 'record')}" if field["records"] < records else ""
-        yield f"{field['name']!s:<{width}}  {field['type']}{some}"
+        yield f"{name}  {field['type']}{some}"
 
 
 def _kind_lines(kinds: list[dict[str, Any]]) -> Iterator[str]:
-    width = max((len(str(each["field"])) for each in kinds), default=0)
-    for each in kinds:
-        field = "" if each["field"] is None else f"{each['field']!s:<{width}}  "
-        yield field + each["kind"]
+    for name, each in zip(aligned(each["field"] for each in kinds), kinds, strict=True):
+        yield ("" if each["field"] is None else f"{name}  ") + each["kind"]
 
 
-def _label_lines(labels: list[dict[str, Any]]) -> Iterator[str]:
-    if labels:
-        least, most = (pick(label["records"] for label in labels) for pick in (min, max))
+def _label_lines(ds: ArenaDataset, counts: _Counts) -> Iterator[str]:
+    if total := len(counts.labels):
+        least, most = int(counts.sizes.min()), int(counts.sizes.max())
         each = f"{least:,} to {most:,} records" if least < most else counted(most, "record")
-        yield f"{counted(len(labels), 'class', 'classes')} of {each}"
-        digits = max(len(str(label["label"])) for label in labels[:_MOST_LABELS])
-        names = [f"{label['label']:>{digits}} {label['class'] or ''}" for label in labels]
-        width = max(map(len, names[:_MOST_LABELS]))
+        yield f"{counted(total, 'class', 'classes')} of {each}"
+        labels = _described(ds, counts, _MOST_LABELS)
+        digits = max(len(str(label["label"])) for label in labels)
+        names = aligned(f"{label['label']:>{digits}} {label['class'] or ''}" for label in labels)
         for name, label in zip(names, labels, strict=True):
-            yield f"{name:<{width}}  {label['records']:>{len(f'{most:,}')},}"
+            yield f"{name}  {label['records']:>{len(f'{most:,}')},}"
+        if total > len(labels):
+            yield _more(total - len(labels))
 
 
 def _section(heading: str, lines: list[str], most: int) -> Iterator[tuple[str, str]]:
     for number, line in enumerate(lines[:most]):
         yield "" if number else heading, line
     if len(lines) > most:
-        yield "", f"and {len(lines) - most:,} more, which --json lists"
+        yield "", _more(len(lines) - most)
+
+
+def _more(count: int) -> str:
+    return f"and {count:,} more, which --json lists"

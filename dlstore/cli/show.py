@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -17,7 +18,7 @@ from dlstore.cli._stores import (
     local_output,
     open_store,
 )
-from dlstore.cli._values import brief
+from dlstore.cli._values import aligned, brief
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
 from dlstore.support.text import counted, printable
@@ -43,7 +44,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     local_output(args.png or "", "--png")
     with open_store(args) as ds:
-        indices = [index for text in args.indices for index in _parse_indices(text, len(ds))]
+        ranges = [_parse_indices(text, len(ds)) for text in args.indices]
+        indices = itertools.chain(*ranges)
         if args.png:
             count = min(len(ds), _DRAWN)
             spread = [step * len(ds) // count for step in range(count)]
@@ -69,22 +71,22 @@ def _parse_indices(text: str, length: int) -> range:
 
 def _lines(ds: ArenaDataset, index: int) -> Iterator[str]:
     reader = reader_of(ds)
-    record, name = reader.stored(index), reader.view.core.name(index)
-    yield f"Record {index}" + (f", from {name}" if name else "")
+    record, origin = reader.stored(index), reader.view.core.name(index)
+    yield f"Record {index}" + (f", from {origin}" if origin else "")
     fields = fields_of(reader.view, record)
     if not fields:
         yield f"  {brief(record)}"
         return
     label = label_field(reader)
-    width = max(len(str(field)) for field in fields)
-    for field, value in fields.items():
+    for name, (field, value) in zip(aligned(fields), fields.items(), strict=True):
         known = class_name(ds, value) if label is not None and field == label else None
-        yield f"  {field!s:<{width}}  {brief(value)}" + (f" ({known})" if known else "")
+        yield f"  {name}  {brief(value)}" + (f" ({known})" if known else "")
 
 
-def _draw(ds: ArenaDataset, indices: list[int], store: str, path: str) -> None:
+def _draw(ds: ArenaDataset, wanted: Iterable[int], store: str, path: str) -> None:
     from dlstore.cli import _sheet
 
+    indices = list(itertools.islice(wanted, _sheet.MOST_RECORDS + 1))
     if len(indices) > _sheet.MOST_RECORDS:
         raise UsageError(f"a sheet holds at most {_sheet.MOST_RECORDS:,} records")
     if not path.lower().endswith(".png"):
@@ -108,9 +110,9 @@ def _drawable(ds: ArenaDataset, record: Any) -> Any:
     """Without the arrays that are only shaped like images, and with all instances in one mask."""
     if not (fields := fields_of(reader_of(ds).view, record)):
         return record
-    values = []
+    values, kinds = [], ds.kinds
     for field, value in fields.items():
-        kind = parse_kind(ds.kinds.get(field, "image"))
+        kind = parse_kind(kinds.get(field, "image"))
         if str(kind) == "mask:NHW" and isinstance(value, np.ndarray) and value.ndim == 3:
             values.append(np.zeros(value.shape[1:], np.int32))
             for number, mask in enumerate(value, 1):

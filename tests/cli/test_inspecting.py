@@ -123,3 +123,31 @@ def test_a_table_of_structures_is_not_drawn(tmp_path, capsys):
     build([np.zeros((8, 8), "i4,f4")], tmp_path / "a.dls")
     status, _, err = run(capsys, "show", tmp_path / "a.dls", "--png", tmp_path / "a.png")
     assert (status, "no image" in err) == (1, True)
+
+
+HUGE = -(10**5000)
+
+
+@pytest.mark.parametrize(
+    ("value", "exported"),
+    [
+        (HUGE, hex(HUGE)),
+        ([10**4300 - 1], [10**4300 - 1]),
+        ({HUGE: 1, (HUGE, 2): 3}, {hex(HUGE): 1, f'["{hex(HUGE)}", 2]': 3}),
+        (np.zeros(2, "M8"), [0, 0]),
+        (np.array([1 << 30], "<u4").view("U1"), [{"base64": "AAAAQA=="}]),
+        (np.zeros((1,) * 40, bool), np.zeros((1,) * 40, bool).tolist()),
+    ],
+    ids=["huge", "long", "huge keys", "no unit", "no character", "many axes"],
+)
+def test_values_that_python_or_numpy_will_not_print(tmp_path, capsys, value, exported):
+    with Writer(path := tmp_path / "a.dls", metadata={"classes": [value], HUGE: 1}) as writer:
+        writer.add({"value": value, "label": 0, HUGE: 1})
+    for command, *rest in (["info"], ["info", "--json"], ["show"], ["export", tmp_path / "a.tar"]):
+        assert run(capsys, command, path, *rest).status == 0
+    assert json.loads(run(capsys, "export", path, "-").out)["value"] == exported
+
+
+def test_an_empty_array_of_endless_lists_is_refused(tmp_path, capsys):
+    build([{"a": np.zeros((10**13, 0))}], tmp_path / "a.dls")
+    assert "too large to write as lists" in run(capsys, "export", tmp_path / "a.dls", "-").err
