@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import weakref
 from collections import deque
@@ -9,6 +10,8 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from dlstore.loader.interrupts import Watch
 
 _CACHE_LINE = 64
 
@@ -19,8 +22,8 @@ class Buffers:
     def __init__(self, dtype: np.dtype[Any], row_shape: tuple[int, ...], most_kept: int) -> None:
         self.dtype, self.row_shape = dtype, row_shape
         self.row_size = dtype.itemsize * math.prod(row_shape)
-        self._free: deque[NDArray[np.uint8]] = deque(maxlen=most_kept)
-        self._lent: dict[int, tuple[weakref.ref[Any], NDArray[np.uint8]]] = {}
+        self._free: deque[Watch] = deque(maxlen=most_kept)
+        self._lent: dict[int, tuple[Watch, weakref.ref[Any]]] = {}
         self._size = 0
 
     def take(self, rows: int) -> NDArray[Any]:
@@ -28,13 +31,14 @@ class Buffers:
         if size == 0:
             return np.empty((rows, *self.row_shape), self.dtype)
         self._size = max(self._size, size)
-        memory = self._free.pop() if self._free else None
+        memory = self._free.pop().note if self._free else None
         if memory is None or len(memory) < size:
             raw = np.empty(self._size + _CACHE_LINE, np.uint8)
             memory = raw[-raw.ctypes.data % _CACHE_LINE :]
         # Every array or tensor made from the result keeps this memoryview alive, and only they do.
         flat = np.frombuffer(memory.data, np.uint8, size)
-        free, lent = self._free, self._lent
-        watch = weakref.ref(flat.base, lambda watch: free.append(lent.pop(id(watch))[1]))
-        lent[id(watch)] = watch, memory
+        watch = Watch(flat.base, self._free.append)
+        watch.note = memory
+        forget = functools.partial(self._lent.pop, id(watch))
+        self._lent[id(watch)] = watch, weakref.ref(flat.base, forget)
         return flat.view(self.dtype).reshape(rows, *self.row_shape)

@@ -8,6 +8,7 @@ import weakref
 from collections.abc import Callable, Generator
 from typing import Any, Self
 
+from dlstore.loader import interrupts
 from dlstore.support.callers import warn
 
 
@@ -29,6 +30,7 @@ class Batches:
     def __init__(self, run: Generator[Any, None, None], length: Callable[[], int]) -> None:
         self._run, self._length = run, length
         self._ended_by = ""
+        interrupts.install()
         _open.add(self)
 
     def __iter__(self) -> Self:
@@ -44,6 +46,9 @@ class Batches:
         except BaseException as error:
             self._ended_by = "" if self._run.gi_running else repr(error)  # type: ignore[attr-defined]
             raise
+        finally:
+            if interrupts.caught:
+                interrupts.raise_caught()
         if type(batch) is Failure:
             raise batch.take()
         return batch

@@ -19,6 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore import _core
+from dlstore.loader.interrupts import Watch
 from dlstore.loader.workers import pickling
 
 Bytes = NDArray[np.uint8]
@@ -145,18 +146,19 @@ class LoaderSlots:
         self._all: dict[int, _core.Mapping] = {}
         self._lent: dict[int, weakref.ref[Any]] = {}
         self._with_caller: list[weakref.ref[Any]] = []
-        self._returned: deque[tuple[int, int]] = deque()
+        self._returned: deque[Watch] = deque()
 
     def __len__(self) -> int:
         return len(self._all)
 
     def receive(self, reply: Reply, descriptors: deque[int]) -> Callable[[], Any]:
         """The result unpickles the reply. Dropping it instead frees the slot too."""
-        slot, returned, forks = reply.slot, self._returned, _forks
+        slot = reply.slot
         if reply.is_new:
             self._all[slot] = map_and_close(descriptors.popleft())
         memory = _bytes_of(self._all[slot])
-        self._lent[slot] = weakref.ref(memory, lambda _: returned.append((slot, forks)))
+        self._lent[slot] = watch = Watch(memory, self._returned.append)
+        watch.note = slot, _forks
         held = [memory]
         return lambda: self._load(held.pop(), reply)
 
@@ -177,7 +179,7 @@ class LoaderSlots:
         """The slots that have come back, and whether the worker may use each again."""
         slots = []
         while self._returned:
-            slot, forks = self._returned.popleft()
+            slot, forks = self._returned.popleft().note
             del self._lent[slot]
             # A child that was forked meanwhile may still have the batch.
             slots.append((slot, may_keep and forks == _forks))

@@ -1,0 +1,69 @@
+"""A Ctrl-C reaches the loop, wherever it lands."""
+
+import signal
+import sys
+import time
+
+import numpy as np
+import pytest
+
+from dlstore import ArenaDataset, Loader
+
+
+@pytest.fixture
+def ds():
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield ArenaDataset.from_records(np.zeros(1 << 16, np.uint8) for _ in range(8))
+    signal.signal(signal.SIGINT, before)
+
+
+class Finalized:
+    def __init__(self, act=lambda: signal.raise_signal(signal.SIGINT)):
+        self.act = act
+
+    def __del__(self):
+        self.act()
+
+
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "collate_fn": np.stack}])
+def test_no_python_code_runs_when_a_batch_is_dropped(ds, options):
+    batches, calls = list(Loader(ds, 2, output="numpy", **options)), []
+    for batch in Loader(ds, 2, output="numpy", **options):
+        batches.append(batch)
+        del batch
+        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+        batches.clear()
+        sys.setprofile(None)
+    assert calls == []
+
+
+@pytest.mark.parametrize("at", [0, 3])
+def test_one_in_a_finalizer_comes_before_the_next_batch_or_the_end(ds, at):
+    steps = 0
+    with pytest.raises(KeyboardInterrupt):
+        for _ in Loader(ds, 2):
+            if (steps := steps + 1) > at:
+                Finalized()
+    assert steps == at + 1
+
+
+def test_one_that_lands_while_a_dropped_pass_ends_is_raised(ds, monkeypatch):
+    from dlstore.loader.runner import Runner
+
+    close = Runner.close
+    monkeypatch.setattr(
+        Runner, "close", lambda *given: (close(*given), signal.raise_signal(signal.SIGINT))
+    )
+    with pytest.raises(KeyboardInterrupt):
+        for _ in Loader(ds, 2):
+            break
+        time.sleep(60)
+
+
+def test_other_errors_in_finalizers_reach_the_hook_that_was_there(ds, monkeypatch):
+    seen = []
+    monkeypatch.setattr(sys, "unraisablehook", lambda unraisable: seen.append(unraisable.exc_type))
+    for _ in range(2):
+        for _ in Loader(ds, 8):
+            Finalized(lambda: 1 / 0)
+    assert seen == [ZeroDivisionError] * 2
