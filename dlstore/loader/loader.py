@@ -140,6 +140,10 @@ class Loader:
         if self._prepared and not self._has_a_state:
             self._prepared.warn_unless_saved(self)
 
+    def source_weights(self) -> dict[str, float]:
+        """For a `Mix`: its sources' shares now, after any `set_weights` or loaded state."""
+        return of_a_mix(getattr(self._order.source, "schedule", None)).source_weights()
+
     def source_epochs(self) -> dict[str, float]:
         """For a `Mix`: how many times all ranks together have gone through each source."""
         return of_a_mix(getattr(self._order.source, "schedule", None)).source_epochs()

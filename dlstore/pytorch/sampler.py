@@ -83,6 +83,10 @@ class Sampler(DistributedSampler[int]):
         """For a `Mix`: its sources' shares from the next index on. Call it alike on all ranks."""
         of_a_mix(self._schedule).set_weights(weights)
 
+    def source_weights(self) -> dict[str, float]:
+        """For a `Mix`: its sources' shares now, after any `set_weights` or loaded state."""
+        return of_a_mix(self._schedule).source_weights()
+
     def source_epochs(self) -> dict[str, float]:
         """For a `Mix`: how many times all ranks together have gone through each source."""
         return of_a_mix(self._schedule).source_epochs()

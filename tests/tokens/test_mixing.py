@@ -483,3 +483,13 @@ def test_a_fresh_generator_does_not_reshuffle_sources_that_are_resumed():
     loaders = job(WEIGHTS, 1, 3, state_of(loaders), seed=None, generator=torch.Generator())
     loaders[0].generator.manual_seed(1)
     assert_in_each_sources_own_order(ids + steps(map(iter, loaders), 9))
+
+
+def test_the_current_weights_follow_changes_and_states():
+    loader, sampler = Loader(mix_of(), 4, shuffle=True, seed=0), Sampler(mix_of(), seed=0)
+    assert loader.source_weights() == sampler.source_weights() == WEIGHTS
+    next(batches := iter(loader))
+    loader.set_weights({"a": 1, "b": 0, "c": 3})
+    next(batches)
+    sampler.load_state_dict(loader.state_dict())
+    assert loader.source_weights() == sampler.source_weights() == {"a": 0.25, "b": 0, "c": 0.75}

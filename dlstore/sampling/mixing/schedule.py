@@ -144,6 +144,13 @@ class MixSchedule(Schedule):
             self._spare[1].cancel()
         self._spare = None
 
+    def source_weights(self) -> dict[str, float]:
+        course = self._plan.course
+        total = sum(course.weights)
+        # The course has them as whole numbers, which the last digits would show.
+        shares = (round(weight / total, 10) or weight / total for weight in course.weights)
+        return dict(zip(course.names, shares, strict=True))
+
     def source_epochs(self) -> dict[str, float]:
         self._follow_job()
         course, (place, finished), found = self._plan.course, self._saved_place(), {}
