@@ -28,6 +28,8 @@ class Pace:
 
     def __init__(self, plan: Plan, size: float, reads: bool) -> None:
         self.reads = reads
+        #: Whether the first chunk has been taken.
+        self.has_begun = False
         self._plan, self._size = plan, size
         self._ahead = 0
         self._chunk = _FIRST_CHUNK // 2

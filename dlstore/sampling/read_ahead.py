@@ -108,6 +108,7 @@ class ReadAhead:
         chunk = self._queue.popleft()
         self._queued -= len(chunk.indices)
         self._opened += len(chunk.indices)
+        self._pace.has_begun = True
         return chunk
 
     def _cover(self, count: int) -> list[Chunk]:

@@ -33,11 +33,10 @@ class RemotePace(Pace):
         super().__init__(plan, max(size, 1), reads)
         self._sessions, self._stored = sessions, stored
         self._holds_mix = True
-        self._has_begun, self._is_in_blocks, self._taken_singly = False, False, 0
+        self._is_in_blocks, self._taken_singly = False, 0
 
     def ahead(self, taken: int) -> int:
         """The first batch has the link to itself."""
-        self._has_begun = taken > 0
         return min(self._ahead, int(_FIRST_AHEAD / self._size) + 2 * taken) if taken else 0
 
     def reads_blocks(self, order: Order, positions: range) -> bool:
@@ -48,7 +47,7 @@ class RemotePace(Pace):
         if not self._is_in_blocks:
             self._taken_singly += len(positions)
             begin, end = _core.order_window(order, positions[-1])
-            most = _MOST_BEFORE_BLOCKS // (8 if self._has_begun else 1)
+            most = _MOST_BEFORE_BLOCKS // (8 if self.has_begun else 1)
             cost = self._taken_singly * max(_WORTH_A_REQUEST, self._size)
             self._is_in_blocks = cost >= min((end - begin) * self._size, most)
         return self._is_in_blocks
