@@ -61,10 +61,20 @@ def check_join(base: View, column: View, subject: str) -> None:
             ids = _ids(base, None, range(len(base)))[part.at]
             raise ValueError(f"{subject} {part.fault(ids, present)}")
     # A column with no history may have been computed for the base, but not if it is its source.
+    # One that is in files may also be a source that has been built again.
+    is_in_files = any(not store.storage.is_unnamed for store in _stores(column))
     for part in [] if added else present:
         ids = _ids(column, None, range(len(column)))[part.at]
-        if part.is_from_any_of(ids) and not part.matches(ids):
-            raise ValueError(f"this dataset {part.fault(ids, [])}")
+        if part.is_from_any_of(ids):
+            if not part.matches(ids):
+                raise ValueError(f"this dataset {part.fault(ids, [])}")
+        elif is_in_files and not part.matches(ids):
+            warn(
+                f"this dataset was made by a transform, but not from {subject} as that is now, so "
+                "their records may not line up. To add fields that are checked, build them from "
+                "this dataset with transform=."
+            )
+            return
 
 
 class _Part:

@@ -3,6 +3,7 @@ import os
 import random
 import subprocess
 import sys
+import warnings
 
 import numpy as np
 import pytest
@@ -313,6 +314,14 @@ class TestJoins:
                 base.with_columns(make(ds))
         with pytest.raises(ValueError, match="made from other records"):
             ds[30:].with_columns(x=make(ds[:30]))
+
+    def test_a_store_that_is_not_the_source_gets_a_warning(self, ds, make, out):
+        made = make(ds)
+        with pytest.warns(UserWarning, match="may not line up"):
+            made.with_columns(build(ROWS, out, shuffle=True))
+        with warnings.catch_warnings(action="error"):
+            self.check(made.with_columns(ds))
+            self.check(made.with_columns(n=ArenaDataset.from_records(ds.column("n"))))
 
     def test_records_must_line_up(self, ds, make):
         made, shuffled = make(ds), make(ds, shuffle=True)
