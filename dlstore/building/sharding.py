@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import re
 from contextlib import suppress
 
 from dlstore.building.appending import Append
@@ -17,7 +18,8 @@ from dlstore.building.settings import Settings
 from dlstore.errors import Error
 from dlstore.store.shards import DEFAULT_SET_NAME, ShardPlace, in_complete_sets
 from dlstore.store.storage import Storage
-from dlstore.support.text import counted
+from dlstore.support.callers import warn
+from dlstore.support.text import counted, listed
 
 
 class ShardSet(SetFiles):
@@ -35,6 +37,18 @@ class ShardSet(SetFiles):
         self.append = Append(folder, input, settings, self.identity) if settings.append else None
         name = self.append.name if self.append else settings.set_name or DEFAULT_SET_NAME
         super().__init__(folder, name, input.source.notes)
+        if not self.append:
+            self._warn_if_it_renumbers()
+
+    def _warn_if_it_renumbers(self) -> None:
+        stores = [n for n in self.folder.names() if n.endswith(".dls") and not n.startswith(".")]
+        sets = {re.sub(r"(-\d{5,})?\.dls$", "", name) for name in stores}
+        if self.name not in sets and (later := sorted(name for name in sets if name > self.name)):
+            warn(
+                f"the new set {self.name!r} sorts before {listed(later, 3)} in {self.folder}, so "
+                "the folder's old records get other indices, and saved splits will not fit; "
+                "--append (append=True) keeps them"
+            )
 
     def new_shard(self, folder: Folder, name: str, overwrite: bool) -> StoreFile:
         store = StoreFile(folder, name, self.input, self.settings, overwrite)

@@ -155,3 +155,12 @@ def test_what_sources_say_of_themselves_is_no_disagreement(tmp_path):
         assert ArenaDataset(tmp_path / "out").metadata == {"day": 2, "v": 1}
 
     assert not warned(append_all)
+
+
+def test_a_set_that_renumbers_the_old_records_warns(out):
+    with pytest.warns(UserWarning, match="'2026' sorts before 'shard'.*--append"):
+        build(NEW, out, set_name="2026", **SMALL)
+    assert list(ArenaDataset(out)) == NEW + OLD
+    with warnings.catch_warnings(action="error"):
+        build(NEW, out, set_name="2026", overwrite=True, **SMALL)
+        build(NEW, out, set_name="z", **SMALL)
