@@ -1,4 +1,3 @@
-import contextlib
 import errno
 import itertools
 import subprocess
@@ -18,6 +17,7 @@ from tests.building.helpers import build, image_folder, read_files, run
 from tests.remote.writing import (  # noqa: F401
     INDEX,
     ROWS,
+    after_each_change,
     allow_anyone,
     firsts,
     kill_at,
@@ -175,19 +175,7 @@ def test_no_step_of_an_overwrite_shows_a_mixture(bucket, monkeypatch, old_count,
     """Both sets have one id, since they begin alike."""
     old, new = ([[0]] + [[value]] * (n - 1) for value, n in ((1, old_count), (2, new_count)))
     build(iter(old), bucket.url, shard_size=1)
-    seen, lock = [], threading.Lock()
-
-    def watched(method):
-        def call(*arguments):
-            with lock:
-                method(*arguments)
-                with contextlib.suppress(FormatError):
-                    seen.append(list(ArenaDataset(bucket.url)))
-
-        return call
-
-    for name in ("upload", "copy", "delete"):
-        monkeypatch.setattr(S3, name, watched(getattr(S3, name)))
+    seen = after_each_change(monkeypatch, bucket, FormatError)
     build(iter(new), bucket.url, shard_size=1, overwrite=True)
     assert [records for records, _ in itertools.groupby(seen)] == [old, new]
     assert len(bucket.keys()) == new_count + (new_count > 1)

@@ -1,4 +1,3 @@
-import contextlib
 import itertools
 import os
 import shutil
@@ -14,6 +13,7 @@ from dlstore.remote.providers.s3 import S3
 from tests.building.helpers import build, damage, image_folder, read_files, run
 from tests.remote.writing import (  # noqa: F401
     INDEX,
+    after_each_change,
     allow_anyone,
     kill_at,
     objects,
@@ -155,19 +155,7 @@ def test_a_folder_never_opens_as_a_part_or_a_mixture(bucket, source, cp, monkeyp
     old, new = [*records()[:2], b"b", b"c", *records()[4:]], [*records(), "x", "y"]
     if replaces:  # Its first and last shards are the new set's.
         build(iter(old), bucket.url, shard_size=1)
-    seen, lock = [], threading.Lock()
-
-    def watched(method):
-        def call(*arguments):
-            with lock:
-                method(*arguments)
-                with contextlib.suppress(FormatError, FileNotFoundError):
-                    seen.append(list(ArenaDataset(bucket.url)))
-
-        return call
-
-    for name in ("upload", "copy", "delete"):
-        monkeypatch.setattr(S3, name, watched(getattr(S3, name)))
+    seen = after_each_change(monkeypatch, bucket, FormatError, FileNotFoundError)
     assert cp(source, bucket.url, "--overwrite").status == 0
     assert [found for found, _ in itertools.groupby(seen)] == [old, new][not replaces :]
 

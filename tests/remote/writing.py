@@ -1,9 +1,11 @@
 """What the tests of writing share."""
 
+import contextlib
 import json
 import os
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -63,6 +65,24 @@ def uploads(monkeypatch):
 
     monkeypatch.setattr(S3, "upload", record)
     return sent
+
+
+def after_each_change(monkeypatch, bucket, *refusals):
+    """A list that gets the bucket's records after each write, unless opening it is so refused."""
+    seen, lock = [], threading.Lock()
+
+    def watched(method):
+        def call(*arguments):
+            with lock:
+                method(*arguments)
+                with contextlib.suppress(*refusals):
+                    seen.append(list(ArenaDataset(bucket.url)))
+
+        return call
+
+    for name in ("upload", "copy", "delete"):
+        monkeypatch.setattr(S3, name, watched(getattr(S3, name)))
+    return seen
 
 
 def kill_at(method, ending, *command):
