@@ -181,14 +181,14 @@ def _height_axis(axes: int, kind: Kind) -> int:
 
 
 def _only_image(reader: Reader) -> Path:
-    schema, kinds, chosen = reader.view.schema, reader.kinds(), reader.names.chosen_paths
+    schema, kinds = reader.view.schema, reader.kinds()
     if not schema.has_fields:
         return ()
     images = []
     for path, leaf in _leaves(schema, ()):
         role = kinds.get(path, Kind()).role
         is_image = leaf.kind == "image" or path in reader.decoding.modes
-        is_chosen = chosen is None or any(path[: len(each)] == each for each in chosen)
+        is_chosen = bool(reader.names.sample_paths(path))
         if is_chosen and (role == "image" or (is_image and not role)):
             images.append(path)
     if len(images) != 1:

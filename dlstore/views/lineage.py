@@ -52,7 +52,10 @@ def check_join(base: View, column: View, subject: str) -> None:
     if not added and not present:
         return
     paths: list[Path | None] = [None]
-    paths += [(key,) for key in base.schema.children] if _has_join(base) else []
+    keys = base.schema.children if _has_join(base) else ()
+    # One field of each store will do.
+    holders = (tuple(piece.view for piece in base.pieces((key,), range(0))) for key in keys)
+    paths += [(key,) for key in dict(zip(holders, keys, strict=True)).values()]
     for part in added:
         # Two stores that were made from the same records belong together too.
         is_sibling = any(part.matches_sibling(other) for other in present)
