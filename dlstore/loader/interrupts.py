@@ -28,8 +28,7 @@ class Watch(weakref.ref):  # type: ignore[type-arg]
     """A weak reference with a note, so that a method in C, such as a deque's `append`, can be its
     callback. No signal's handler runs inside that."""
 
-    __slots__ = ("note",)
-    note: Any
+    note: Any = None
 
 
 class _Hook:

@@ -1,5 +1,6 @@
 """A Ctrl-C reaches the loop, wherever it lands."""
 
+import itertools
 import signal
 import sys
 import time
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 
 from dlstore import ArenaDataset, Loader
+from dlstore.loader.runner import Runner
+from dlstore.loader.workers.slots import LoaderSlots
 
 
 @pytest.fixture
@@ -27,13 +30,11 @@ class Finalized:
 
 @pytest.mark.parametrize("options", [{}, {"num_workers": 1, "collate_fn": np.stack}])
 def test_no_python_code_runs_when_a_batch_is_dropped(ds, options):
-    batches, calls = list(Loader(ds, 2, output="numpy", **options)), []
-    for batch in Loader(ds, 2, output="numpy", **options):
-        batches.append(batch)
-        del batch
-        sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
-        batches.clear()
-        sys.setprofile(None)
+    batches, calls = iter(Loader(ds, 2, output="numpy", **options)), []
+    kept = [next(batches) for _ in range(3)]
+    sys.setprofile(lambda frame, event, _: event == "call" and calls.append(frame.f_code))
+    kept.clear()
+    sys.setprofile(None)
     assert calls == []
 
 
@@ -48,8 +49,6 @@ def test_one_in_a_finalizer_comes_before_the_next_batch_or_the_end(ds, at):
 
 
 def test_one_that_lands_while_a_dropped_pass_ends_is_raised(ds, monkeypatch):
-    from dlstore.loader.runner import Runner
-
     close = Runner.close
     monkeypatch.setattr(
         Runner, "close", lambda *given: (close(*given), signal.raise_signal(signal.SIGINT))
@@ -67,3 +66,27 @@ def test_other_errors_in_finalizers_reach_the_hook_that_was_there(ds, monkeypatc
         for _ in Loader(ds, 8):
             Finalized(lambda: 1 / 0)
     assert seen == [ZeroDivisionError] * 2
+
+
+@pytest.mark.parametrize("goes_on", [False, True])
+@pytest.mark.parametrize("step", ["receive", "returned"])
+def test_one_in_the_middle_of_a_workers_message_mixes_up_no_batches(monkeypatch, step, goes_on):
+    real, calls = getattr(LoaderSlots, step), itertools.count()
+
+    def interrupted(*arguments):
+        result = real(*arguments)
+        if next(calls) == 2:
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(LoaderSlots, step, interrupted)
+    loader = Loader(
+        range(40), 2, num_workers=1, persistent_workers=True, collate_fn=list, timeout=60
+    )
+    batches, seen = iter(loader), []
+    with pytest.raises(KeyboardInterrupt):
+        seen.extend(batches)
+    if not goes_on:
+        batches.close()
+        batches, seen = loader, []
+    assert [*seen, *batches] == [[n, n + 1] for n in range(0, 40, 2)]

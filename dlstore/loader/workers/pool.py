@@ -59,6 +59,8 @@ class Workers(Maker):
         self._pace(_BUNDLE_NS)
         if self._process != os.getpid():
             self._adopt_process()
+        for worker in [each for each in self._workers.values() if each.is_out_of_step]:
+            self._bury(worker)
         for number in range(self._count):  # before the pass has threads, which a fork waits for
             self._worker(number)
 
@@ -160,6 +162,10 @@ class Workers(Maker):
         with self._lock:
             del self._workers[number]
             wanted = [request for request in worker.waiting if request.settings is self._settings]
+            if worker.is_out_of_step and not (self._is_stream and self._settings):
+                for request in (request for request in wanted if request.load is None):
+                    self._add(number, request)
+                return
             if not wanted:
                 warn(f"{cause}. It was idle, and another will take its place.")
                 return

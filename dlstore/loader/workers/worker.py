@@ -38,7 +38,23 @@ class Request:
     size: int = 0
 
 
+def _whole_or_fatal(method: Callable[..., None]) -> Callable[..., None]:
+    """After a Ctrl-C in the middle of it, a reply could be taken for that to another request."""
+
+    def call(worker: Worker, *arguments: Any) -> None:
+        try:
+            method(worker, *arguments)
+        except (KeyboardInterrupt, SystemExit):
+            worker.is_out_of_step = True
+            worker._process.kill()
+            raise
+
+    return call
+
+
 class Worker:
+    is_out_of_step = False
+
     def __init__(self, work: process.Work, number: int) -> None:
         self.number, self.slots = number, LoaderSlots()
         #: The requests that it has not answered, oldest first.
@@ -65,6 +81,7 @@ class Worker:
             with _holding_ctrl_c(context.get_start_method() != "forkserver"):
                 self._process.start()
 
+    @_whole_or_fatal
     def add(self, request: Request) -> None:
         """It goes with the next `send`."""
         settings = None if request.settings is self._settings else request.settings
@@ -72,11 +89,14 @@ class Worker:
         self._settings = request.settings
         self.waiting.append(request)
 
+    @_whole_or_fatal
     def send(self, may_keep_slots: bool) -> None:
-        self.outgoing += pickle.dumps((self.slots.returned(may_keep_slots), self.unsent), 5)
+        returned = [] if self.is_out_of_step else self.slots.returned(may_keep_slots)
+        self.outgoing += pickle.dumps((returned, self.unsent), 5)
         self.unsent = []
         self.flush()
 
+    @_whole_or_fatal
     def flush(self) -> None:
         """It never waits, because the worker may itself be waiting for its replies to be read."""
         try:
@@ -89,9 +109,16 @@ class Worker:
 
     def receive(self, timeout: float) -> bool:
         """Takes some replies, if they come in time. Raises EOFError if none ever will."""
+        if self.is_out_of_step:
+            raise EOFError
         self._replies.modify(self._socket, select.POLLIN | select.POLLOUT * bool(self.outgoing))
         if not any(events & ~select.POLLOUT for _, events in self._replies.poll(timeout * 1000)):
             return False
+        self._take_replies()
+        return True
+
+    @_whole_or_fatal
+    def _take_replies(self) -> None:
         try:
             data, descriptors, flags, _ = socket.recv_fds(
                 self._socket, process.REPLY.size * MOST_IN_A_BUNDLE, MOST_IN_A_BUNDLE
@@ -105,9 +132,9 @@ class Worker:
             self._process.kill()
             raise OSError(errno.EMFILE, "a worker's shared memory could not be received")
         for reply in map(Reply._make, process.REPLY.iter_unpack(data)):
-            load, request = self.slots.receive(reply, self._descriptors), self.waiting.popleft()
+            load, request = self.slots.receive(reply, self._descriptors), self.waiting[0]
             request.load, request.size = load, reply.end
-        return True
+            self.waiting.popleft()
 
     def cancel(self, last: int) -> None:
         """It stops work on the requests up to this one, at its next sample."""
@@ -131,6 +158,8 @@ class Worker:
             self._process.exitcode,
         )
         self.kill()
+        if self.is_out_of_step:
+            return f"{name} was lost to an interrupt"
         if code is None or code >= 0:
             return f"{name} " + ("hung up" if code is None else f"exited with status {code}")
         known = -code in list(signal.Signals)
