@@ -111,6 +111,11 @@ def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> 
 def _named_fields(column: Reader, base: Schema) -> list[tuple[Hashable, Path]]:
     names, schema = column.names.stored, column.view.schema
     has_names = schema.kind == "dict" or all(type(name) is str for name in names)
+    if schema.count and schema.kind == "mixed":
+        raise TypeError(
+            "that dataset's records differ in type or have over 65,536 fields, so give them a "
+            "name: with_columns(name=...)"
+        )
     if schema.count and (not schema.has_fields or (base.kind == "dict" and not has_names)):
         raise TypeError(
             "that dataset's fields have no names, so give it one: with_columns(name=...)"
