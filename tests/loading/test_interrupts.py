@@ -90,3 +90,18 @@ def test_one_in_the_middle_of_a_workers_message_mixes_up_no_batches(monkeypatch,
         batches.close()
         batches, seen = loader, []
     assert [*seen, *batches] == [[n, n + 1] for n in range(0, 40, 2)]
+
+
+def test_one_as_a_worker_starts_does_not_block_the_next(monkeypatch):
+    real = signal.pthread_sigmask
+
+    def interrupted(how, signals):
+        before = real(how, signals)
+        if how == signal.SIG_BLOCK and signals:
+            raise KeyboardInterrupt
+        return before
+
+    monkeypatch.setattr(signal, "pthread_sigmask", interrupted)
+    with pytest.raises(KeyboardInterrupt):
+        list(Loader(range(4), num_workers=1))
+    assert signal.SIGINT not in real(signal.SIG_UNBLOCK, [signal.SIGINT])

@@ -214,8 +214,10 @@ def end(workers: list[Worker]) -> None:
 @contextlib.contextmanager
 def _holding_ctrl_c(holds: bool) -> Iterator[None]:
     """A child inherits that, and so prints nothing for a Ctrl-C that comes while it starts."""
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT] * holds)
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, [])
     try:
+        # It raises for a Ctrl-C that is pending, after it has changed the mask.
+        signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGINT] * holds)
         yield
     finally:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
