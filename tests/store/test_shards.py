@@ -36,6 +36,7 @@ def test_a_folder_a_glob_and_a_list_are_the_same_dataset(tmp_path):
         assert list(dataset.source_index) == list(range(60))
 
 
+@pytest.mark.filterwarnings("ignore:the new set")
 def test_sets_are_ordered_by_name_and_other_files_are_passed_over(folder):
     build_set(folder, "b", RECORDS[30:])
     build_set(folder, "a", RECORDS[:30])
