@@ -42,7 +42,7 @@ test-vision: vision-packages extension
 test-gpu:
 	$(PYTHON) scripts/install_requirements.py gpu
 	$(PYTHON) setup.py -q build_ext --inplace
-	$(PYTHON) -m pytest tests/gpu/on_a_gpu.py
+	$(PYTHON) -m pytest tests/gpu/*.py
 
 test-c:
 	@scripts/install-system-packages build

@@ -31,7 +31,10 @@ class Buffers:
         if size == 0:
             return np.empty((rows, *self.row_shape), self.dtype)
         self._size = max(self._size, size)
-        memory = self._free.pop().note if self._free else None
+        try:
+            memory = self._free.pop().note
+        except IndexError:  # Asking first would race with a thread that remakes a batch.
+            memory = None
         if memory is None or len(memory) < size:
             raw = np.empty(self._size + _CACHE_LINE, np.uint8)
             memory = raw[-raw.ctypes.data % _CACHE_LINE :]

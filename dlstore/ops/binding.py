@@ -52,7 +52,8 @@ class BoundOps:
         names = {path: name for entry in entries for path, name in entry.names.items()}
         self.paths = list(names)
         fields = [self._given(name, path) for path, name in names.items()]
-        lists = [(list(map(self.paths.index, entry.names)), entry.ops) for entry in entries]
+        numbers = {path: number for number, path in enumerate(names)}
+        lists = [([numbers[path] for path in entry.names], entry.ops) for entry in entries]
         try:
             self.pipeline = compile_lists(fields, lists, len(reader.view))
         except CorruptError as error:
@@ -212,11 +213,11 @@ def bind_ops(reader: Reader, ops: Ops | None) -> list[BoundOps]:
     for path, name in names.items():
         for outer in (names[path[:depth]] for depth in range(len(path)) if path[:depth] in names):
             raise ValueError(f"ops names both {outer!r} and {name!r}, which is a part of it")
-    groups: list[list[int]] = []
+    groups: dict[Path, tuple[int, ...]] = {}
     for number, entry in enumerate(entries):
-        tied = [g for g in groups if any(entry.names.keys() & entries[i].names for i in g)]
-        groups = [g for g in groups if g not in tied] + [sorted(sum(tied, [number]))]
-    bound = [BoundOps(reader, [entries[i] for i in group]) for group in sorted(groups)]
+        tied = tuple(sorted({number}.union(*(groups.get(path, ()) for path in entry.names))))
+        groups |= {path: tied for i in tied for path in entries[i].names}
+    bound = [BoundOps(reader, [entries[i] for i in group]) for group in sorted({*groups.values()})]
     check_leftovers(
         reader,
         {

@@ -7,7 +7,7 @@ from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
-from dlstore.support.kernel_files import counters
+from dlstore.support.kernel_files import counters, read
 
 
 class MemoryGroup(NamedTuple):
@@ -28,7 +28,7 @@ class MemoryGroup(NamedTuple):
         stats = self.stats()
         for name in ("memory.current", "memory.usage_in_bytes"):
             with suppress(OSError, ValueError, KeyError):  # the other version's file
-                used = int((self.folder / name).read_text())
+                used = int(read(f"{self.folder}/{name}"))
                 return self.limit - used + stats["active_file"] + stats["inactive_file"]
         return float("inf")
 
@@ -38,7 +38,7 @@ class MemoryGroup(NamedTuple):
             events = counters(self.folder / "memory.events")
             return events.get("max", 0) + events.get("high", 0)
         with suppress(OSError):
-            return int((self.folder / "memory.failcnt").read_text())
+            return int(read(self.folder / "memory.failcnt"))
         return 0
 
 
@@ -52,7 +52,7 @@ def folders(pid: int, controller: str, proc: Path = Path("/proc")) -> Iterator[P
     groups = {}
     for line in memberships:
         _, controllers, group = line.split(":", 2)
-        groups.update(dict.fromkeys(controllers.split(","), PurePosixPath(group)))
+        groups.update(dict.fromkeys(controllers.split(","), group))
     version, own = ("cgroup", controller) if controller in groups else ("cgroup2", "")
 
     for line in mounts:
@@ -60,8 +60,8 @@ def folders(pid: int, controller: str, proc: Path = Path("/proc")) -> Iterator[P
         root, mount_point = place.split(" ")[3:5]
         kind, _, options = file_system.split(" ")[:3]
         serves = kind == version and (not own or own in options.split(","))
-        if serves and own in groups and groups[own].is_relative_to(root):
-            inside = groups[own].relative_to(root)
+        if serves and own in groups and (path := PurePosixPath(groups[own])).is_relative_to(root):
+            inside = path.relative_to(root)
             yield from (Path(mount_point, part) for part in (inside, *inside.parents))
             return
 
@@ -72,7 +72,7 @@ def cpu_quota(pid: int, proc: Path = Path("/proc")) -> float | None:
     for folder in folders(pid, "cpu", proc):
         for names in (["cpu.max"], ["cpu.cfs_quota_us", "cpu.cfs_period_us"]):
             with suppress(OSError, ValueError):  # the other version's file, or "max"
-                quota, period = " ".join((folder / name).read_text() for name in names).split()
+                quota, period = " ".join(read(f"{folder}/{name}") for name in names).split()
                 quotas.append(int(quota) / int(period))
     return min((quota for quota in quotas if quota > 0), default=None)
 
@@ -88,4 +88,4 @@ def memory_groups(pid: int, proc: Path = Path("/proc")) -> Iterator[MemoryGroup]
     for folder in folders(pid, "memory", proc):
         for name in ("memory.max", "memory.high", "memory.limit_in_bytes"):
             with suppress(OSError, ValueError):  # the other version's file, or "max"
-                yield MemoryGroup(int((folder / name).read_text()), folder)
+                yield MemoryGroup(int(read(f"{folder}/{name}")), folder)

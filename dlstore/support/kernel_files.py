@@ -4,6 +4,8 @@ import os
 import re
 from pathlib import Path
 
+_COUNTER = re.compile(r"^(\w+):?[ \t]+(\d+)", re.MULTILINE)
+
 
 def read(path: str | Path) -> str:
     """Without a file object, which would cost more than the reading does."""
@@ -19,5 +21,4 @@ def read(path: str | Path) -> str:
 
 def counters(path: str | Path) -> dict[str, int]:
     """The numbers in a file of `name value` or `name: value` lines."""
-    pairs = re.findall(r"^(\w+):?[ \t]+(\d+)", read(path), re.MULTILINE)
-    return {name: int(value) for name, value in pairs}
+    return {name: int(value) for name, value in _COUNTER.findall(read(path))}

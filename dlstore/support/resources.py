@@ -14,6 +14,7 @@ from dlstore.support import cgroups
 from dlstore.support.kernel_files import counters
 
 _MOST_THREADS = 32
+_SLURM_RUN = re.compile(r"(\d+)(?:\(x(\d+)\))?")
 # Of torchrun and Accelerate, Open MPI, MPICH and Intel MPI, and MVAPICH.
 _LOCAL_RANK_COUNTS = (
     "LOCAL_WORLD_SIZE",
@@ -85,7 +86,7 @@ def _number(variable: str) -> int:
 
 def _slurm_tasks() -> int:
     """On this node. `srun` lists them for all nodes, as in "4(x2),3"."""
-    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
+    runs = _SLURM_RUN.findall(os.environ.get("SLURM_STEP_TASKS_PER_NODE", ""))
     node = _number("SLURM_NODEID")
     for tasks, repeats in runs:
         if (node := node - int(repeats or 1)) < 0:
