@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import errno
-import glob
 import os
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from dlstore import sources
+from dlstore.building.patterns import expand, split_notes
 from dlstore.building.settings import (
     Settings,
     SettingsError,
@@ -25,6 +24,7 @@ from dlstore.mixture import NEEDS_OUR_ORDER
 from dlstore.remote.urls import Url, is_url
 from dlstore.sources import objects, stores
 from dlstore.sources.base import Format, Option, Source
+from dlstore.sources.layouts import Layout
 from dlstore.sources.number_types import TYPES, Dtypes, dtypes_of
 from dlstore.store.kinds import by_path, field_of
 from dlstore.store.metadata import stated
@@ -99,16 +99,30 @@ def _open(given: Any, settings: Settings, types: Mapping[str, Any] | None = None
     if len(named) == 1 and isinstance(named[0], str) and objects.is_reference(named[0]):
         return _open_object(objects.resolve(named[0]), named[0], settings)
 
-    paths = [path for item in named for path in _expand(os.fspath(item))]
+    return _open_paths(list(map(os.fspath, items)), settings, types or {})
+
+
+def _open_paths(patterns: Sequence[str], settings: Settings, types: Mapping[str, Any]) -> Input:
+    passed_over: Counter[str] = Counter()
+    paths = expand(patterns, passed_over, keeps_all=settings.format == "files")
     name = settings.format or ("pairs" if "pair" in settings.options else None)
     if "dtype" in settings.options and all(p.suffix == ".bin" and p.is_file() for p in paths):
         name = name or "raw"  # even beside a Megatron index
-    format = sources.formats()[name] if name else sources.recognise(paths)
     # By position where `names=` renames the source's fields.
     kinds = {field_of(p, None): k for p, k in by_path(settings.kinds, settings.names).items()}
-    options = {**settings.options, **(types if types and format.name in _READ_BY_TYPES else {})}
     shared = {"kinds": kinds, "on_error": settings.on_error}
-    source = format.open(paths, _parse_options(format, options) | shared)
+
+    def open_as(format: Format, paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
+        options = {**options, **(types if format.name in _READ_BY_TYPES else {})}
+        return format.open(paths, _parse_options(format, options) | shared)
+
+    if name:
+        format = sources.formats()[name]
+        source = open_as(format, paths, settings.options)
+    else:
+        format, source = Layout(paths, settings.options, open_as, settings.link).open()
+    source.passed_over.update(passed_over)
+    source.notes += split_notes(patterns, paths)
     return Input(source, format.name, _label(paths), paths)
 
 
@@ -150,20 +164,6 @@ def _open_object(records: Any, label: str, settings: Settings) -> Input:
     if settings.has_transform:
         stores.inherit_origin(source, records)
     return Input(source, "python", label, given=records)
-
-
-def _expand(pattern: str) -> Iterator[Path]:
-    """Does for a keyword or a quoted argument what the shell does."""
-    pattern = os.path.expanduser(pattern)
-    found = [pattern] if os.path.lexists(pattern) else sorted(glob.glob(pattern, recursive=True))
-    if not found and os.path.isfile(pattern + ".idx"):  # Megatron names a pair by its prefix
-        found = [pattern + ".idx"]
-    if not found:
-        cause = os.strerror(errno.ENOENT)
-        if re.search(r"\{\d+\.\.\d+\}", pattern):  # as WebDataset names its shards
-            cause += "; for {0..9}, use a glob with *, or leave it unquoted for the shell"
-        raise FileNotFoundError(errno.ENOENT, cause, pattern)
-    return map(Path, found)
 
 
 def _parse_options(format: Format, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -81,7 +81,9 @@ class Preparer:
         if not isinstance(value, LazyFile):
             return value
         if value.image_mode is None:
-            return value.parse(_read(value.path))
+            parsed = value.parse(_read(value.path))
+            is_image = isinstance(parsed, ImageFile)
+            return self._image(parsed.data, "", value.size, outcomes) if is_image else parsed
         if not self._settings.link:
             return self._image(_read(value.path), value.image_mode, value.size, outcomes)
         status = os.stat(value.path)

@@ -17,7 +17,7 @@ from dlstore.sources import require
 from dlstore.sources.arrow_values import Converter, class_names
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.limits import out_of_memory
-from dlstore.sources.named_files import FILES, ROOT, root_for, with_files
+from dlstore.sources.named_files import FILES, ROOT, NamedFiles
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.pandas_index import add_ranges
 from dlstore.sources.parts import SPLIT, in_files
@@ -115,9 +115,10 @@ def open_tables(
     converter = Converter(dtypes := dtypes_of(options))
 
     def entries() -> Iterator[Entry | BadEntry]:
+        named = NamedFiles(options, source.notes)
         for table in tables:
-            converter.root = root_for(table.path, options)
-            yield from with_files(_rows(table, names, converter, kind), table.path, options)
+            converter.finder = named.finder(table.path)
+            yield from named.attach(_rows(table, names, converter, kind), table.path)
         source.notes += converter.notes()
 
     labels = [name for name in names if name in classes]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from itertools import accumulate, pairwise
@@ -14,12 +13,12 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.arrow_times import iso_texts
 from dlstore.sources.base import LazyFile
-from dlstore.sources.named_files import locate
+from dlstore.sources.file_finder import FileFinder
+from dlstore.sources.image_content import is_image
 from dlstore.sources.number_types import Dtypes, converted
 from dlstore.support.text import listed
 from dlstore.values.images import UPRIGHT, ImageFile, marked_image
 
-_IMAGE_START = re.compile(rb"\xff\xd8\xff|\x89PNG|GIF8|RIFF....WEBP|II\*\0|MM\0\*", re.DOTALL)
 _AS_TEXT = "Dates and times became ISO 8601 text"
 _AS_STORED = "Values of the type {} are kept as stored"
 
@@ -31,8 +30,8 @@ class Converter:
         """Lists of numbers get their column's dtype here, where one cast does many rows."""
         self._dtypes = dtypes
         self._arrow = require("pyarrow", "pyarrow")
-        #: The folder that holds images given by their path alone.
-        self.root = "."
+        #: Finds the images that are given by their path alone.
+        self.finder = FileFinder(".")
         self._changes: dict[str, dict[str, None]] = {}
 
     def notes(self) -> list[str]:
@@ -146,13 +145,13 @@ class Converter:
 
     def _image(self, row: dict[str, Any], name: str, feature: Any) -> Any:
         data, path = row["bytes"], row["path"]
-        if feature is None and not (isinstance(data, bytes) and _IMAGE_START.match(data)):
+        if feature is None and not (isinstance(data, bytes) and is_image("", data)):
             return row
         mode = UPRIGHT + str(feature.get("mode") or "") if _type_of(feature) else ""
         if data is not None:
             return marked_image(ImageFile(data).data, mode)
         try:
-            return path and LazyFile(locate(path, self.root), image_mode=mode)
+            return path and LazyFile(self.finder.find(path)[0], image_mode=mode)
         except ValueError as error:
             raise ValueError(f"column {name!r}: {error}") from None
 

@@ -40,7 +40,8 @@ class LazyFile:
     path: str
     #: For an image: the mode that it is read in, or "" for its own.
     image_mode: str | None = None
-    #: Turns any other file's bytes into its value. A `ValueError` makes it a bad entry.
+    #: Turns any other file's bytes into its value, which may turn out to be an `ImageFile`.
+    #: A `ValueError` makes it a bad entry.
     parse: Callable[[bytes], Any] = bytes
     #: Its path from the source's `link_root`, where that is not the entry's name.
     link: str | None = None

@@ -5,9 +5,11 @@ from __future__ import annotations
 import functools
 import json
 import marshal
+import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,9 +17,10 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, LazyRecord, Source
 from dlstore.sources.coco_arrays import ARRAYS, MASKS, Arrays
 from dlstore.sources.coco_masks import whole_number
+from dlstore.sources.file_finder import FileFinder
 from dlstore.sources.files import lazy_file
 from dlstore.sources.json_stream import JsonStream
-from dlstore.sources.named_files import ROOT, locate, root_for
+from dlstore.sources.named_files import ROOT, root_for
 from dlstore.sources.parts import has_suffix, in_files
 from dlstore.sources.temporary_database import TemporaryDatabase
 from dlstore.sources.text_files import ENCODING, TextFile, encoding_notes
@@ -94,14 +97,16 @@ class _Annotations:
         roots = [str(base / step) for step in steps for base in (here, here / "..")]
         best = max(roots, key=lambda root: sum(Path(root, str(name)).is_file() for name in names))
         if names and not any(Path(best, str(name)).is_file() for name in names):
+            best = max(filter(os.path.isdir, roots), key=lambda root: _found(names, root))
+        if names and not _found(names, best):
             raise SourceError(
                 f"{self.file.path}: its images, such as {names[0]}, are not beside it; "
                 "name their folder with --root"
             )
         return best
 
-    def entries(self) -> Iterator[Entry | BadEntry]:
-        run = self._database.run
+    def entries(self, notes: list[str]) -> Iterator[Entry | BadEntry]:
+        run, finder = self._database.run, FileFinder(self.root, notes)
         strays = "id IS NULL OR NOT EXISTS (SELECT 1 FROM images WHERE images.id = annotations.id)"
         for id, place, value in run(f"SELECT * FROM annotations WHERE {strays}"):
             cause = f"an annotation of image {id}, which is not among the images"
@@ -113,12 +118,13 @@ class _Annotations:
                 yield BadEntry(place, f"{count} images have the id {id}" if id else image)
                 continue
             rows = run("SELECT value FROM annotations WHERE id = ? ORDER BY rowid", id)
-            yield self._entry(image, [marshal.loads(value) for (value,) in rows], place)
+            yield self._entry(image, [marshal.loads(value) for (value,) in rows], place, finder)
 
-    def _entry(self, image: dict[str, Any], annotations: list[Any], place: str) -> Entry | BadEntry:
-        name = _name_of(image)
+    def _entry(
+        self, image: dict[str, Any], annotations: list[Any], place: str, finder: FileFinder
+    ) -> Entry | BadEntry:
         try:
-            path = locate(name, self.root)
+            path, name = finder.find(_name_of(image))
         except ValueError as error:
             return BadEntry(place, str(error))
         record = {
@@ -139,6 +145,14 @@ class _Annotations:
         if self._arrays:
             return Entry(LazyRecord(functools.partial(self._arrays.convert, record)), place, name)
         return Entry(record, place, name)
+
+
+def _found(names: list[Any], root: str) -> int:
+    finder, count = FileFinder(root, searches=False), 0
+    for name in names:
+        with suppress(ValueError):
+            count += bool(finder.find(name))
+    return count
 
 
 def _name_of(image: dict[str, Any]) -> Any:
@@ -166,7 +180,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
 
     def entries() -> Iterator[Entry | BadEntry]:
         for file in files:
-            yield from file.entries()
+            yield from file.entries(notes)
         if keys := sorted({key for file in files for key in file.left_out}):
             notes.append(f"Left out of each image: {', '.join(keys)}.")
 

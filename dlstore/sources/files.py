@@ -5,14 +5,19 @@ from __future__ import annotations
 import os
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from dlstore.sources.base import BadEntry, Entry, Format, LazyFile, Source
-from dlstore.sources.imagefolder import is_image
+from dlstore.sources.image_content import has_image_name, is_image, is_image_file
 from dlstore.sources.npy import parse_array
 from dlstore.sources.walking import common_root, prefix_of, scan
 from dlstore.support.text import counted
+from dlstore.values.images import ImageFile
+
+# For the summary. The build reads each file anyway, and judges it then.
+_MOST_OPENED = 1000
 
 
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
@@ -25,10 +30,12 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         count += 1
         if not isinstance(found, BadEntry):
             path, name = found
-            kinds[_kind(path)] += 1
+            may_open = count <= _MOST_OPENED or kinds.keys() == {"images"}
+            kinds[_kind(path, may_open)] += 1
             top_folders.add(name.partition("/")[0] if "/" in name else "")
     classes = None if "" in top_folders else sorted(top_folders)
     labels = {name: label for label, name in enumerate(classes or ())}
+    are_images = kinds.keys() == {"images"}
 
     def entries() -> Iterator[Entry | BadEntry]:
         for found in _files(paths, root, Counter()):
@@ -36,7 +43,8 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
                 yield found
                 continue
             path, name = found
-            record: dict[str, Any] = {"name": name, "data": lazy_file(path)}
+            data = LazyFile(path, image_mode="") if are_images else lazy_file(path)
+            record: dict[str, Any] = {"name": name, "data": data}
             if labels:
                 record["label"] = labels[name.partition("/")[0]]
             yield Entry(record, path, name)
@@ -51,7 +59,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         classes=classes,
         passed_over=passed_over,
         reads_in_any_order=True,
-        link_root=root if set(kinds) == {"images"} else None,
+        link_root=root if are_images else None,
     )
 
 
@@ -73,18 +81,25 @@ def _files(
                 yield os.path.join(path, found), prefix + found
 
 
-def _kind(path: str) -> str:
-    return "images" if is_image(path) else "arrays" if path.lower().endswith(".npy") else "bytes"
+def _kind(path: str, may_open: bool) -> str:
+    if path.lower().endswith(".npy"):
+        return "arrays"
+    if not (may_open or has_image_name(path)):
+        return "bytes or images"
+    return "images" if is_image_file(path) else "bytes"
 
 
 def lazy_file(path: str) -> LazyFile:
-    match _kind(path):
-        case "images":
-            return LazyFile(path, image_mode="")
-        case "arrays":
-            return LazyFile(path, parse=parse_array)
-        case _:
-            return LazyFile(path)
+    if has_image_name(path):
+        return LazyFile(path, image_mode="")
+    return LazyFile(path, parse=partial(file_value, path))
+
+
+def file_value(name: str, data: bytes) -> Any:
+    """An image, an .npy file's array, or the bytes."""
+    if is_image(name, data):
+        return ImageFile(data)
+    return parse_array(data) if name.lower().endswith(".npy") else data
 
 
 FORMAT = Format("files", Path.is_dir, _open, precedence=-20)

@@ -14,6 +14,7 @@ from dlstore.sources import require
 from dlstore.sources.array_groups import Tree, collect, open_arrays
 from dlstore.sources.base import Format
 from dlstore.sources.npz import KEYS
+from dlstore.sources.part_folders import with_folders
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 
@@ -87,4 +88,4 @@ def _check_filters(h5py: Any, array: Any, path: Path) -> None:
             )
 
 
-FORMAT = Format("hdf5", _recognises, partial(open_arrays, "HDF5", _load), [KEYS])
+FORMAT = with_folders(Format("hdf5", _recognises, partial(open_arrays, "HDF5", _load), [KEYS]))

@@ -12,6 +12,7 @@ import numpy as np
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Source
+from dlstore.sources.part_folders import with_folders
 from dlstore.sources.stored_arrays import StoredArray, archive_errors
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -85,4 +86,4 @@ def _check_pair(images: StoredArray, labels: StoredArray) -> None:
         )
 
 
-FORMAT = Format("idx", _recognises, _open, precedence=-1)
+FORMAT = with_folders(Format("idx", _recognises, _open, precedence=-1))

@@ -13,6 +13,7 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import Entry, Format, Option, Source
 from dlstore.sources.lmdb_pages import MAGIC, is_whole
+from dlstore.sources.part_folders import with_folders
 from dlstore.sources.parts import in_files
 from dlstore.support.text import counted, listed
 
@@ -101,4 +102,4 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     )
 
 
-FORMAT = Format("lmdb", _recognises, _open, [_DATABASE], precedence=4)
+FORMAT = with_folders(Format("lmdb", _recognises, _open, [_DATABASE], precedence=4), ".lmdb")

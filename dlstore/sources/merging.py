@@ -8,8 +8,8 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Option
+from dlstore.sources.image_content import has_image_name
 from dlstore.sources.image_fields import image_header, is_mask_name
-from dlstore.sources.imagefolder import is_image
 from dlstore.support.text import listed
 from dlstore.values.images import ImageFile, is_deep, marked_image
 from dlstore.values.kinds import Kind
@@ -35,7 +35,7 @@ class Merger:
         #: For the fields of images, the mode that they are read in.
         self._modes: dict[str, str] = {}
         for field, members in self._members.items():
-            if any(is_image(f".{member.removesuffix('.gz')}") for member in members):
+            if any(_names_image(f".{member.removesuffix('.gz')}") for member in members):
                 kind = options.get("kinds", {}).get(field, Kind())
                 if not kind.role and is_mask_name(field):
                     kind = self.kinds[field] = Kind("mask")
@@ -64,6 +64,10 @@ class Merger:
         return found[0]
 
 
+def _names_image(suffix: str) -> bool:
+    return has_image_name(suffix) or suffix.endswith((".gif", ".jfif", ".avif", ".jp2"))
+
+
 def _parse(field: Any, given: Any) -> list[str]:
     members = given.split(",") if isinstance(given, str) else given
     if isinstance(members, list | tuple) and members and "__key__" not in (field, *members):
@@ -76,7 +80,7 @@ def _parse(field: Any, given: Any) -> list[str]:
 
 
 def _image(value: Any, mode: str) -> Any:
-    """Bytes are an image whose extension is unknown to the source, such as gif."""
+    """Bytes should have been an image, and the build's check says what is wrong with them."""
     if not isinstance(value, ImageFile | bytes):
         return value
     data = value if isinstance(value, bytes) else value.data

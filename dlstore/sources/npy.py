@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, Option, Source
+from dlstore.sources.part_folders import with_folders
 from dlstore.sources.stored_arrays import StoredArray, abridged, archive_errors, describe_all
 from dlstore.support.text import format_size
 
@@ -138,4 +139,4 @@ def _parse_combination(text: str) -> str:
 _COMBINE = Option(
     "combine", "whether several .npy files are more `rows` or more `fields`", _parse_combination
 )
-FORMAT = Format("npy", is_npy, _open, [_COMBINE])
+FORMAT = with_folders(Format("npy", is_npy, _open, [_COMBINE]))

@@ -13,6 +13,7 @@ from typing import IO, Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import Format, Option, Source
 from dlstore.sources.npy import as_fields, read_header
+from dlstore.sources.part_folders import with_folders
 from dlstore.sources.stored_arrays import StoredArray, archive_errors, describe_all
 from dlstore.support.text import listed
 
@@ -84,4 +85,4 @@ def _recognises(path: Path) -> bool:
 
 
 KEYS = Option("keys", "the arrays to pack, separated by commas", lambda text: text.split(","))
-FORMAT = Format("npz", _recognises, _open, [KEYS])
+FORMAT = with_folders(Format("npz", _recognises, _open, [KEYS]))

@@ -9,14 +9,9 @@ from pathlib import Path
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
-from dlstore.sources.imagefolder import is_image
+from dlstore.sources.image_content import is_image_file
 from dlstore.sources.walking import scan
 from dlstore.support.text import counted, listed
-
-
-def is_picture(name: str) -> bool:
-    """Some data sets, such as Carvana and DRIVE, keep their masks as GIFs."""
-    return is_image(name) or name.lower().endswith(".gif")
 
 
 class Side:
@@ -55,7 +50,8 @@ class Side:
             yield from ((stem, file) for file in files if (stem := self._match(file)))
             return
         # As in an image folder, whatever lies among images is not wanted.
-        if 4 * len(images := list(filter(is_picture, files))) > len(files):
+        images = [file for file in files if is_image_file(os.path.join(self.folder, file))]
+        if 4 * len(images) > len(files):
             passed_over[f"files for {self.name!r} that are no images"] += len(files) - len(images)
             files = images
         yield from ((os.path.splitext(file)[0], file) for file in files)

@@ -11,8 +11,9 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, LazyFile, Option, Source
 from dlstore.sources.files import lazy_file
+from dlstore.sources.image_content import is_image_file
 from dlstore.sources.image_fields import image_header, is_mask_name, mask_note
-from dlstore.sources.pair_matching import Side, is_picture, match, unmatched_notes
+from dlstore.sources.pair_matching import Side, match, unmatched_notes
 from dlstore.sources.walking import common_root
 from dlstore.store.kinds import by_path
 from dlstore.support.text import counted, listed
@@ -42,7 +43,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     modes = []
     for number, side in enumerate(sides):
         files, kind = list(map(side.path, sampled)), declared.get((number,))
-        has_pixels = all(is_picture(file) or file.lower().endswith(".npy") for file in files)
+        has_pixels = all(is_image_file(file) or file.lower().endswith(".npy") for file in files)
         if not kind and has_pixels and is_mask_name(side.name):
             kind = kinds[side.name] = Kind("mask")
             notes.append(mask_note(side.name))
@@ -66,7 +67,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         kinds=kinds,
         passed_over=passed_over,
         notes=notes,
-        link_root=root if any(is_picture(side.path(stems[0])) for side in sides) else None,
+        link_root=root if any(is_image_file(side.path(stems[0])) for side in sides) else None,
         folders=[side.folder for side in sides],
     )
 
@@ -86,7 +87,7 @@ def _mode_for(name: str, files: Sequence[str], kind: Kind | None, is_first: bool
     if kind and (kind.role == "mask" or kind.layout):
         return ""
     found = set()
-    for file in filter(is_picture, files):
+    for file in filter(is_image_file, files):
         with image_header(file) as image:
             if image:
                 found.add("JPEG" if image.format == "JPEG" else image.mode)
@@ -101,7 +102,7 @@ def _mode_for(name: str, files: Sequence[str], kind: Kind | None, is_first: bool
 
 
 def _lazy(path: str, mode: str, root: str) -> LazyFile:
-    if not is_picture(path):
+    if not is_image_file(path):
         return lazy_file(path)
     return LazyFile(path, mode, link=path.removeprefix(os.path.join(root, "")))
 

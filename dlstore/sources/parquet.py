@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import re
+import os
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
-from urllib.parse import unquote
 
+from dlstore.errors import SourceError
 from dlstore.sources import arrow_tables, require
 from dlstore.sources.arrow_tables import MappedFile, Table, arrow_errors, open_tables
 from dlstore.sources.base import Format, Source
+from dlstore.sources.delta import delta_table, plain_files
 from dlstore.sources.parquet_batches import read_batches
+from dlstore.sources.partitions import partitions
 from dlstore.sources.parts import find_parts, holds_parts
+from dlstore.sources.table_logs import DELTA, kind_of_table, refusal, tables_of
 
 _SUFFIXES = (".parquet", ".parq", ".pq")
 
@@ -25,26 +28,54 @@ def _table(path: Path) -> Table:
         return Table(path, file.schema_arrow, file.metadata.num_rows, partial(read_batches, path))
 
 
-def _add_partitions(tables: list[Table], folders: list[Path]) -> None:
-    """Spark and others move a column out of the files, into folders named "column=value"."""
-    for table in tables:
-        inside = (table.path.relative_to(f) for f in folders if table.path.is_relative_to(f))
-        for step in next(inside, Path()).parent.parts:
-            key, equals, value = map(unquote, step.partition("="))
-            if equals:
-                table.partition[key] = None if value == "__HIVE_DEFAULT_PARTITION__" else value
-    for key in {key for table in tables for key in table.partition}:
-        having = [table.partition for table in tables if table.partition.get(key) is not None]
-        if all(re.fullmatch("0|-?[1-9][0-9]*", partition[key]) for partition in having):
-            for partition in having:
-                partition[key] = int(partition[key])
-
-
 def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     passed_over: Counter[str] = Counter()
-    tables = [_table(path) for path in find_parts(paths, _SUFFIXES, options, passed_over)]
-    _add_partitions(tables, [path for path in paths if path.is_dir()])
-    return open_tables("Parquet", tables, options, passed_over)
+    notes: list[str] = []
+    files = find_parts(paths, _SUFFIXES, options, passed_over)
+    places = _follow_logs(files, paths, passed_over, notes)
+    tables = [delta_table(place) if place.is_dir() else _table(place) for place in places]
+    if not tables:
+        raise SourceError(f"{paths[0]}: the table has no rows")
+    columns = partitions(places, paths)
+    for table in tables:
+        table.partition = columns[table.path]
+    kind = "a Delta table" if places[0].is_dir() else "Parquet"
+    source = open_tables(kind, tables, options, passed_over)
+    source.notes += dict.fromkeys(notes)
+    # A change to the log alone changes the rows, and so the id of a set of shards.
+    source.folders = [*paths, *(place / "_delta_log" for place in places if place.is_dir())]
+    return source
 
 
-FORMAT = Format("parquet", lambda path: holds_parts(path, _SUFFIXES), _open, arrow_tables.OPTIONS)
+def _follow_logs(
+    files: Sequence[Path], paths: Sequence[Path], passed_over: Counter[str], notes: list[str]
+) -> list[Path]:
+    """The files that hold a table's rows, or the folder of a Delta table that needs its library."""
+    named, logged = set(paths), tables_of(files)
+    folders = {Path(os.path.abspath(path)) for path in paths if path.is_dir()}
+    plain = {root: plain_files(root) for root, kind in set(logged.values()) if kind == DELTA}
+    whole = {root for root in plain if not folders.isdisjoint((root, *root.parents))}
+    for lost in sorted(file for root in whole for file in plain[root] if not file.exists()):
+        raise SourceError(f"{lost}: the table's log lists this file, but it is missing")
+    places = []
+    for file in files:
+        root, kind = logged.get(file.parent, (file, ""))
+        if not kind or Path(os.path.abspath(file)) in plain.get(root, ()):
+            places.append(file)
+        elif plain.get(root) and len(files) > 1:
+            passed_over["files that the table's log does not list"] += 1
+        elif root in whole:
+            places += [] if root in places[-1:] else [root]
+        elif file in named and (kind != DELTA or len(files) == 1):
+            notes.append(f"{root} is a table of {kind}, whose files may hold deleted rows.")
+            places.append(file)
+        else:
+            raise refusal(root, kind)
+    return places
+
+
+def _recognises(path: Path) -> bool:
+    return holds_parts(path, _SUFFIXES) or kind_of_table(path) == DELTA
+
+
+FORMAT = Format("parquet", _recognises, _open, arrow_tables.OPTIONS)

@@ -16,7 +16,8 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.compressed import Damaged, open_bytes
 from dlstore.sources.limits import LINE, TooLarge, joined
-from dlstore.sources.named_files import with_files
+from dlstore.sources.named_files import NamedFiles
+from dlstore.sources.partitions import partitions, with_partition
 from dlstore.sources.parts import find_parts
 
 ENCODING = Option("encoding", "the encoding of text, such as cp1251 (default: detected)")
@@ -152,20 +153,24 @@ class TextParts:
         self.passed_over: Counter[str] = Counter()
         found = find_parts(paths, suffixes, options, self.passed_over)
         self.files = [TextFile.detect(path, options, blocks) for path in found]
+        self._partitions = partitions(found, paths)
 
     def source(self, kind: str, read: Callable[[TextFile], Iterator[Entry | BadEntry]]) -> Source:
         """`kind` starts the summary, and `read` gives the entries of one file."""
 
         def entries() -> Iterator[Entry | BadEntry]:
+            named = NamedFiles(self._options, notes)
             for file in self.files:
-                yield from with_files(read(file), file.path, self._options)
+                entries = with_partition(read(file), self._partitions.get(file.path))
+                yield from named.attach(entries, file.path)
 
         encodings = " and ".join(dict.fromkeys(file.encoding for file in self.files))
+        notes = encoding_notes(self.files, self._options)
         return Source(
             f"{kind}, {encodings}",
             entries,
             passed_over=self.passed_over,
-            notes=encoding_notes(self.files, self._options),
+            notes=notes,
             may_hold_files="files" in self._options,
         )
 

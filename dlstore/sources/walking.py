@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import heapq
 import os
+import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -12,7 +13,39 @@ from dlstore.sources.base import BadEntry
 
 _SYSTEM_FILES = frozenset(
     {"__macosx", "__pycache__", "@eadir", "lost+found", "thumbs.db", "desktop.ini"}
+    | {"$recycle.bin", "system volume information"}
 )
+# What a writer has not finished, and what Hadoop, Spark and their kin keep beside the data.
+_WRITERS_FILES = re.compile(
+    r"_(temporary|temp|tmp|SUCCESS|(common_|spark_)?metadata|delta_log|(started|committed)_\w+)"
+    r"|~\$.*|#.*#|.*\.(crc|inprogress(\.[\w-]+)?|_COPYING_)|.*(~|_\$folder\$|:Zone\.Identifier)"
+    r"|.*\.(tmp|TMP|crdownload|incomplete|filepart|aria2|gstmp|!qB|!ut)"
+    r"|.*\.\w+\.(temp|part|partial|download|tmp[-.\d]\w*|[0-9a-f]{8}\.partial)",
+    re.DOTALL,
+)
+# Most names are settled by this, which is several times as quick.
+_PLAIN_SUFFIXES = (".jpg", ".JPEG", ".jpeg", ".png", ".txt", ".json", ".npy", ".wav", ".flac")
+HIDDEN = "hidden and system files or folders"
+TEMPORARY = "a writer's temporary and bookkeeping files"
+
+
+def is_hidden(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FILES
+
+
+def litter(name: str) -> str:
+    """Why a file or folder of this name is no data, or nothing."""
+    if is_hidden(name):
+        return HIDDEN
+    if name.endswith(_PLAIN_SUFFIXES) or not _WRITERS_FILES.fullmatch(name):
+        return ""
+    return TEMPORARY
+
+
+def litter_in(path: str) -> str:
+    """The same for a relative path, by any of its steps."""
+    steps = (step for step in path.split("/") if step not in ("", ".", ".."))
+    return next(filter(None, map(litter, steps)), "")
 
 
 def list_folder(folder: str | Path, passed_over: Counter[str]) -> tuple[list[str], list[str]]:
@@ -23,8 +56,8 @@ def list_folder(folder: str | Path, passed_over: Counter[str]) -> tuple[list[str
     files, folders = [], []
     with os.scandir(folder) as found:
         for entry in found:
-            if entry.name.startswith(".") or entry.name.lower() in _SYSTEM_FILES:
-                passed_over["hidden and system files or folders"] += 1
+            if reason := litter(entry.name):
+                passed_over[reason] += 1
             elif entry.is_file(follow_symlinks=False) or not os.path.exists(entry):
                 files.append(entry.name)
             elif entry.is_symlink() and _is_loop(entry):

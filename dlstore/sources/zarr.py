@@ -13,6 +13,7 @@ from dlstore.sources import require
 from dlstore.sources.array_groups import Tree, collect, open_arrays
 from dlstore.sources.base import Format
 from dlstore.sources.npz import KEYS
+from dlstore.sources.part_folders import with_folders
 
 _MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
@@ -67,4 +68,6 @@ def _refuse_pickles(metadata: Mapping[str, Any], path: Path, name: str) -> None:
         raise SourceError(f"{path}: {name or 'it'} is pickled; choose other arrays with --keys")
 
 
-FORMAT = Format("zarr", _recognises, partial(open_arrays, "zarr", _load), [KEYS], precedence=4)
+FORMAT = with_folders(
+    Format("zarr", _recognises, partial(open_arrays, "zarr", _load), [KEYS], precedence=4), ".zarr"
+)

@@ -83,7 +83,7 @@ def test_a_key_in_two_tars_is_two_records_and_a_note(tmp_path):
 
 def test_bad_values_name_their_member_and_nothing_is_unpickled(tmp_path):
     members = [
-        ("a.cls", b"cat"),
+        ("a.cls", b"\xff"),
         ("b.json", b"{"),
         ("c.npy", npy(np.array([{}]))),
         ("d.pyd", b"N."),
