@@ -5,7 +5,6 @@
 #include <string.h>
 #include <sys/mman.h>
 #include <sys/resource.h>
-#include <sys/vfs.h>
 #include <unistd.h>
 
 #include "format/checksum.h"
@@ -16,31 +15,9 @@ enum {
     REMOTE_PAGES_AT_ONCE = 8192,
     ADVICE_PIECE = 128 << 10, /* the kernel silently cuts larger advice short */
     PAGES_ADVISED = 2048,
-    TMPFS = 0x01021994,
 };
 
 static _Atomic uint64_t descriptors_kept;
-
-/* Where a page fault can become SIGBUS because of what another machine did. */
-static bool is_on_network(uint32_t file_system)
-{
-    static const uint32_t remote[] = {
-        0x6969,     /* NFS */
-        0xFF534D42, /* CIFS */
-        0xFE534D42, /* SMB2 */
-        0x0BD00BD0, /* Lustre */
-        0x47504653, /* GPFS */
-        0x00C36400, /* Ceph */
-        0x19830326, /* BeeGFS */
-        0x65735546, /* FUSE */
-        0x01021997, /* 9P */
-        0x5346414F, /* AFS */
-    };
-    for (size_t i = 0; i < sizeof remote / sizeof *remote; i++)
-        if (remote[i] == file_system)
-            return true;
-    return false;
-}
 
 uint64_t dls_file_budget(void)
 {
@@ -60,8 +37,7 @@ bool dls_file_open(const char *path, int fd, dls_file *file)
         return dls_fail_system(errno, path);
     descriptors_kept++;
     struct stat status;
-    struct statfs system;
-    if (DLS_SYS(fstat, file->fd, &status) < 0 || DLS_SYS(fstatfs, file->fd, &system) < 0)
+    if (DLS_SYS(fstat, file->fd, &status) < 0)
         return dls_fail_system(errno, path);
     if (!S_ISREG(status.st_mode))
         return dls_fail(DLS_FORMAT, "not a store: not a regular file");
@@ -69,11 +45,11 @@ bool dls_file_open(const char *path, int fd, dls_file *file)
         return dls_fail_system(errno, path);
     /* Reads ask for just what they need; whoever knows more reads ahead explicitly. */
     (void)posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
+    if (!dls_file_system_of(file->fd, &file->system))
+        return dls_fail_system(errno, path);
     file->size = (uint64_t)status.st_size;
     file->inode = status.st_ino;
     file->modified_ns = dls_modified_ns(&status);
-    file->is_in_memory = system.f_type == TMPFS;
-    file->is_on_network = is_on_network((uint32_t)system.f_type);
     return true;
 }
 
@@ -116,7 +92,7 @@ bool dls_file_begin(dls_file *file, uint64_t checksums, dls_access access, bool 
         return false;
     if (file->object)
         return true;
-    if (access == DLS_ACCESS_MMAP || (access == DLS_ACCESS_AUTO && !file->is_on_network)) {
+    if (access == DLS_ACCESS_MMAP || (access == DLS_ACCESS_AUTO && !file->system.is_on_network)) {
         /* Older kernels refuse to share a sealed memfd; read-only, private is no different. */
         file->map = map(file, spare_page(file) + 1, PROT_READ, MAP_PRIVATE, file->fd);
         if (!file->map)
@@ -124,6 +100,9 @@ bool dls_file_begin(dls_file *file, uint64_t checksums, dls_access access, bool 
         unsigned char cached = 1;
         (void)DLS_SYS(mincore, (void *)(file->map + spare_page(file)), 1, &cached);
         file->mincore_works = !(cached & 1);
+        /* Those that are mapped are mostly small and local, where a plain read costs least. */
+        if (file->system.filling == DLS_FILL_BY_ADVICE)
+            file->system.filling = DLS_FILL_BY_READING;
     }
     if (!file->is_unnamed && descriptors_kept > dls_file_budget())
         drop_descriptor(file);
@@ -205,7 +184,7 @@ static void ask_for_exactly(const dls_file *file, uint64_t first, uint64_t last)
     static _Thread_local uint64_t previous_last;
     bool is_scan = first - previous_last <= 2 && last - first < PAGES_AT_ONCE;
     previous_last = last;
-    if (is_scan || file->is_in_memory || last - first < 2)
+    if (is_scan || file->system.is_in_memory || last - first < 2)
         return;
     uint64_t end = (last + 1) * DLS_PAGE;
     for (uint64_t at = first * DLS_PAGE & -(uint64_t)getpagesize(); at < end; at += ADVICE_PIECE)

@@ -8,6 +8,7 @@
 #include <sys/stat.h>
 
 #include "base/scratch.h"
+#include "io/file_system.h"
 #include "remote/session.h"
 
 typedef enum {
@@ -25,7 +26,8 @@ typedef struct {
     uint64_t size, inode;
     int64_t modified_ns;
     uint64_t header_checksum; /* as it was at opening */
-    bool verifies, is_unnamed, is_in_memory, is_on_network, mincore_works;
+    bool verifies, is_unnamed, mincore_works;
+    dls_file_system system;
     /* For a file on a server; see remote_file.h. */
     dls_remote_object *object;
     dls_buffer opening;

@@ -1,5 +1,6 @@
 #include "io/io.h"
 
+#include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -35,6 +36,24 @@ const dls_read *dls_io_job_take(dls_io_job *job)
     return next < job->count ? &job->reads[next] : NULL;
 }
 
+bool dls_io_is_regular(int fd)
+{
+    struct stat status;
+    return fd >= 0 && DLS_SYS(fstat, fd, &status) == 0 && S_ISREG(status.st_mode);
+}
+
+uint64_t dls_io_advise(int fd, const dls_read *read)
+{
+    if (read->system.filling != DLS_FILL_BY_ADVICE || read->size == 0)
+        return 0;
+    uint64_t end = read->offset + read->size;
+    for (uint64_t at = read->offset; at < end; at += DLS_IO_PIECE)
+        if (posix_fadvise(fd, (off_t)at, (off_t)dls_min(end - at, DLS_IO_PIECE),
+                          POSIX_FADV_WILLNEED) != 0)
+            return 0;
+    return read->size - 1;
+}
+
 static void run(dls_pool *pool, dls_io_job *job, dls_work work, uint64_t runs)
 {
     job->work = work;
@@ -49,7 +68,9 @@ void dls_io_fetch(const dls_read *reads, uint64_t count, const atomic_bool *canc
     dls_io_job job = {
         .reads = reads, .count = count, .cancelled = cancelled, .lock = PTHREAD_MUTEX_INITIALIZER};
     job.most_open = (uint32_t)dls_max(1, dls_min(MOST_OPEN, dls_file_budget() / 3));
-    if (dls_io_uses_uring())
+    /* Advice to a server may wait for its answer, and a ring has only one thread. */
+    bool would_block = reads->system.is_on_network && reads->system.filling == DLS_FILL_BY_ADVICE;
+    if (dls_io_uses_uring() && !would_block)
         run(&ring_pool, &job, (dls_work){.run = dls_io_run_uring}, 1);
     if (job.next < count && !(cancelled && *cancelled))
         run(&thread_pool, &job, (dls_work){.run = dls_io_run_thread},

@@ -6,11 +6,13 @@
 #define DLS_IO_H
 
 #include "base/pool.h"
+#include "io/file_system.h"
 
 typedef struct {
     int fd; /* if negative, `path` is opened for this read */
     const char *path;
     uint64_t offset, size;
+    dls_file_system system;
 } dls_read;
 
 /* The largest read that every device takes as one request. */
@@ -43,6 +45,11 @@ typedef struct {
 
 /* The next read that nobody has begun, or NULL. */
 const dls_read *dls_io_job_take(dls_io_job *job);
+/* Whether an opened path can be read without harm, which a pipe or a device cannot. */
+bool dls_io_is_regular(int fd);
+/* Begins a read by advice, where that works. Returns how many of its first bytes then need no
+ * reading: all but the last, which is how to wait for them. */
+uint64_t dls_io_advise(int fd, const dls_read *read);
 /* Each leaves the reads that it could not take to the other. */
 void dls_io_run_uring(dls_work *work, dls_worker *worker);
 void dls_io_run_thread(dls_work *work, dls_worker *worker);

@@ -67,7 +67,10 @@ void dls_io_run_thread(dls_work *work, dls_worker *worker)
     for (const dls_read *read; (read = begin_next((dls_io_job *)work));) {
         DLS_CLEANUP(dls_close)
         int opened = read->fd < 0 ? dls_open(read->path, O_RDONLY | O_NONBLOCK) : -1;
-        if (read->fd >= 0 || opened >= 0)
-            read_away(read->fd < 0 ? opened : read->fd, read->offset, read->size);
+        if (read->fd < 0 && !dls_io_is_regular(opened))
+            continue;
+        int fd = read->fd < 0 ? opened : read->fd;
+        uint64_t advised = dls_io_advise(fd, read);
+        read_away(fd, read->offset + advised, read->size - advised);
     }
 }

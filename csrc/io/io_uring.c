@@ -106,6 +106,9 @@ static void queue_step(ring *ring, request *request)
 {
     const dls_read *read = request->read;
     struct io_uring_sqe *entry = io_uring_get_sqe(&ring->uring);
+    /* The ring's own advice runs on the kernel's threads, which would lose the order. */
+    if (request->fd >= 0 && request->done == 0)
+        request->done = dls_io_advise(request->fd, read);
     if (request->fd < 0)
         io_uring_prep_openat(entry, AT_FDCWD, read->path, O_RDONLY | O_CLOEXEC | O_NONBLOCK, 0);
     else
@@ -135,7 +138,7 @@ static bool advance(request *request, int result)
     if (request->fd < 0) {
         request->fd = result;
         /* O_NONBLOCK was for the open; a read with it would give up on uncached data. */
-        return DLS_SYS(fcntl, request->fd, F_SETFL, 0) == 0;
+        return dls_io_is_regular(request->fd) && DLS_SYS(fcntl, request->fd, F_SETFL, 0) == 0;
     }
     request->done += (uint64_t)result;
     return result > 0 && request->done < request->read->size;

@@ -6,8 +6,8 @@
 #include <sys/uio.h>
 #include <unistd.h>
 
-#include "io/io.h"
 #include "io/remote_file.h"
+#include "io/touch.h"
 
 enum {
     PAGES_A_PROBE = 1024,
@@ -45,7 +45,7 @@ static void add(dls_ranges *ranges, range next)
 
 void dls_ranges_add(dls_ranges *ranges, const dls_file *file, dls_extent bytes)
 {
-    if (bytes.size == 0 || file->is_in_memory)
+    if (bytes.size == 0 || file->system.filling == DLS_FILL_NOTHING)
         return;
     if (file->object || (file->verifies && !dls_file_is_checked(file, bytes.offset, bytes.size)))
         add(ranges, range_of(file, dls_file_checksums_of(file, bytes)));
@@ -67,15 +67,37 @@ static presence probe_byte(int fd, uint64_t offset)
 {
     char byte;
     struct iovec into = {&byte, 1};
-    if (DLS_SYS(preadv2, fd, &into, 1, (off_t)offset, RWF_NOWAIT) >= 0)
+    ssize_t count = DLS_SYS(preadv2, fd, &into, 1, (off_t)offset, RWF_NOWAIT);
+    if (count > 0)
         return CACHED;
-    return errno == EAGAIN ? MISSING : UNKNOWN;
+    /* Linux 5.9 and 5.10 may answer 0 in place of EAGAIN. */
+    return count == 0 || errno == EAGAIN ? MISSING : UNKNOWN;
 }
 
 bool dls_path_is_cached(const char *path)
 {
     DLS_CLEANUP(dls_close) int fd = dls_open(path, O_RDONLY | O_NONBLOCK);
-    return fd >= 0 && probe_byte(fd, 0) == CACHED;
+    return dls_io_is_regular(fd) && probe_byte(fd, 0) == CACHED;
+}
+
+dls_file_system dls_path_system(const char *path)
+{
+    DLS_CLEANUP(dls_close) int fd = dls_open(path, O_RDONLY | O_NONBLOCK);
+    dls_file_system system;
+    return dls_io_is_regular(fd) && dls_file_system_of(fd, &system) ? system : (dls_file_system){0};
+}
+
+dls_read dls_read_of(const dls_file *file, uint64_t offset, uint64_t size)
+{
+    /* The last byte of an advised read must lie in the file. */
+    size = dls_min(size, file->size - dls_min(offset, file->size));
+    return (dls_read){file->fd, file->path, offset, size, file->system};
+}
+
+static void plan_read(const dls_file *file, dls_extent bytes, dls_buffer *reads)
+{
+    dls_read read = dls_read_of(file, bytes.offset, bytes.size);
+    dls_buffer_put(reads, &read, sizeof read);
 }
 
 /* Without mincore, three bytes stand for a piece. The first comes first, because a probe that
@@ -105,7 +127,7 @@ static uint64_t plan_missing(range whole, dls_buffer *reads)
     uint64_t page = (uint64_t)getpagesize(), missing = 0;
     uint64_t step = file->mincore_works ? page : DLS_IO_PIECE;
     unsigned char cached[PAGES_A_PROBE];
-    dls_read read = {file->fd, file->path, 0, 0};
+    dls_extent read = {0, 0};
     for (uint64_t at = whole.start, i = 0; at < whole.end; at += step, i++) {
         range piece = {file, at, dls_min(at + step, whole.end)};
         if (file->mincore_works && i % PAGES_A_PROBE == 0 &&
@@ -118,20 +140,21 @@ static uint64_t plan_missing(range whole, dls_buffer *reads)
         if (!reads)
             break;
         if (read.size && (read.offset + read.size != at || read.size >= DLS_IO_PIECE)) {
-            dls_buffer_put(reads, &read, sizeof read);
+            plan_read(file, read, reads);
             read.size = 0;
         }
         read.offset = read.size ? read.offset : at;
         read.size += piece.end - at;
     }
     if (read.size)
-        dls_buffer_put(reads, &read, sizeof read);
+        plan_read(file, read, reads);
     return missing;
 }
 
 bool dls_range_is_cached(const dls_file *file, dls_extent bytes)
 {
-    return file->is_in_memory || plan_missing(range_of(file, bytes), NULL) == 0;
+    return file->system.filling == DLS_FILL_NOTHING ||
+           plan_missing(range_of(file, bytes), NULL) == 0;
 }
 
 bool dls_ranges_are_cached(dls_ranges *ranges)
@@ -195,12 +218,14 @@ static bool join_if_dense(dls_ranges *ranges)
 
 static uint64_t plan_all(range whole, dls_buffer *reads)
 {
-    for (uint64_t at = whole.start; at < whole.end; at += DLS_IO_PIECE) {
-        dls_read read = {whole.file->fd, whole.file->path, at,
-                         dls_min(whole.end - at, DLS_IO_PIECE)};
-        dls_buffer_put(reads, &read, sizeof read);
-    }
+    for (uint64_t at = whole.start; at < whole.end; at += DLS_IO_PIECE)
+        plan_read(whole.file, (dls_extent){at, dls_min(whole.end - at, DLS_IO_PIECE)}, reads);
     return whole.end - whole.start;
+}
+
+static uint64_t plan_second_read(range whole, dls_buffer *reads)
+{
+    return whole.file->system.filling == DLS_FILL_BY_READING ? plan_all(whole, reads) : 0;
 }
 
 static uint64_t fetch_planned(const dls_ranges *ranges, uint64_t (*plan)(range, dls_buffer *),
@@ -212,6 +237,15 @@ static uint64_t fetch_planned(const dls_ranges *ranges, uint64_t (*plan)(range, 
         size += plan(DLS_ITEMS(range, &ranges->ranges)[i], &reads);
     dls_io_fetch(DLS_ITEMS(dls_read, &reads), DLS_COUNT(dls_read, &reads), cancelled);
     return size;
+}
+
+static void touch_advised(const dls_ranges *ranges, const atomic_bool *cancelled)
+{
+    DLS_CLEANUP(dls_buffer_free) dls_buffer reads = {0};
+    for (uint64_t i = 0; i < DLS_COUNT(range, &ranges->ranges); i++)
+        if (DLS_ITEMS(range, &ranges->ranges)[i].file->system.filling == DLS_FILL_BY_ADVICE)
+            plan_all(DLS_ITEMS(range, &ranges->ranges)[i], &reads);
+    dls_touch_twice(DLS_ITEMS(dls_read, &reads), DLS_COUNT(dls_read, &reads), cancelled);
 }
 
 /* Fetches those that lie on servers, and takes them off the list. */
@@ -247,9 +281,10 @@ uint64_t dls_ranges_hold(dls_ranges *ranges, bool probes, const atomic_bool *can
         return dls_ranges_fetch(ranges, cancelled);
     uint64_t remote = fetch_remote(ranges);
     uint64_t missing = fetch_planned(ranges, probes ? plan_missing : plan_all, cancelled);
-    uint64_t wanted = fetch_planned(ranges, plan_all, cancelled);
+    uint64_t wanted = fetch_planned(ranges, plan_second_read, cancelled);
     if (missing < wanted - wanted / 8) /* the part that was cached has been read only once */
-        fetch_planned(ranges, plan_all, cancelled);
+        fetch_planned(ranges, plan_second_read, cancelled);
+    touch_advised(ranges, cancelled);
     dls_buffer_clear(&ranges->ranges);
     return remote + missing;
 }

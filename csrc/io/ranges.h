@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "io/file.h"
+#include "io/io.h"
 
 /* A zeroed list is empty. */
 typedef struct dls_ranges {
@@ -21,7 +22,7 @@ uint64_t dls_ranges_fetch(dls_ranges *ranges, const atomic_bool *cancelled);
 
 /* The same, for bytes that will not be used for a while. When memory is short, Linux first evicts
  * the pages that were used only once. Those are the ones read ahead, while the records that a
- * reader is done with have been used twice, and stay. So this reads each page twice, and then the
+ * reader is done with have been used twice, and stay. So this uses each page twice, and then the
  * oldest go first. Without `probes`, it takes everything for missing. Ranges that lie densely
  * are read in one sweep instead, gaps included. */
 uint64_t dls_ranges_hold(dls_ranges *ranges, bool probes, const atomic_bool *cancelled);
@@ -33,5 +34,9 @@ bool dls_ranges_are_cached(dls_ranges *ranges);
 bool dls_range_is_cached(const dls_file *file, dls_extent bytes);
 /* The same for the start of any file. */
 bool dls_path_is_cached(const char *path);
+dls_file_system dls_path_system(const char *path);
+
+/* The read that brings these bytes of a local file into its cache. */
+dls_read dls_read_of(const dls_file *file, uint64_t offset, uint64_t size);
 
 #endif

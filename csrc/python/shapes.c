@@ -167,7 +167,8 @@ static void fetch_parts(measuring *self)
         if (path && part.offset == 0 && DLS_COUNT(dls_read, &links) % LINKS_PER_PROBE == 0)
             self->links_are_cold = self->links_are_cold || !dls_path_is_cached(path);
         if (path)
-            dls_buffer_put(&links, &(dls_read){-1, path, part.offset, part.size}, sizeof(dls_read));
+            dls_buffer_put(&links, &(dls_read){-1, path, part.offset, .size = part.size},
+                           sizeof(dls_read));
     }
     dls_ranges_fetch(&self->ranges, NULL);
     if (self->links_are_cold)

@@ -79,10 +79,9 @@ static bool plan_extents(fetch *fetch, int64_t index)
 static void fetch_piece_at(const fetch *fetch, const dls_file *file, uint64_t offset)
 {
     offset &= -(uint64_t)DLS_IO_PIECE;
-    dls_extent piece = {offset, dls_min(DLS_IO_PIECE, file->size - offset)};
-    if (!dls_range_is_cached(file, piece))
-        dls_io_fetch(&(dls_read){file->fd, file->path, piece.offset, piece.size}, 1,
-                     fetch->cancelled);
+    dls_read piece = dls_read_of(file, offset, DLS_IO_PIECE);
+    if (!dls_range_is_cached(file, (dls_extent){piece.offset, piece.size}))
+        dls_io_fetch(&piece, 1, fetch->cancelled);
 }
 
 static void prepare_run(const fetch *fetch, const dls_store *store, uint64_t index)
@@ -119,8 +118,8 @@ static bool plan_link(fetch *fetch, const dls_record *record, const dls_node *no
         return false;
     if (payload.storage != DLS_LINKED)
         return true;
-    dls_read read = {-1, dls_payload_link_path(&payload, &fetch->paths), 0,
-                     dls_min(payload.size, LARGEST_LINK)};
+    dls_read read = {-1, dls_payload_link_path(&payload, &fetch->paths),
+                     .size = dls_min(payload.size, LARGEST_LINK)};
     if (read.path)
         dls_buffer_put(&fetch->links, &read, sizeof read);
     return true;
@@ -151,17 +150,22 @@ static uint64_t fetch_links(fetch *fetch, const dls_address *records, uint64_t c
             dls_record_open_at(records[i], &fetch->scratch, &record))
             plan_links_below(fetch, &record, record.layout, &record.values);
     }
-    const dls_read *links = DLS_ITEMS(dls_read, &fetch->links);
+    dls_read *links = DLS_ITEMS(dls_read, &fetch->links);
     uint64_t link_count = DLS_COUNT(dls_read, &fetch->links), probed = 0, size = 0;
     while (probed < link_count && dls_path_is_cached(links[link_count - 1 - probed].path))
         probed += LINKS_PER_PROBE;
     if (probed >= link_count)
         return 0;
-    dls_io_fetch(links, link_count, fetch->cancelled);
-    if (fetch->is_far_ahead) /* see dls_ranges_hold */
-        dls_io_fetch(links, link_count, fetch->cancelled);
-    for (uint64_t i = 0; i < link_count; i++)
+    dls_file_system system = dls_path_system(links[0].path);
+    if (system.filling == DLS_FILL_NOTHING)
+        return 0;
+    for (uint64_t i = 0; i < link_count; i++) {
+        links[i].system = system;
         size += links[i].size;
+    }
+    dls_io_fetch(links, link_count, fetch->cancelled);
+    if (fetch->is_far_ahead && system.filling == DLS_FILL_BY_READING) /* see dls_ranges_hold */
+        dls_io_fetch(links, link_count, fetch->cancelled);
     return size;
 }
 

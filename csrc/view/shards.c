@@ -114,7 +114,8 @@ dls_view *dls_shards_open(const dls_shard_source *sources, uint32_t count, dls_o
         view->features |= store->features;
         view->has_tables |= dls_store_has_index(store);
         view->mincore_works &= store->file.mincore_works || store->file.object;
-        view->is_in_memory &= store->file.is_in_memory && !(store->features & DLS_FEATURE_LINKS);
+        view->is_in_memory &=
+            store->file.system.is_in_memory && !(store->features & DLS_FEATURE_LINKS);
     }
     view->read_size = size / dls_max(view->count, 1);
     return view;

@@ -41,7 +41,7 @@ static void fetch_scattered_pages(int from, const atomic_bool *cancelled)
     dls_read reads[READS];
     uint64_t pages = size / page;
     for (uint64_t i = 0; i < READS; i++)
-        reads[i] = (dls_read){from, PATH, i * 7919 % pages * page, page};
+        reads[i] = (dls_read){from, PATH, i * 7919 % pages * page, .size = page};
     evict();
     dls_io_fetch(reads, READS, cancelled);
     for (uint64_t i = 0; i < READS; i++)
@@ -61,6 +61,15 @@ static void reads_by_path_fill_the_cache_and_close_their_files(void)
     CHECK(count_entries("/proc/self/fd") <= descriptors + 1);
 }
 
+static void advice_fills_the_cache(void)
+{
+    evict();
+    dls_io_fetch(&(dls_read){fd, PATH, 0, size, {.filling = DLS_FILL_BY_ADVICE}}, 1, NULL);
+    /* Only the last page is awaited. */
+    for (int tries = 0; cached_pages(0, size) < dls_round_up(size, page) / page; tries++)
+        CHECK(tries < 6000 && usleep(10000) == 0);
+}
+
 static void cancelled_reads_never_begin(void)
 {
     atomic_bool cancelled = true;
@@ -70,8 +79,12 @@ static void cancelled_reads_never_begin(void)
 static void bad_reads_do_not_stop_the_others(void)
 {
     dls_read reads[] = {
-        {-1, "missing", 0, page}, {-1, ".", 0, page},      {fd, PATH, size + page, page},
-        {fd, PATH, 0, 0},         {fd, PATH, 0, 2 * size},
+        {-1, "missing", .size = page},
+        {-1, ".", .size = page},
+        {-1, "/dev/zero", .size = UINT64_MAX},
+        {fd, PATH, size + page, .size = page},
+        {fd, PATH, .size = 0},
+        {fd, PATH, .size = 2 * size},
     };
     evict();
     dls_io_fetch(reads, sizeof reads / sizeof *reads, NULL);
@@ -126,6 +139,7 @@ static void run_tests(void)
         printf("%s:\n", uring ? "io_uring" : "threads");
         RUN(reads_by_descriptor_fill_the_cache);
         RUN(reads_by_path_fill_the_cache_and_close_their_files);
+        RUN(advice_fills_the_cache);
         RUN(cancelled_reads_never_begin);
         RUN(bad_reads_do_not_stop_the_others);
         RUN(only_missing_records_are_fetched);
