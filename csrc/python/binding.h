@@ -85,6 +85,9 @@ typedef struct {
 
 extern PyTypeObject py_view_type, py_fields_type, py_indexable_type, py_ticket_type, py_writer_type,
     py_pipeline_type, py_gather_type, py_task_type, py_pool_type, py_mapping_type, py_session_type;
+/* Makes Python's changes to the environment safe for threads that are in getenv. */
+bool py_guard_environment(void);
+
 extern PyMethodDef py_view_functions[], py_order_functions[], py_memory_functions[],
     py_mix_functions[], py_remote_functions[], py_token_functions[], py_mixture_functions[];
 
@@ -192,6 +195,7 @@ PY_METHOD(py_shards_document);
 PY_METHOD(py_shards_read_section);
 PY_METHOD(py_shards_fetch_sections);
 PY_METHOD(py_shards_opening);
+PY_METHOD(py_shards_contents);
 PY_METHOD(py_shards_recheck);
 /* Of the module. */
 PY_METHOD(py_open_cache);

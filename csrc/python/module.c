@@ -90,5 +90,5 @@ PyMODINIT_FUNC PyInit__core(void)
     for (size_t i = 0; i < Py_ARRAY_LENGTH(types); i++)
         if (PyModule_AddType(module, types[i]) < 0)
             return NULL;
-    return Py_NewRef(module);
+    return py_guard_environment() ? Py_NewRef(module) : NULL;
 }
