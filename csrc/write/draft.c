@@ -14,7 +14,9 @@
 enum {
     NAME_ROOM = 256,
     LONGEST_GAP = 4, /* the sweep ends after this many unused hidden names in a row */
-    MOST_WRITERS = 4096
+    MOST_WRITERS = 4096,
+    KERNELS_ENOTSUPP = 524, /* network file systems let it out */
+    COPY_SIZE = 1 << 20
 };
 
 typedef struct {
@@ -39,13 +41,28 @@ static char *hidden_path(const dls_draft *draft, unsigned number)
     return path;
 }
 
+static bool is_unsupported(int number)
+{
+    return number == EINVAL || number == ENOSYS || number == EOPNOTSUPP ||
+           number == KERNELS_ENOTSUPP;
+}
+
+static bool lacks_links(int number)
+{
+    return is_unsupported(number) || number == EPERM || number == EXDEV || number == EMLINK;
+}
+
 /* 0 if the path names this file, ENOENT if it names another or none, or else an errno. */
 static int check_name(int fd, const char *path)
 {
     struct stat opened, named;
     if (DLS_SYS(fstat, fd, &opened) < 0 || DLS_SYS(lstat, path, &named) < 0)
         return errno;
-    return opened.st_ino == named.st_ino && opened.st_dev == named.st_dev ? 0 : ENOENT;
+    /* FUSE may give one file a new inode number at each look. */
+    bool is_alike = opened.st_nlink > 0 && opened.st_size == named.st_size &&
+                    memcmp(&opened.st_mtim, &named.st_mtim, sizeof named.st_mtim) == 0;
+    return (opened.st_ino == named.st_ino && opened.st_dev == named.st_dev) || is_alike ? 0
+                                                                                        : ENOENT;
 }
 
 /* Returns whether there was a file, abandoned or not. */
@@ -175,19 +192,43 @@ static int rename_to_new(const char *from, const char *to)
 {
     if (DLS_SYS(renameat2, AT_FDCWD, from, AT_FDCWD, to, RENAME_NOREPLACE) == 0)
         return 0;
-    if (errno != EINVAL && errno != ENOSYS && errno != EOPNOTSUPP)
+    if (!is_unsupported(errno))
         return errno;
     if (DLS_SYS(link, from, to) == 0) {
         (void)DLS_SYS(unlink, from);
         return 0;
     }
-    if (errno != EPERM && errno != ENOSYS && errno != EOPNOTSUPP)
+    if (!lacks_links(errno))
         return errno;
     if (DLS_SYS(access, to, F_OK) == 0)
         return EEXIST;
     if (errno != ENOENT)
         return errno;
     return DLS_SYS(rename, from, to) < 0 ? errno : 0;
+}
+
+static bool sync_to_disk(int fd, const char *path)
+{
+    /* Many file systems have nothing to sync for a folder. */
+    return DLS_SYS(fsync, fd) == 0 || is_unsupported(errno) || dls_fail_system(errno, path);
+}
+
+/* For a file system that makes unnamed files, but cannot give them a name. */
+static bool copy_to_hidden_name(dls_draft *draft)
+{
+    DLS_CLEANUP(dls_close) int unnamed = draft->fd;
+    draft->fd = -1;
+    struct stat status;
+    if (DLS_SYS(fstat, unnamed, &status) < 0)
+        return dls_fail_system(errno, draft->path);
+    DLS_SCOPED void *piece = dls_alloc(COPY_SIZE);
+    if (!piece || !take_hidden_name(draft, create_at))
+        return false;
+    for (uint64_t at = 0, end = (uint64_t)status.st_size; at < end; at += COPY_SIZE)
+        if (!dls_read_at(unnamed, draft->path, at, dls_min(end - at, COPY_SIZE), piece) ||
+            !dls_write_at(draft->fd, draft->path, at, piece, dls_min(end - at, COPY_SIZE)))
+            return false;
+    return sync_to_disk(draft->fd, draft->path);
 }
 
 static bool give_name(dls_draft *draft)
@@ -197,9 +238,14 @@ static bool give_name(dls_draft *draft)
     if (failure)
         return dls_fail_system(failure, draft->hidden_path);
     failure = draft->hidden_path ? EEXIST : link_at(draft, draft->path);
-    if (failure == EEXIST && draft->destination == DLS_REPLACE) {
-        if (!draft->hidden_path && !take_hidden_name(draft, link_at))
+    bool replaces = draft->destination == DLS_REPLACE;
+    if (failure == EEXIST && replaces && !draft->hidden_path && !take_hidden_name(draft, link_at)) {
+        if (!lacks_links(failure = dls_error_last()->number))
             return false;
+    }
+    if (lacks_links(failure) && !copy_to_hidden_name(draft))
+        return false;
+    if (draft->hidden_path && replaces) {
         failure = DLS_SYS(rename, draft->hidden_path, draft->path) < 0 ? errno : 0;
     } else if (draft->hidden_path) {
         failure = rename_to_new(draft->hidden_path, draft->path);
@@ -209,12 +255,6 @@ static bool give_name(dls_draft *draft)
     dls_free(draft->hidden_path);
     draft->hidden_path = NULL;
     return true;
-}
-
-static bool sync_to_disk(int fd, const char *path)
-{
-    /* EINVAL: this file system has nothing to sync, as many have not for folders. */
-    return DLS_SYS(fsync, fd) == 0 || errno == EINVAL || dls_fail_system(errno, path);
 }
 
 bool dls_draft_publish(dls_draft *draft)
@@ -232,7 +272,8 @@ bool dls_draft_publish(dls_draft *draft)
     if (!sync_to_disk(draft->fd, draft->path) || !give_name(draft))
         return false;
     (void)DLS_SYS(flock, draft->fd, LOCK_UN);
-    return folder < 0 || sync_to_disk(folder, draft->folder);
+    /* Some refuse to sync what was not opened for writing, as a folder cannot be. */
+    return folder < 0 || sync_to_disk(folder, draft->folder) || dls_error_last()->number == EBADF;
 }
 
 void dls_draft_close(dls_draft *draft)

@@ -29,10 +29,10 @@ static bool publish(const char *path, dls_destination destination)
 
 static void each_word_for_unsupported_is_understood(void)
 {
-    static const int NUMBERS[] = {ENOSYS, EOPNOTSUPP};
-    for (int i = 0; i < 2; i++) {
+    static const int NUMBERS[] = {ENOSYS, EOPNOTSUPP, EINVAL, 524};
+    for (int i = 0; i < 4; i++) {
         REFUSING(NO_UNNAMED_FILES, {"renameat2", NUMBERS[i]}, {"link", NUMBERS[i]},
-                 {"fsync", EINVAL}, {"flock", NUMBERS[i]});
+                 {"fsync", NUMBERS[i]}, {"flock", NUMBERS[i]});
         CHECK(publish("a.dls", DLS_CREATE));
         dls_sys_fault = NULL;
         CHECK(count_entries(".") == 1 && unlink("a.dls") == 0);
