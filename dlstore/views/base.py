@@ -125,11 +125,6 @@ class View:
     def source_index(self, indices: Selection) -> Indices:
         return as_indices(indices)
 
-    def release(self) -> None:
-        """Lets a store in memory go with its last user, even if a pickle of it is about."""
-        for source in self.sources:
-            source.release()
-
     def __deepcopy__(self, memo: object) -> View:
         return self
 

@@ -46,7 +46,6 @@ class Reader:
 
     def close(self) -> None:
         self.is_closed = True
-        self.view.release()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.view, self.names.chosen, self.decode, self.declared)

@@ -94,9 +94,6 @@ class Shards(View):
         self.storage.read_sections(parts)
         return np.asarray(pick(out, places))
 
-    def release(self) -> None:
-        self.storage.release()
-
     @cached_property
     def _starts(self) -> list[int]:
         return [0, *itertools.accumulate(shard.count for shard in self.shards)]
