@@ -69,6 +69,8 @@ class ImageFile:
         if isinstance(self._source, bytes):
             return self._source
         path = os.path.join(self._link.root, self._source) if self._link else self._source
+        if self._link and os.path.exists(path) and not os.path.isfile(path):
+            raise CorruptError(f"the linked file {path} has changed")
         with open(path, "rb") as file:
             status = os.fstat(file.fileno())
             if self._link and (status.st_size, status.st_mtime_ns) != self._link[:2]:
