@@ -1,5 +1,6 @@
 """How many samples to ask for at a time, and how far ahead. Neither changes the order."""
 
+import mmap
 import time
 
 from dlstore.sampling.plan import Order, Place, Plan
@@ -69,7 +70,7 @@ class Pace:
     def _fit(self) -> None:
         plan = self._plan
         # A record that is read alone brings whole pages with it.
-        size = max(self._size, 1) + (PAGE if plan.shuffle is True else 0)
+        size = max(self._size, 1) + (mmap.PAGESIZE if plan.shuffle is True else 0)
         # Linux protects only half of a small cache, and readers lag behind the sampler.
         room = cache_room() / 4
         budget: float = plan.window
