@@ -21,7 +21,7 @@ def root_for(table: Path, options: Mapping[str, Any]) -> str:
     root = os.path.expanduser(options.get("root") or table.parent)
     if not os.path.isdir(root):
         raise SourceError(f"--root {root}: no such folder")
-    return root
+    return os.path.join(os.getcwd(), root) if table.is_absolute() else root
 
 
 class NamedFiles:
