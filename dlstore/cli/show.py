@@ -21,6 +21,7 @@ from dlstore.cli._stores import (
 from dlstore.cli._values import aligned, brief
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import Error
+from dlstore.support.files import writing_to
 from dlstore.support.text import counted, printable
 from dlstore.values.kinds import parse_kind
 
@@ -102,7 +103,9 @@ def _draw(ds: ArenaDataset, wanted: Iterable[int], store: str, path: str) -> Non
             cells.append(_sheet.Cell(pictures, printable(_caption(ds, index, record))))
     if not cells:
         raise Error(f"{store}: these records hold no image, nor an array shaped like one")
-    _sheet.draw(cells).save(path, "PNG")
+    sheet = _sheet.draw(cells)
+    with writing_to(path):
+        sheet.save(path, "PNG")
     print(printable(f"Drew {counted(len(cells), 'record')} in {path}"))
 
 
