@@ -6,6 +6,7 @@ import importlib
 import os
 import random
 import re
+import signal
 import sys
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
@@ -13,7 +14,7 @@ from contextlib import ExitStack, contextmanager
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from importlib.util import module_from_spec
 from types import ModuleType
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 
@@ -49,6 +50,8 @@ def _resolve(reference: str, is_factory: Callable[[Any], bool]) -> Any:
             found = getattr(found, attribute)
         is_called = isinstance(found, type) or (callable(found) and is_factory(found))
         return found() if is_called else found
+    except SystemExit as exit:
+        raise_for_exit(reference, exit)
     except Exception as error:
         raise SourceError(f"{reference}: {describe(error)}") from error
 
@@ -100,6 +103,8 @@ def _open_map(dataset: Any, label: str, seed: int) -> Source:
             seed_generators(hash((seed, index)))
         try:
             return Entry(dataset[index], place)
+        except SystemExit as exit:
+            raise_for_exit(place, exit)
         except Exception as error:
             if is_remote(error):
                 raise
@@ -122,8 +127,36 @@ def _iterate(records: Iterable[Any], label: str, seed: int) -> Iterator[Entry]:
         for record in records:
             yield Entry(record, f"{label}, item {done}")
             done += 1
+    except SystemExit as exit:
+        raise_for_exit(f"{label}, item {done}", exit)
     except Exception as error:
         raise SourceError(f"{label}, item {done}: {describe(error)}") from error
+
+
+def raise_for_exit(place: str, exit: SystemExit) -> NoReturn:
+    """The build has not ended, whatever the status. But a signal's handler may end the program."""
+    handlers = {_code_of(signal.getsignal(number)) for number in signal.valid_signals()}
+    frames = [(frame.f_code, line) for frame, line in traceback.walk_tb(exit.__traceback__)]
+    if any(code in handlers for code, _ in frames):
+        raise exit
+    # The builtin `exit` is a frame of its own.
+    code, line = [frame for frame in frames if "_sitebuiltins" not in frame[0].co_filename][-1]
+    call = f"sys.exit({'' if exit.code is None else repr(exit.code)})"
+    message = f"{place}: {call} stopped the build ({code.co_filename}, line {line})"
+    raise SourceError(message) from exit
+
+
+def _code_of(handler: Any) -> object:
+    function = getattr(handler, "func", handler)  # a partial
+    return getattr(function, "__code__", None) or getattr(type(function).__call__, "__code__", None)
+
+
+@contextmanager
+def exit_as_error(place: str) -> Iterator[None]:
+    try:
+        yield
+    except SystemExit as exit:
+        raise_for_exit(place, exit)
 
 
 def describe(error: Exception) -> str:
