@@ -81,7 +81,14 @@ def test_no_layer_uses_the_private_names_of_another(layer):
         for imported, name in imports_of(module)
         if re.match("_[a-zA-Z]", name) and layer_of(imported) != layer
     }
-    assert foreign <= {"os._exit", "sys._getframe", "torch._C", "tensor._indices", "tensor._values"}
+    assert foreign <= {
+        "os._exit",
+        "sys._getframe",
+        "sys._current_frames",
+        "torch._C",
+        "tensor._indices",
+        "tensor._values",
+    }
 
 
 def test_the_helpers_that_c_calls_by_name_exist():

@@ -15,6 +15,7 @@ enum {
     REMOTE_PAGES_AT_ONCE = 8192,
     ADVICE_PIECE = 128 << 10, /* the kernel silently cuts larger advice short */
     PAGES_ADVISED = 2048,
+    LARGEST_CHEAP_COPY = 4 << 20,
 };
 
 static _Atomic uint64_t descriptors_kept;
@@ -47,6 +48,8 @@ bool dls_file_open(const char *path, int fd, dls_file *file)
     (void)posix_fadvise(file->fd, 0, 0, POSIX_FADV_RANDOM);
     if (!dls_file_system_of(file->fd, &file->system))
         return dls_fail_system(errno, path);
+    int seals = fd < 0 ? 0 : fcntl(file->fd, F_GET_SEALS);
+    file->is_sealed = seals > 0 && seals & F_SEAL_WRITE;
     file->size = (uint64_t)status.st_size;
     file->inode = status.st_ino;
     file->modified_ns = dls_modified_ns(&status);
@@ -82,6 +85,17 @@ static void drop_descriptor(dls_file *file)
     dls_close(&file->fd);
 }
 
+/* A mapping is all that a store in memory needs. Without its descriptor other processes get a copy,
+ * so the last eighth of the budget is for large ones. */
+static bool may_keep_descriptor(const dls_file *file)
+{
+    uint64_t budget = dls_file_budget();
+    if (file->is_unnamed && !file->is_sealed)
+        return true;
+    bool is_favoured = file->is_sealed && file->size > LARGEST_CHEAP_COPY;
+    return descriptors_kept <= (is_favoured ? budget : budget - budget / 8);
+}
+
 bool dls_file_begin(dls_file *file, uint64_t checksums, dls_access access, bool verifies)
 {
     file->checksums = checksums;
@@ -92,7 +106,9 @@ bool dls_file_begin(dls_file *file, uint64_t checksums, dls_access access, bool 
         return false;
     if (file->object)
         return true;
-    if (access == DLS_ACCESS_MMAP || (access == DLS_ACCESS_AUTO && !file->system.is_on_network)) {
+    bool keeps_descriptor = may_keep_descriptor(file);
+    if (access == DLS_ACCESS_MMAP || (file->is_sealed && !keeps_descriptor) ||
+        (access == DLS_ACCESS_AUTO && !file->system.is_on_network)) {
         /* Older kernels refuse to share a sealed memfd; read-only, private is no different. */
         file->map = map(file, spare_page(file) + 1, PROT_READ, MAP_PRIVATE, file->fd);
         if (!file->map)
@@ -104,7 +120,7 @@ bool dls_file_begin(dls_file *file, uint64_t checksums, dls_access access, bool 
         if (file->system.filling == DLS_FILL_BY_ADVICE)
             file->system.filling = DLS_FILL_BY_READING;
     }
-    if (!file->is_unnamed && descriptors_kept > dls_file_budget())
+    if (!keeps_descriptor)
         drop_descriptor(file);
     return true;
 }
@@ -123,18 +139,32 @@ void dls_file_close(dls_file *file)
     *file = (dls_file){.fd = -1};
 }
 
+/* FUSE may give one file a new inode number at each open, so then its header decides. */
+static bool confirm_reopened(const dls_file *file, int fd)
+{
+    struct stat status;
+    if (fd < 0 || DLS_SYS(fstat, fd, &status) < 0)
+        return dls_fail_system(errno, file->path);
+    bool is_alike = S_ISREG(status.st_mode) && (uint64_t)status.st_size == file->size &&
+                    dls_modified_ns(&status) == file->modified_ns;
+    uint64_t found = file->header_checksum;
+    if (is_alike && status.st_ino != file->inode &&
+        !dls_read_at(fd, file->path, offsetof(dls_header, checksum), sizeof found, &found))
+        return false;
+    return (is_alike && found == file->header_checksum) ||
+           dls_fail(DLS_CORRUPT, "the file was changed or replaced after it was opened");
+}
+
 bool dls_file_read_raw(const dls_file *file, uint64_t offset, uint64_t size, void *out)
 {
     if (file->fd >= 0)
         return dls_read_at(file->fd, file->path, offset, size, out);
-    DLS_CLEANUP(dls_close) int fd = dls_open(file->path, O_RDONLY);
-    struct stat status;
-    if (fd < 0 || DLS_SYS(fstat, fd, &status) < 0)
-        return dls_fail_system(errno, file->path);
-    if (status.st_ino != file->inode || (uint64_t)status.st_size != file->size ||
-        dls_modified_ns(&status) != file->modified_ns)
-        return dls_fail(DLS_CORRUPT, "the file was changed or replaced after it was opened");
-    return dls_read_at(fd, file->path, offset, size, out);
+    if (file->is_sealed) {
+        memcpy(out, file->map + offset, size);
+        return true;
+    }
+    DLS_CLEANUP(dls_close) int fd = dls_open(file->path, O_RDONLY | O_NONBLOCK);
+    return confirm_reopened(file, fd) && dls_read_at(fd, file->path, offset, size, out);
 }
 
 dls_extent dls_file_checksums_of(const dls_file *file, dls_extent bytes)

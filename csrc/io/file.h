@@ -27,6 +27,7 @@ typedef struct {
     int64_t modified_ns;
     uint64_t header_checksum; /* as it was at opening */
     bool verifies, is_unnamed, mincore_works;
+    bool is_sealed; /* in memory and unchangeable; it is mapped if it has no descriptor */
     dls_file_system system;
     /* For a file on a server; see remote_file.h. */
     dls_remote_object *object;

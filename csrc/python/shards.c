@@ -119,6 +119,18 @@ PyObject *py_shards_opening(PyObject *self, PyObject *argument)
     return Py_XNewRef(bytes);
 }
 
+/* The whole of a local file, unchecked. */
+PyObject *py_shards_contents(PyObject *self, PyObject *argument)
+{
+    const dls_store *store = py_store_at(self, PyLong_AsUnsignedLong(argument));
+    if (!store)
+        return NULL;
+    PY_SCOPED PyObject *bytes = PyBytes_FromStringAndSize(NULL, (Py_ssize_t)store->file.size);
+    if (bytes && !dls_file_read_raw(&store->file, 0, store->file.size, PyBytes_AS_STRING(bytes)))
+        return raise_for(store);
+    return Py_XNewRef(bytes);
+}
+
 PyObject *py_shards_recheck(PyObject *self, PyObject *arguments)
 {
     unsigned long shard, first;

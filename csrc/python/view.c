@@ -134,6 +134,7 @@ static PyMethodDef methods[] = {
     {"read_section", py_shards_read_section, METH_VARARGS, NULL},
     {"fetch_sections", py_shards_fetch_sections, METH_O, NULL},
     {"opening", py_shards_opening, METH_O, NULL},
+    {"contents", py_shards_contents, METH_O, NULL},
     {"recheck", py_shards_recheck, METH_VARARGS, NULL},
     {0},
 };

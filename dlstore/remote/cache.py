@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import errno
 import os
 import shutil
@@ -13,6 +14,7 @@ from typing import Any, Literal
 from dlstore import _core
 from dlstore.support.arguments import byte_size
 from dlstore.support.callers import warn
+from dlstore.support.files import is_same_file
 from dlstore.support.text import format_size
 
 Folder = str | os.PathLike[str] | Literal[False] | None
@@ -55,8 +57,8 @@ class Cache:
                     raise OSError(error.errno, cause, self._place) from None
                 self._trouble = str(error.strerror)
         found = os.fstat(disk) if disk >= 0 else None
-        key = self._folder, self._size, found and (found.st_dev, found.st_ino)
-        if memory < 0 and (known := _open.get(key)) and not (found and known._core_trouble()):
+        key = self._folder, self._size, found and self._place
+        if memory < 0 and (known := _open.get(key)) and (not found or known._works_on(found)):
             if found:
                 os.close(disk)
             return known
@@ -67,6 +69,7 @@ class Cache:
         if found and size < 16 * _SMALLEST and not self._size:  # the disk is all but full
             size = spare = _SPARE_SIZE
         self._memory = os.memfd_create("dlstore-cache") if memory < 0 else memory
+        self._disk = disk  # The core owns it.
         self.core = _core.open_cache(disk, size, not resizes, self._memory, spare)
         if (
             found
@@ -79,6 +82,11 @@ class Cache:
             )
         _open[key] = self
         return self
+
+    def _works_on(self, file: os.stat_result) -> bool:
+        with contextlib.suppress(OSError):
+            return not self._core_trouble() and is_same_file(os.fstat(self._disk), file)
+        return False
 
     def _core_trouble(self) -> int:
         return _core.cache_trouble(self.core)

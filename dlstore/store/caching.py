@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-import contextlib
 import errno
-import fcntl
 import hashlib
 import os
 import re
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 from dlstore.errors import CorruptError, Error
 from dlstore.remote.urls import is_url
+from dlstore.store.cache_lock import exclusive
 from dlstore.store.outputs import local_output
 from dlstore.store.shards import PathLike, absolute
 from dlstore.store.storage import Storage
@@ -21,10 +19,6 @@ from dlstore.store.writer import StoreWriter, check_storable
 
 _NO_URL = "ArenaDataset.cached needs a local path; Writer and build write to a URL"
 _LOCK_OR_DRAFT = re.compile(r"\..*\.(dls-lock|\d+\.tmp)", re.DOTALL)
-
-# A POSIX lock keeps out other processes only.
-_thread_locks: dict[str, threading.Lock] = {}
-os.register_at_fork(after_in_child=_thread_locks.clear)
 
 
 def open_cached(
@@ -43,12 +37,16 @@ def open_cached(
     if storage := _open_if_current(path, wanted, io, verify):
         return storage
     os.makedirs(os.path.dirname(path), exist_ok=True)
-    with _exclusive(path):
+    with exclusive(path):
         if storage := _open_if_current(path, wanted, io, verify):
             return storage
         with StoreWriter(path, overwrite=True, **writing) as writer:
             writer.manifest["cache"] = wanted
             writer.extend(make_records())
+            # Without locks each process builds. All should then read what the first has built.
+            if storage := _open_if_current(path, wanted, io, verify):
+                writer.abort()
+                return storage
         return Storage([path], io, verify)
 
 
@@ -62,35 +60,6 @@ def _open_if_current(path: str, wanted: bytes, io: str, verify: bool) -> Storage
         message = "This store is not a cache, so it is not replaced; choose another path"
         raise FileExistsError(errno.EEXIST, message, path)
     return storage if found == wanted else None
-
-
-@contextlib.contextmanager
-def _exclusive(path: str) -> Iterator[None]:
-    """The kernel drops this lock when its holder dies, and forked children do not inherit it."""
-    folder, name = os.path.split(os.path.realpath(path))
-    lock_path = os.path.join(folder, f".{name[:60]}.dls-lock")
-    with _thread_locks.setdefault(lock_path, threading.Lock()):
-        while True:
-            with open(lock_path, "ab") as lock:
-                fcntl.lockf(lock, fcntl.LOCK_EX)
-                # The last holder removed its file, and a lock on that one keeps nobody out.
-                if not _is_at(lock.fileno(), lock_path):
-                    continue
-                try:
-                    yield
-                finally:
-                    with contextlib.suppress(OSError):
-                        os.unlink(lock_path)
-                return
-
-
-def _is_at(descriptor: int, path: str) -> bool:
-    try:
-        return os.path.samestat(os.fstat(descriptor), os.stat(path))
-    except OSError as error:
-        if error.errno not in (errno.ENOENT, errno.ESTALE):
-            raise
-        return False
 
 
 def _fingerprint(
@@ -115,14 +84,12 @@ def _fingerprint(
         return writer.finish().digest + str(writing.get("compression")).encode()
 
 
-def _files_under(
-    path: str, cache: str, seen: set[tuple[int, int]]
-) -> Iterator[tuple[str, os.stat_result]]:
+def _files_under(path: str, cache: str, seen: set[str]) -> Iterator[tuple[str, os.stat_result]]:
     status = os.stat(path)
     if not os.path.isdir(path):
         yield path, status
-    elif (status.st_dev, status.st_ino) not in seen:
-        seen.add((status.st_dev, status.st_ino))
+    elif (real := os.path.realpath(path)) not in seen:
+        seen.add(real)
         for name in sorted(os.listdir(path)):
             entry = os.path.join(path, name)
             if entry != cache and not _belongs_to_a_cache(entry) and os.path.exists(entry):

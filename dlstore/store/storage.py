@@ -9,6 +9,7 @@ import os
 import struct
 from collections.abc import Iterable, Iterator, Sequence
 from io import BytesIO
+from multiprocessing.reduction import ForkingPickler
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from dlstore import _core
 from dlstore.errors import CorruptError, FormatError
 from dlstore.remote.session import Session, Settings
 from dlstore.remote.urls import Url, is_url
-from dlstore.store import metadata, remote, set_index, soundness
+from dlstore.store import handles, metadata, remote, set_index, soundness
 from dlstore.store.kinds import path_of
 from dlstore.store.remote import RemoteFile
 from dlstore.store.schema import Path, Schema, merge_all, parse_schema, without_optional
@@ -32,6 +33,7 @@ from dlstore.store.shards import (
     in_complete_sets,
     marker_name,
 )
+from dlstore.support.files import open_regular
 from dlstore.support.lazy import cached_property
 
 Place = PathLike | Url
@@ -41,9 +43,6 @@ _ACCESS = {"auto": 0, "mmap": 1, "read": 2}
 
 # Page tables cost each process 1/512 of what it touches: 256 MiB a worker at this size.
 LARGEST_MAPPED = 128 << 30
-
-# Unnamed stores whose handles were pickled for a process that may open them at any time.
-_kept_for_pickles: dict[int, Storage] = {}
 
 
 class Storage:
@@ -104,7 +103,7 @@ class Storage:
         """What a set's index holds of it."""
         if isinstance(file := self._files[shard], RemoteFile):
             return file.opening._replace(sections=self.core.opening(shard))
-        with open(file, "rb") as opened:
+        with open_regular(file) as opened:
             header = set_index.trimmed(opened.read(set_index.PAGE))
         if self.shards[shard].digest not in header:
             raise CorruptError(f"{file} was replaced after it was opened")
@@ -253,13 +252,10 @@ class Storage:
                     )
         return [(field, kind) for field, kind, _ in found.values()]
 
-    def release(self) -> None:
-        _kept_for_pickles.pop(id(self), None)
-
     def __deepcopy__(self, memo: object) -> Storage:
         return self
 
-    def __reduce__(self) -> tuple[Any, ...]:
+    def __reduce__(self, is_sent: bool = False) -> tuple[Any, ...]:
         # With all that opening reads, so that workers make no request for it.
         paths = [
             file if isinstance(file, str) else file._replace(opening=self.opening(shard))
@@ -267,15 +263,12 @@ class Storage:
         ]
         if not self.is_unnamed:
             return _reopen, (paths, self.io, self.verify, self.digest)
-        from multiprocessing import context, reduction
+        shard, contents = self.shards[0], functools.partial(self.core.contents, 0)
+        made = handles.make(shard.descriptor, shard.file_size, contents, is_sent)
+        return _reopen_unnamed, (made, paths, self.io, self.verify, self.digest)
 
-        descriptor = self.shards[0].descriptor
-        if context.get_spawning_popen() is not None:
-            handle: Any = reduction.DupFd(descriptor)
-        else:
-            _kept_for_pickles[id(self)] = self
-            handle = f"/proc/{os.getpid()}/fd/{descriptor}"
-        return _reopen_unnamed, (handle, paths, self.io, self.verify, self.digest)
+
+ForkingPickler.register(Storage, lambda storage: storage.__reduce__(is_sent=True))
 
 
 def class_list(found: object) -> list[Any] | None:
@@ -336,17 +329,16 @@ def _reopen(files: list[File], io: str, verify: bool, digest: bytes) -> Storage:
     return storage
 
 
-def _reopen_unnamed(handle: Any, paths: list[str], io: str, verify: bool, digest: bytes) -> Storage:
-    with contextlib.suppress(FileNotFoundError, PermissionError, FormatError):
-        is_path = isinstance(handle, str)
-        descriptor = os.open(handle, os.O_RDONLY | os.O_NONBLOCK) if is_path else handle.detach()
+def _reopen_unnamed(made: Any, paths: list[str], io: str, verify: bool, digest: bytes) -> Storage:
+    for descriptor in handles.descriptors(made if isinstance(made, list) else [made]):
         try:
-            storage = Storage(paths, io, verify, descriptor)
+            with contextlib.suppress(FormatError):
+                if (storage := Storage(paths, io, verify, descriptor)).digest == digest:
+                    return storage
         finally:
             os.close(descriptor)
-        if storage.digest == digest:
-            return storage
     raise FormatError(
-        "a dataset from from_records lives in the memory of the process that made it, which has "
-        "closed it, ended or is out of reach; use Writer or ArenaDataset.cached for one that lasts"
+        "a large dataset from from_records lives in the memory of the process that made it, which "
+        "has dropped it, ended or is out of reach; keep it until its pickle is loaded, or use "
+        "Writer or ArenaDataset.cached for one that lasts"
     )

@@ -1,3 +1,4 @@
+import contextlib
 import mmap
 import os
 import struct
@@ -81,6 +82,15 @@ def flip_bit(path, offset):
 
 def is_mapped(path):
     return str(path) in Path("/proc/self/maps").read_text()
+
+
+def open_files():
+    """The inode and the path of each descriptor."""
+    found = []
+    for link in Path("/proc/self/fd").iterdir():
+        with contextlib.suppress(FileNotFoundError):
+            found.append((link.stat().st_ino, os.readlink(link)))
+    return found
 
 
 def open_descriptors():

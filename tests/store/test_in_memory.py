@@ -1,21 +1,26 @@
 """`from_records` and `cached`, which stand in for a list."""
 
 import gc
+import multiprocessing
 import os
 import pickle
 import signal
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 
-from dlstore import ArenaDataset
+from dlstore import ArenaDataset, FormatError
 from tests.store.helpers import (
     assert_same,
     labelled_images,
-    open_descriptors,
+    open_files,
     start_python,
 )
 
 RECORDS = labelled_images(10)
+LARGE = bytes(5 << 20)
 
 
 def test_from_records_takes_any_iterable_and_both_kinds_of_option(compression):
@@ -27,20 +32,78 @@ def test_from_records_takes_any_iterable_and_both_kinds_of_option(compression):
     assert len(ArenaDataset.from_records([])) == 0
 
 
-def test_from_records_frees_its_memory_even_when_it_fails():
-    ArenaDataset.from_records(RECORDS)
+def stores_in_memory():
+    """Their descriptors and mappings. Other threads open and close files at any time."""
     gc.collect()
-    descriptors = open_descriptors()
-    ArenaDataset.from_records(RECORDS)[0]
+    maps = Path("/proc/self/maps").read_text().splitlines()
+    return {item for item in (*open_files(), *maps) if "/memfd:dlstore (" in str(item)}
+
+
+def test_from_records_frees_its_memory_even_when_it_fails():
+    before = stores_in_memory()
+    dataset = ArenaDataset.from_records(RECORDS)
+    assert dataset[0] and stores_in_memory() - before
+    del dataset
     with pytest.raises(TypeError, match="record 1"):
         ArenaDataset.from_records([1, object()])
-    gc.collect()
-    assert open_descriptors() == descriptors
+    assert stores_in_memory() <= before
 
 
-def test_from_records_survives_a_plain_pickle():
-    dataset = ArenaDataset.from_records(RECORDS)
-    assert_same(list(pickle.loads(pickle.dumps(dataset))), RECORDS)
+def test_a_small_dataset_is_in_its_pickle():
+    before = stores_in_memory()
+    pickled = pickle.dumps(ArenaDataset.from_records(RECORDS))
+    assert stores_in_memory() <= before
+    assert_same(list(pickle.loads(pickled)), RECORDS)
+
+
+def test_a_large_dataset_is_shared_for_as_long_as_it_is_kept():
+    before = stores_in_memory()
+    dataset = ArenaDataset.from_records([LARGE])
+    pickled = pickle.dumps(dataset)
+    assert len(pickled) < 2000 and list(pickle.loads(pickled)) == [LARGE]
+    del dataset
+    assert stores_in_memory() <= before
+    with pytest.raises(FormatError, match="keep it until its pickle is loaded"):
+        pickle.loads(pickled)
+
+
+def large_dataset():
+    return ArenaDataset.from_records([LARGE])
+
+
+def test_a_large_dataset_may_be_dropped_once_it_is_sent():
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert list(pool.apply(large_dataset)) == [LARGE]
+
+
+MANY = """
+import multiprocessing, os, pickle, resource, sys
+from dlstore import ArenaDataset, Loader
+
+def check(parts, large):
+    assert [part[0] for part in parts] == list(range(2000)) and len(large[0]) == 5 << 20
+    assert len(os.listdir("/proc/self/fd")) < 256 + 20
+
+if __name__ == "__main__":
+    resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+    parts = [ArenaDataset.from_records([n], io=("auto", "read")[n % 2]) for n in range(2000)]
+    large = [ArenaDataset.from_records([bytes(5 << 20)]) for _ in range(34)]
+    check(parts, large[-1])
+    check(*pickle.loads(pickle.dumps((parts, large[-1]))))
+    assert len(pickle.dumps(large[0])) < 2000
+    for method in ("spawn", "forkserver"):
+        child = multiprocessing.get_context(method).Process(target=check, args=(parts, large[0]))
+        child.start(), child.join()
+        assert child.exitcode == 0
+    whole = ArenaDataset(parts, transform=abs)
+    loader = Loader(whole, 500, num_workers=1, multiprocessing_context="spawn", output="numpy")
+    assert [n for batch in loader for n in batch] == list(range(2000))
+"""
+
+
+def test_thousands_of_datasets_need_few_descriptors(tmp_path):
+    (tmp_path / "many.py").write_text(MANY)
+    subprocess.run([sys.executable, tmp_path / "many.py"], check=True)
 
 
 def test_from_records_leaves_no_file_after_sigkill(tmp_path):

@@ -1,0 +1,56 @@
+"""How a store without a name, as from `from_records`, gets to another process.
+
+A pickle never keeps the store alive. It holds ways to a descriptor, or else the bytes themselves.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import os
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from multiprocessing import AuthenticationError, context, reduction
+from typing import Any
+
+#: A larger store is shared instead, if it has a descriptor.
+LARGEST_COPIED = 4 << 20
+# One message takes 253 descriptors, and the process needs some of them for other things.
+_MOST_FOR_FORK_SERVER = 128
+
+_passed: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+
+def make(descriptor: int, size: int, contents: Callable[[], bytes], is_sent: bool) -> list[Any]:
+    """`is_sent` means through a queue of multiprocessing's, where one process will load it once."""
+    if descriptor < 0:
+        return [contents()]
+    if (child := context.get_spawning_popen()) is not None:
+        _passed[child] = _passed.get(child, 0) + 1
+        is_full = child.method == "forkserver" and _passed[child] > _MOST_FOR_FORK_SERVER
+        return [contents() if is_full else reduction.DupFd(descriptor)]
+    if size <= LARGEST_COPIED:
+        return [contents()]
+    path = f"/proc/{os.getpid()}/fd/{descriptor}"
+    return [reduction.DupFd(descriptor), path] if is_sent else [path]
+
+
+def descriptors(handles: Sequence[Any]) -> Iterator[int]:
+    """For each handle that still leads somewhere. The caller closes them."""
+    for handle in handles:
+        gone = FileNotFoundError, PermissionError, ConnectionError, EOFError, AuthenticationError
+        with contextlib.suppress(*gone):
+            if isinstance(handle, bytes):
+                yield _in_memory(handle)
+            elif not isinstance(handle, str):
+                yield handle.detach()
+            elif os.path.isfile(handle):  # The number may be a socket's by now.
+                yield os.open(handle, os.O_RDONLY | os.O_NONBLOCK)
+
+
+def _in_memory(contents: bytes) -> int:
+    with open(os.memfd_create("dlstore", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as file:
+        file.write(contents)
+        file.flush()
+        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK)
+        return os.dup(file.fileno())
