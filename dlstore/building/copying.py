@@ -6,7 +6,6 @@ import errno
 import functools
 import itertools
 import os
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, suppress
@@ -14,7 +13,7 @@ from typing import IO, NamedTuple
 
 from dlstore.building.destinations import check_single_output
 from dlstore.building.folders import folder_and_name, folder_at
-from dlstore.building.sets import SetFiles
+from dlstore.building.sets import SetFiles, notes_on_joining, set_name_of
 from dlstore.building.transfers import Transfers, map_requests
 from dlstore.errors import CorruptError, Error, FormatError
 from dlstore.remote import session
@@ -22,6 +21,7 @@ from dlstore.remote.urls import Url
 from dlstore.store import outputs
 from dlstore.store.shards import NO_SET, Shard
 from dlstore.store.storage import Storage
+from dlstore.support.files import open_regular
 from dlstore.support.progress import byte_progress
 from dlstore.support.text import counted, listed
 from dlstore.views import damage
@@ -116,6 +116,8 @@ class Copy:
         others = sorted(n for n in there - names - members - {MARKER} if n.endswith(".dls"))
         if others and not self._is_one_file:
             self.notes.append(f"The folder also holds {listed(others, 3)}, which open with it.")
+        if self._is_one_file:
+            self.notes += notes_on_joining(folder, self.files[0].name)
 
         missing = [file for file in self.files if file.name not in in_place]
         waiting = set(self._staging.names())
@@ -149,7 +151,7 @@ class Copy:
     def _find_groups(self) -> Iterator[_Group]:
         for _, members in itertools.groupby(self.files, lambda file: file.shard.set_name):
             files = list(members)
-            named = SetFiles(self.folder, _set_name(files[0].name), self.notes)
+            named = SetFiles(self.folder, set_name_of(files[0].name), self.notes)
             is_set = not self._is_one_file and files[0].shard.set_id != NO_SET
             if is_set and all(file.name == named.file(n) for n, file in enumerate(files)):
                 yield _Group(files, named)
@@ -179,7 +181,7 @@ class Copy:
         if sum(any(file.name in names for file in group.files) for group in self._groups) > 1:
             with self.folder.new_file(MARKER, True) as marker:
                 marker.write(b"`dlstore cp` removes this file when its copy is complete.\n")
-        for name in set(map(_set_name, names)) - {""}:
+        for name in set(map(set_name_of, names)) - {""}:
             SetFiles(self.folder, name, self.notes).remove_index()
 
     def _transfer(self, files: Sequence[File], is_direct: bool, shows_progress: bool) -> None:
@@ -204,10 +206,10 @@ class Copy:
                 session.download(file.url, data, share, self._reading)
                 _verify(data, file)
         elif folder.is_remote:
-            with open(file.shard.path, "rb") as data:
+            with open_regular(file.shard.path) as data:
                 folder.deliver(_verify(data, file), name, overwrite, progress)
         else:
-            with open(file.shard.path, "rb") as source, folder.new_file(name, overwrite) as data:
+            with open_regular(file.shard.path) as source, folder.new_file(name, overwrite) as data:
                 while piece := source.read(4 << 20):
                     progress(data.write(piece))
                 _verify(data, file)
@@ -242,11 +244,6 @@ def _is_folder(out: str | Url) -> bool:
     return (
         os.path.isdir(out) or out.endswith("/") if isinstance(out, str) else outputs.is_folder(out)
     )
-
-
-def _set_name(name: str) -> str:
-    """Empty unless the name is that of a shard."""
-    return found[1] if (found := re.fullmatch(r"(.+)-\d{5,}\.dls", name)) else ""
 
 
 def _not_as_sent(path: str) -> CorruptError:

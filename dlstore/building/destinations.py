@@ -108,7 +108,10 @@ def check_single_output(out: str | Url, overwrite: bool) -> None:
     if isinstance(out, str) and (Path(out).is_dir() or out.endswith("/")):
         raise IsADirectoryError(errno.EISDIR, "is a folder; end with the store's name", out)
     exists = Path(out).exists() if isinstance(out, str) else object_exists(out)
-    if exists and Path(str(out)).suffix != ".dls":
+    is_special = (
+        exists and isinstance(out, str) and not (Path(out).is_file() or Path(out).is_symlink())
+    )
+    if is_special or (exists and Path(str(out)).suffix != ".dls"):
         raise FileExistsError(
             errno.EEXIST, "exists and is not a store; end with the store's name, OUT.dls", str(out)
         )

@@ -5,7 +5,6 @@ from __future__ import annotations
 import errno
 import fcntl
 import os
-import shutil
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
@@ -23,6 +22,7 @@ from dlstore.store.outputs import Progress
 from dlstore.store.shards import Shard
 from dlstore.store.storage import Storage
 from dlstore.store.writer import StoreWriter
+from dlstore.support.files import if_supported, open_regular, remove_tree, writing_to
 
 # A bucket's times are up to a second early, and its clock is known to a second and a request.
 _CLOCK_DOUBT_NS = 3 * 10**9
@@ -136,7 +136,8 @@ class LocalFolder(Folder):
     is_remote = False
 
     def __init__(self, path: Path) -> None:
-        self._path = self.scratch = path
+        # A source or a transform may change the working folder.
+        self._path = self.scratch = path.absolute()
 
     def __str__(self) -> str:
         return str(self._path)
@@ -156,14 +157,13 @@ class LocalFolder(Folder):
         return was_missing
 
     @contextmanager
-    def lock(self) -> Iterator[None]:
+    def lock(self, busy: str = "another build or copy is writing this set") -> Iterator[None]:
         self._path.mkdir(exist_ok=True)
-        with open(self._path / "lock", "ab") as lock:
+        with open_regular(self._path / "lock", "ab") as lock:
             try:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
             except BlockingIOError:
-                message = "another build or copy is writing this set"
-                raise OSError(errno.EBUSY, message, str(self._path.parent)) from None
+                raise OSError(errno.EBUSY, busy, str(self._path.parent)) from None
             except OSError:
                 pass  # Some cluster file systems have no locks.
             yield
@@ -172,7 +172,8 @@ class LocalFolder(Folder):
         return sorted(name for name in os.listdir(self._path) if name.startswith(prefix))
 
     def versions(self, prefix: str) -> dict[str, object]:
-        return {name: (s.st_ino, s.st_mtime_ns) for name, s in self._statuses(prefix)}
+        statuses = self._statuses(prefix)  # FUSE may change inode numbers at any time.
+        return {name: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in statuses}
 
     def times(self, prefix: str) -> dict[str, int]:
         return {name: status.st_mtime_ns for name, status in self._statuses(prefix)}
@@ -192,7 +193,7 @@ class LocalFolder(Folder):
         return Storage.open(self._path, "auto", True, warns=False)
 
     def read(self, name: str) -> AbstractContextManager[IO[bytes]]:
-        return open(self._path / name, "rb")
+        return open_regular(self._path / name)
 
     def writer(self, name: str, overwrite: bool, **options: Any) -> StoreWriter:
         return StoreWriter(self._path / name, overwrite=overwrite, **options)
@@ -205,11 +206,13 @@ class LocalFolder(Folder):
         self, name: str, overwrite: bool, progress: Progress = None, rank: int = 0
     ) -> Iterator[IO[bytes]]:
         draft = self._path / f".{name}.draft{rank}"
+        draft.unlink(missing_ok=True)
         try:
-            with open(draft, "w+b") as file:
+            with writing_to(self.path(name)), open(draft, "w+b") as file:
                 yield file
                 file.flush()
-                os.fsync(file.fileno())
+                with if_supported():
+                    os.fsync(file.fileno())
             draft.rename(self._path / name)
         finally:
             draft.unlink(missing_ok=True)
@@ -228,15 +231,16 @@ class LocalFolder(Folder):
 
     def discard(self, only_if_empty: bool = False) -> None:
         with suppress(OSError):
-            self._path.rmdir() if only_if_empty else shutil.rmtree(self._path, ignore_errors=True)
+            self._path.rmdir() if only_if_empty else remove_tree(self._path)
 
     def _sync(self) -> None:
         descriptor = os.open(self._path, os.O_RDONLY | os.O_DIRECTORY)
         try:
-            os.fsync(descriptor)
+            with if_supported():
+                os.fsync(descriptor)
         except OSError as error:
-            if error.errno != errno.EINVAL:  # This file system has nothing to sync.
-                raise
+            if error.errno != errno.EBADF:  # Some sync only what was opened for writing.
+                raise OSError(error.errno, error.strerror, str(self)) from None
         finally:
             os.close(descriptor)
 
@@ -296,7 +300,7 @@ class RemoteFolder(Folder):
 
     @contextmanager
     def read(self, name: str) -> Iterator[IO[bytes]]:
-        with outputs.scratch_file() as file:
+        with writing_to(self.scratch), outputs.scratch_file() as file:
             session.download(self.url / name, file, None, self._remote)
             yield file
 
@@ -310,7 +314,7 @@ class RemoteFolder(Folder):
     def new_file(
         self, name: str, overwrite: bool, progress: Progress = None, rank: int = 0
     ) -> Iterator[IO[bytes]]:
-        with outputs.scratch_file() as file:
+        with writing_to(self.scratch), outputs.scratch_file() as file:
             yield file
             file.flush()
             outputs.upload(file.fileno(), self.url / name, overwrite, progress)

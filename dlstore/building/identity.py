@@ -19,6 +19,7 @@ from dlstore.sources.base import Entry
 from dlstore.sources.walking import scan
 from dlstore.store.kinds import for_manifest
 from dlstore.store.writer import StoreWriter
+from dlstore.support.files import open_regular
 
 _SAMPLED_FILES = 256
 _SAMPLE_SIZE = 16 << 10
@@ -90,7 +91,7 @@ def _files(input: Input) -> Iterator[tuple[str, str]]:
 
 
 def _both_ends(path: str, size: int) -> bytes:
-    with open(path, "rb") as file:
+    with open_regular(path) as file:
         head = file.read(_SAMPLE_SIZE)
         file.seek(max(size - _SAMPLE_SIZE, 0))
         return head + file.read(_SAMPLE_SIZE)

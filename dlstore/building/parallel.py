@@ -24,6 +24,7 @@ from typing import Any, TypeVar
 from dlstore.building.preparing import Item
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
+from dlstore.sources.objects import exit_as_error
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -89,6 +90,7 @@ def _start_worker(function: Callable[[Any], Any]) -> None:
     global _function
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, with no traceback.
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent's handler is for the parent.
     if torch := sys.modules.get("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
     # Nor do those of Hugging Face's tokenizers before 1.0. Later ones would each take every core.
@@ -104,7 +106,8 @@ def _end_with_parent() -> None:
 
 
 def _call(task: Any) -> Any:
-    return _function(task)
+    with exit_as_error("a worker"):
+        return _function(task)
 
 
 def _pickled(item: Item) -> bytes:

@@ -33,6 +33,7 @@ class Report:
         #: What there is to tell of images, of how many, and where the first is.
         self.outcomes: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
+        self.has_reader = stream is not None
         self._skipped = 0
         self._stream = stream
         self._progress = progress

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import glob
+import multiprocessing
 import os
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, closing
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +21,7 @@ from dlstore.building.items import Wanted, count_entries, read_items
 from dlstore.building.kinds import BuildKindCheck, check_resizing
 from dlstore.building.preparing import Item
 from dlstore.building.report import Report
+from dlstore.building.sets import notes_on_joining
 from dlstore.building.settings import Settings, SettingsError, as_settings_error
 from dlstore.building.sharding import OneShard, ShardSet
 from dlstore.building.shuffling import ShuffleKeys, Shuffler
@@ -29,10 +33,10 @@ from dlstore.remote.urls import Url
 from dlstore.sources import objects
 from dlstore.sources.base import BadEntry
 from dlstore.store.outputs import parse_output
-from dlstore.store.shards import DEFAULT_SET_NAME, shard_name
+from dlstore.store.shards import DEFAULT_SET_NAME, absolute, shard_name
 from dlstore.store.storage import Storage
 from dlstore.store.writer import StoreWriter
-from dlstore.support.text import format_size
+from dlstore.support.text import format_size, printable
 
 
 class UnsupportedRecord(SourceError, TypeError):
@@ -45,9 +49,14 @@ def run_build(
     with as_settings_error():
         place = parse_output(out, settings.storage_options)
     folder, name = _open_output(place, settings)
-    with ExitStack() as cleanup:
+    if settings.has_transform or threading.active_count() > 1:
+        given = _anchored(given)
+    if isinstance(settings.cache, str | os.PathLike):
+        settings = dataclasses.replace(settings, cache=absolute(settings.cache))
+    with _plain_errors(), ExitStack() as cleanup:
         settings = _with_function(settings)
         input = open_input(given, settings)
+        settings = _with_possible_workers(settings, input)
         if settings.has_transform:
             describe_output(input.source)
         _check_input(input, settings, folder)
@@ -58,9 +67,46 @@ def run_build(
             cleanup.enter_context(objects.generators_preserved())
         report.found(input)
         ds = ArenaDataset(_Build(input, settings, folder, report, cleanup).run(name))
+    if not settings.is_sharded and report.has_reader:
+        input.source.notes.extend(notes_on_joining(folder, name))
     shown = str(folder) if settings.is_sharded else folder.path(name)
+    if isinstance(place, str) and os.path.realpath(place) == os.path.realpath(shown):
+        shown = str(Path(place))
     report.finished(reader_of(ds).view, input, settings, shown)
     return ds
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        with objects.exit_as_error("the source or the transform"):
+            yield
+    except SourceError as error:
+        error.args = (printable(error),)  # A file's name may hold any character.
+        raise
+
+
+def _anchored(given: Any) -> Any:
+    """With absolute paths, since code that runs during the build may change the working folder."""
+
+    def anchor(item: str | os.PathLike[str]) -> Any:
+        text = os.path.expanduser(item)
+        if os.path.isabs(text) or not text or "://" in text or objects.is_reference(text):
+            return item
+        is_pattern = glob.escape(text) != text and not os.path.lexists(text)
+        return os.path.join(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), text)
+
+    if isinstance(given, list | tuple) and all(isinstance(x, str | os.PathLike) for x in given):
+        return list(map(anchor, given))
+    return anchor(given) if isinstance(given, str | os.PathLike) else given
+
+
+def _with_possible_workers(settings: Settings, input: Input) -> Settings:
+    runs_code = settings.has_transform or input.source.runs_user_code
+    if not (settings.workers and runs_code and multiprocessing.current_process().daemon):
+        return settings
+    input.source.notes.append("A daemonic process, as in a Pool, cannot start workers; none ran.")
+    return dataclasses.replace(settings, workers=0)
 
 
 def _with_function(settings: Settings) -> Settings:

@@ -3,14 +3,33 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 
 from dlstore.building.folders import Folder
 from dlstore.errors import Error
 from dlstore.store import set_index
 from dlstore.store.shards import shard_name
 from dlstore.store.storage import Storage
-from dlstore.support.text import describe_error
+from dlstore.support.text import describe_error, listed
+
+
+def set_name_of(name: str) -> str:
+    """Empty unless the name is that of a shard."""
+    return found[1] if (found := re.fullmatch(r"(.+)-\d{5,}\.dls", name)) else ""
+
+
+def notes_on_joining(folder: Folder, name: str) -> Iterator[str]:
+    """For a single store that was put beside shards, which are opened by their folder's name."""
+    if not name.endswith(".dls") or name.startswith("."):
+        return
+    with suppress(OSError):  # One may write where one may not list.
+        others = (other for other in folder.names() if other != name and other[0] != ".")
+        if sets := sorted(set(map(set_name_of, others)) - {"", set_name_of(name)}):
+            yield (
+                f"The folder also holds the {'sets' if sets[1:] else 'set'} {listed(sets, 3)}. "
+                f"{name} now opens with those shards, as one dataset; move it if that is not meant."
+            )
 
 
 class SetFiles:

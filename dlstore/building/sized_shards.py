@@ -111,8 +111,7 @@ class SizedShards:
         self._uploads.finish()
         self._spares_staged = True
         staged = [number for number in range(count) if number not in self._in_place]
-        if self._staging.is_remote:
-            map_requests(self._check_staged, staged)
+        map_requests(self._check_staged, staged)
         moves = {_staged_name(number): shards.file(number) for number in staged}
         if shards.append:
             shards.append.begin()
@@ -150,7 +149,7 @@ class SizedShards:
         return len(stores) == len(self._in_place)
 
     def _check_staged(self, number: int) -> None:
-        """A bucket has no lock, and the old set must not give way to a mixture."""
+        """There may be no lock, and the old set must not give way to a mixture."""
         header = self._staging.header(_staged_name(number))
         if not header or header.digest != self._digests[number]:
             message = "another build is writing this set, or has removed its new shards"

@@ -22,7 +22,7 @@ from dlstore.building.settings import Settings
 from dlstore.errors import CorruptError, SourceError, is_remote
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.number_types import Dtypes, typed
-from dlstore.sources.objects import describe, generators_preserved, seed_generators
+from dlstore.sources.objects import describe, generators_preserved, raise_for_exit, seed_generators
 from dlstore.store.kinds import RECORDS_SEARCHED
 from dlstore.values.encoding import convert
 from dlstore.values.images import FileKeepingPickler, ImageFile, open_image, stored_mode
@@ -195,6 +195,8 @@ class _Worker:
             kept = enumerate(record for record in records if record is not None)
             # Each at once, since the transform may reuse its buffers for the next.
             return [x for k, r in kept for x in _frozen([self._finished(position, k, r, entry)])]
+        except SystemExit as exit:
+            raise_for_exit(f"the transform, on {entry.place}", exit)
         except SourceError:
             raise
         except Exception as error:

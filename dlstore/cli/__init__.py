@@ -15,11 +15,14 @@ import pkgutil
 import re
 import signal
 import sys
+import traceback
 from collections.abc import Iterable, Sequence
 from typing import NoReturn
 
 from dlstore import __version__
+from dlstore.cli._signals import ending_cleanly
 from dlstore.errors import Error
+from dlstore.support.files import writing_to
 from dlstore.support.text import describe_error, printable
 
 FAILURE = 1
@@ -31,7 +34,7 @@ class UsageError(Exception):
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        super().error(_without_secrets(message, message.split()))
+        super().error(printable(_without_secrets(message, message.split())))
 
 
 def _without_secrets(message: str, arguments: Iterable[object]) -> str:
@@ -48,15 +51,18 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        status = run_command(make_parser().parse_args(argv))
-        sys.stdout.flush()
+        with ending_cleanly():
+            return run_command(make_parser().parse_args(argv))
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:
-        # Python flushes stdout once more on exit, which would complain again.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _drop_output()
         return 128 + signal.SIGPIPE
-    return status
+
+
+def _drop_output() -> None:
+    """Python flushes stdout once more on exit, which would complain again."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def make_parser() -> argparse.ArgumentParser:
@@ -76,12 +82,21 @@ def make_parser() -> argparse.ArgumentParser:
 
 def run_command(args: argparse.Namespace) -> int:
     try:
-        return int(args.run_command(args))
+        status = int(args.run_command(args))
+        with writing_to("stdout"):
+            sys.stdout.flush()
+        return status
     except BrokenPipeError:
         raise
+    except MemoryError as error:
+        traceback.clear_frames(error.__traceback__)  # They hold the memory.
+        status, message = FAILURE, ": ".join(filter(None, ["out of memory", str(error)]))
     except (UsageError, Error, OSError) as error:
-        arguments = [*vars(args).values(), *getattr(args, "source", ())]
-        message = _without_secrets(describe_error(error), arguments)
-        message = "\n".join(map(printable, message.split("\n")))
-        print(f"{args.command_name}: {message}", file=sys.stderr)
-        return 2 if isinstance(error, UsageError) else FAILURE
+        status, message = 2 if isinstance(error, UsageError) else FAILURE, describe_error(error)
+    try:
+        sys.stdout.flush()
+    except OSError:
+        _drop_output()
+    message = _without_secrets(message, [*vars(args).values(), *getattr(args, "source", ())])
+    print(f"{args.command_name}: {printable(message)}", file=sys.stderr)
+    return status

@@ -10,10 +10,9 @@ import json
 import os
 import sys
 import tarfile
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from collections.abc import Iterable
+from contextlib import nullcontext
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import IO, Any
 
 from dlstore.cli import UsageError
@@ -23,6 +22,7 @@ from dlstore.cli._values import as_json
 from dlstore.dataset import reader_of
 from dlstore.remote.urls import is_url
 from dlstore.sources.stores import read_ahead
+from dlstore.support.files import writing_to
 from dlstore.support.progress import print_above_progress, with_progress
 from dlstore.support.text import counted, printable
 from dlstore.views.reader import Reader
@@ -49,6 +49,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from dlstore.cli import _staging
+
     local_output(args.out, "export")
     format = args.format or _format_of(args.out)
     with open_store(args) as ds:
@@ -58,11 +60,13 @@ def run(args: argparse.Namespace) -> int:
         if args.out == "-":
             if format == "folder":
                 raise UsageError("a folder cannot go to stdout")
-            write_file(reader, indices, sys.stdout.buffer)
+            with writing_to("stdout"):
+                write_file(reader, indices, sys.stdout.buffer)
             return 0
         out = Path(args.out).resolve()
-        _check_free(out, format, args.overwrite, reader)
-        with _staged(out) as staged:
+        if not (format == "folder" and out.is_dir() and _staging.is_free_folder(out)):
+            _check_free(out, format, args.overwrite, reader)
+        with _staging.staged(out) as staged:
             if format == "folder":
                 _write_folder(reader, indices, staged)
             else:
@@ -85,29 +89,14 @@ def _format_of(out: str) -> str:
 
 def _check_free(out: Path, format: str, overwrite: bool, reader: Reader) -> None:
     if out.is_dir():
-        if format != "folder" or any(out.iterdir()):
-            raise FileExistsError(errno.EEXIST, "is a folder in use; name a new one", str(out))
-    elif out.exists():
-        is_source = any(not is_url(s.path) and out.samefile(s.path) for s in reader.view.shards)
+        raise FileExistsError(errno.EEXIST, "is a folder in use; name a new one", str(out))
+    if out.exists():
+        paths = [Path(shard.path) for shard in reader.view.shards if not is_url(shard.path)]
+        is_source = any(out.samefile(path) or out == path.resolve() for path in paths)
         if format == "folder" or not out.is_file() or is_source:
             raise FileExistsError(errno.EEXIST, "exists; choose another name", str(out))
         if not overwrite:
             raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(out))
-
-
-@contextmanager
-def _staged(out: Path) -> Iterator[Path]:
-    """A path that becomes `out` if the block succeeds, so that half an export never looks whole."""
-    beside = out if out.is_dir() else out.parent  # An empty folder may be a mount point.
-    beside.mkdir(parents=True, exist_ok=True)
-    with TemporaryDirectory(prefix=".export-", dir=beside, ignore_cleanup_errors=True) as holder:
-        staged = Path(holder, "out")
-        yield staged
-        if beside != out:
-            os.replace(staged, out)
-        else:
-            for path in list(staged.iterdir()):
-                path.rename(out / path.name)
 
 
 def _compressed(file: IO[bytes], name: str) -> Any:
@@ -154,7 +143,7 @@ def _write_folder(reader: Reader, indices: Iterable[int], folder: Path) -> None:
         for ending, data in files.items():
             path = folder / safe_name(stem + ending)
             path.parent.mkdir(parents=True, exist_ok=True)
-            with path.open("xb") as file:
+            with writing_to(path), path.open("xb") as file:
                 file.write(data)
 
 
