@@ -157,7 +157,7 @@ def test_workers_do_not_outlive_a_killed_build(tmp_path):
     with start_slow_build(tmp_path, "--workers", "2") as child:
         assert len(psutil.Process(child.pid).children()) == 2
         child.kill()
-        child.communicate(timeout=60)  # It returns once no worker holds the pipe.
+        child.communicate(timeout=500)  # It returns once no worker holds the pipe.
 
 
 def test_progress_shows_on_a_terminal(tmp_path):

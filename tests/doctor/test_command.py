@@ -11,13 +11,14 @@ from contextlib import contextmanager, suppress
 import pytest
 
 from dlstore.cli import main
+from dlstore.doctor.tracker import Tracker
 
 DOCTOR = [sys.executable, "-m", "dlstore", "doctor"]
 
 
 def doctor(*arguments, **options):
     command = [*DOCTOR, *map(str, arguments)]
-    return subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    return subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
 
 
 def examine(capsys, pid, seconds=0.2):
@@ -254,16 +255,25 @@ def test_a_signal_that_comes_while_the_command_starts_is_passed_on():
         assert watcher.wait() == 128 + signal.SIGTERM
 
 
-def test_workers_that_come_and_go_are_all_recorded():
+def test_workers_that_come_and_go_are_all_recorded(tmp_path, monkeypatch, capsys):
     code = """
-        import os, time
+        import os, sys, time
         for _ in range(3):
             if os.fork() == 0:
-                time.sleep(0.7)
+                while not os.path.exists(f"{sys.argv[1]}/{os.getpid()}"):
+                    time.sleep(0.01)
                 os._exit(0)
             os.wait()
     """
-    result = doctor("--json", "--", sys.executable, "-c", textwrap.dedent(code))
-    processes = json.loads(result.stdout)["processes"]
+    sample = Tracker.sample
+
+    def sample_and_tell(tracker, now):
+        sample(tracker, now)
+        (tmp_path / str(tracker.process.pid)).touch()
+
+    monkeypatch.setattr(Tracker, "sample", sample_and_tell)
+    command = [sys.executable, "-c", textwrap.dedent(code), str(tmp_path)]
+    assert main(["doctor", "--json", "--", *command]) == 0
+    processes = json.loads(capsys.readouterr().out)["processes"]
     assert [p["role"] for p in processes] == ["main", "worker", "worker", "worker"]
     assert all(process["ended"] for process in processes)

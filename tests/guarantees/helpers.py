@@ -50,7 +50,7 @@ def in_child(function, *arguments):
         return child
     try:
         faulthandler.register(signal.SIGALRM, chain=True)
-        signal.alarm(30)
+        signal.alarm(150)
         function(*arguments)
     except BaseException:
         traceback.print_exc()

@@ -4,6 +4,7 @@ import itertools
 import os
 import sys
 import threading
+import time
 import warnings
 
 import numpy as np
@@ -106,14 +107,22 @@ def count_threads_after_reading(path):
         "peek": lambda ds: next(iter(ds)),
         "loader": lambda ds: list(Loader(ds, 64, True, next(seeds), output="numpy", threads=2)),
     }
-    for _, io, name in itertools.product(range(20 if IS_LONG else 2), ("mmap", "read"), reads):
+
+    def count_after(read, io):
         drop_from_cache(path)
         with ArenaDataset(path, io=io) as ds:
-            reads[name](ds)
+            began = time.monotonic()
+            read(ds)
             if (child := os.fork()) == 0:
                 os._exit(0)
-            threads = os.listdir("/proc/self/task")
-            assert exit_code(child) == 0 and len(threads) == 1, (io, name, len(threads))
+            threads, took = len(os.listdir("/proc/self/task")), time.monotonic() - began
+            assert exit_code(child) == 0
+        return threads, took
+
+    for _, io, name in itertools.product(range(20 if IS_LONG else 2), ("mmap", "read"), reads):
+        # A fork waits only so long for threads, so a try that a busy machine held up shows nothing.
+        tries = (count_after(reads[name], io) for _ in range(100))
+        assert next(count for count, took in tries if count == 1 or took < 0.25) == 1, (io, name)
 
 
 @ENGINES

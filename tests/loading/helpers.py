@@ -15,7 +15,7 @@ def labels_of(batches):
 
 def run_python(code, *arguments, **options):
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120, **options)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
     assert result.returncode == 0, result.stderr
     return result
 

@@ -136,12 +136,15 @@ def test_the_default_is_bounded_too():
 
 
 def test_few_large_images_are_decoded_at_once(monkeypatch):
-    running, most = [], [0]
+    running, most, have_met = [], [0], threading.Event()
 
     def decode(*_):
         running.append(None)
         most[0] = max(most[0], len(running))
-        time.sleep(0.01)
+        if len(running) > 1:
+            have_met.set()
+        have_met.wait(100)
+        time.sleep(0.01)  # for a third to join them, if it may
         running.pop()
         return np.zeros((512, 512, 3), np.uint8)
 

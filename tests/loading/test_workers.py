@@ -20,6 +20,7 @@ from torch.nn.utils.rnn import pack_sequence
 from torch.utils.data import Subset, default_collate
 
 from dlstore import ArenaDataset, Loader, ops
+from tests.guarantees.helpers import isolated
 from tests.loading.datasets import Function, draws, large, mark_dataset, whereabouts
 from tests.loading.helpers import labels_of
 
@@ -160,15 +161,19 @@ def descriptors_and_slots():
     return len(os.listdir("/proc/self/fd")), maps.count("memfd:dlstore ")
 
 
-def test_kept_batches_never_change_and_hold_no_descriptors():
-    gc.collect()
+def keep_batches():
     before = descriptors_and_slots()
-    kept = list(Loader(Function(400, large), 2, num_workers=2))
+    kept = list(Loader(Function(400, large), 2, num_workers=2, multiprocessing_context="fork"))
     assert [batch[:, -1].tolist() for batch in kept] == [[i, i + 1] for i in range(0, 400, 2)]
     descriptors, slots = descriptors_and_slots()
     assert descriptors == before[0] and 0 < slots - before[1] <= 8
     del kept
     assert descriptors_and_slots() == before
+
+
+def test_kept_batches_never_change_and_hold_no_descriptors():
+    """In a process of its own, where nothing else opens or closes a file."""
+    isolated(keep_batches, PYTHONWARNINGS="ignore::DeprecationWarning")
 
 
 def test_batches_may_grow_and_shrink():

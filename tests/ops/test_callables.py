@@ -104,10 +104,9 @@ def test_stats_name_the_callable_that_costs_most(ds, workers):
     recipe = {"image": [unchanged, ops.Resize((8, 8)), slow], "text": [unchanged]}
     loader = Loader(ds, 4, ops=recipe, num_workers=workers)
     list(loader)
-    stats = loader.stats()
-    (name, seconds), *others = stats["callable_seconds"].items()
-    assert (name, len(others)) == ("slow on field 'image'", 2)
-    assert seconds >= 0.005 * COUNT
+    seconds = loader.stats()["callable_seconds"]
+    assert len(seconds) == 3 and seconds["slow on field 'image'"] >= 0.005 * COUNT
+    assert list(seconds.values()) == sorted(seconds.values(), reverse=True)
 
 
 def test_an_error_in_a_callable_names_its_record(ds):

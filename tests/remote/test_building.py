@@ -88,6 +88,7 @@ def test_a_slow_bucket_holds_the_packing_back(bucket, scratch, monkeypatch, shuf
     def slowly(self, path, key, *rest):
         if key.endswith(".part"):
             sending.append(key)
+            overlapped.wait(100)
             time.sleep(0.05)
             peaks.append(space_in(scratch))
             sending.pop()

@@ -164,7 +164,7 @@ def test_small_shards_travel_together(bucket, source, cp, monkeypatch):
     together, verify = threading.Barrier(6), copying._verify
 
     def meet(*arguments):
-        together.wait(30)
+        together.wait(150)
         return verify(*arguments)
 
     monkeypatch.setattr(copying, "_verify", meet)

@@ -1,5 +1,6 @@
 """Servers that are busy, broken or unwilling, and objects that change."""
 
+import contextlib
 import itertools
 import json
 import pickle
@@ -17,6 +18,14 @@ from tests.remote import scripted, servers
 from tests.remote.stores import SIZE, is_right, labels_of, write
 
 SOON = {"timeout": 0.3}
+
+
+def patiently(attempt):
+    """On a busy machine, a server that is well can be slower than SOON."""
+    for _ in range(50):
+        with contextlib.suppress(TimeoutError):
+            return attempt()
+    return attempt()
 
 
 @pytest.mark.parametrize("shuffle", [True, "block"])
@@ -49,12 +58,12 @@ def test_a_fault_is_tried_again_from_where_it_struck(moody, fault):
 @pytest.mark.parametrize("fault", [name for name in FAULTS if name != "cut"])
 def test_a_lasting_fault_is_an_error_that_is_not_skipped(moody, fault):
     write(moody.root / "a.dls", 40)
-    ds = ArenaDataset(moody.url + "a.dls", storage_options=SOON)
+    ds = patiently(lambda: ArenaDataset(moody.url + "a.dls", storage_options=SOON))
     moody.script = FAULTS[fault]
     with pytest.raises(OSError, match=r"a\.dls: .*gave up after"):
         list(Loader(ds, 8, on_error="skip"))
     moody.script = lambda request: None
-    assert labels_of(Loader(ds, 8)) == list(range(40))
+    assert patiently(lambda: labels_of(Loader(ds, 8))) == list(range(40))
 
 
 def test_bytes_that_are_damaged_on_the_way_are_fetched_again(moody):

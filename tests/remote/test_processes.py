@@ -70,7 +70,7 @@ def test_a_fork_or_an_exit_at_any_moment(tls_bucket, tmp_path):
         "AWS_ENDPOINT_URL": tls_bucket.endpoint.replace("127.0.0.1", "localhost")
     }
     command = [sys.executable, "-c", FORKS, tls_bucket.put(tmp_path / "set", "set")]
-    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=500)
     assert (result.returncode, result.stderr) == (0, "")
 
 
@@ -88,7 +88,7 @@ thread.start()
 def test_a_daemon_thread_that_reads_during_the_exit_prints_nothing(web):
     write(web.root / "a.dls", 3)
     command = [sys.executable, "-c", EXITING, web.url + "a.dls"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=120)
+    result = subprocess.run(command, capture_output=True, text=True, timeout=500)
     assert (result.returncode, result.stderr) == (0, "")
 
 

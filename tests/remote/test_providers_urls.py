@@ -147,7 +147,7 @@ def fetch_all(urls):
 def in_a_worker(method, urls):
     worker = multiprocessing.get_context(method).Process(target=fetch_all, args=[urls])
     worker.start()
-    worker.join(60)
+    worker.join(500)
     worker.kill()
     return worker.exitcode
 

@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 import textwrap
+import time
 from ctypes import CDLL, c_size_t, c_ubyte, c_void_p
 from pathlib import Path
 
@@ -63,7 +64,7 @@ def run_python(program, *arguments, **environment):
         env={**os.environ, **environment},
         capture_output=True,
         text=True,
-        timeout=None if IS_LONG else 120,
+        timeout=None if IS_LONG else 500,
     )
     assert (done.returncode, done.stderr) == (0, ""), done.stderr
     return done.stdout.strip()
@@ -93,10 +94,6 @@ def open_files():
     return found
 
 
-def open_descriptors():
-    return len(os.listdir("/proc/self/fd"))
-
-
 def cached_pages(path):
     """For each page of a file, whether it is in the page cache."""
     with open(path, "rb") as file:
@@ -107,7 +104,12 @@ def cached_pages(path):
 
 
 def evict(path):
+    """Pages that are still being read cannot be dropped yet."""
     with open(path, "rb") as file:
         os.fsync(file.fileno())
-        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-    assert not cached_pages(path).any(), "the file is mapped, or its folder is in memory"
+        for _ in range(3000):
+            os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+            if not cached_pages(path).any():
+                return
+            time.sleep(0.01)
+    raise AssertionError("the file is mapped, or its folder is in memory")

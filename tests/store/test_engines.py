@@ -24,7 +24,7 @@ PRELUDE = """
 READ_COLD = """
     for io in ("mmap", "read"):
         for way in ("batch", "getitems", "prefetch", "index"):
-            wait_until(lambda: evict(path) is None)
+            evict(path)
             with dlstore.ArenaDataset(path, io=io) as dataset:
                 expected = [records[i] for i in order]
                 if way == "batch":
@@ -57,12 +57,9 @@ def make_records():
 
 
 def wait_until(condition):
-    for _ in range(3000):
-        try:
-            if condition():
-                return
-        except AssertionError:
-            pass
+    for _ in range(12_000):
+        if condition():
+            return
         time.sleep(0.01)
     assert condition()
 

@@ -11,7 +11,7 @@ import pytest
 import torch
 
 from dlstore import ArenaDataset, Writer
-from tests.store.helpers import assert_same, is_mapped, open_descriptors, write
+from tests.store.helpers import assert_same, is_mapped, open_files, write
 
 ARRAY = np.arange(5000.0)
 RECORDS = [(ARRAY, i) for i in range(4)]
@@ -105,13 +105,13 @@ def test_a_view_outlives_the_dataset_and_the_file(path, take):
 @pytest.mark.parametrize("io", ["mmap", "read"])
 def test_closing_or_dropping_a_dataset_frees_the_file(path, io):
     ArenaDataset(write(path, RECORDS), io=io).batch([0, 1])
-    descriptors = open_descriptors()
     closed, dropped = ArenaDataset(path, io=io), ArenaDataset(path, io=io)
     batches = [closed.batch([0, 1]), dropped.batch([0, 1])]
+    assert str(path) in dict(open_files()).values()
     closed.close()
     del dropped
     assert not is_mapped(path)
-    assert open_descriptors() <= descriptors
+    assert str(path) not in dict(open_files()).values()
     assert_same(*batches)
 
 
