@@ -27,7 +27,8 @@ def make(descriptor: int, size: int, contents: Callable[[], bytes], is_sent: boo
         return [contents()]
     if (child := context.get_spawning_popen()) is not None:
         _passed[child] = _passed.get(child, 0) + 1
-        is_full = child.method == "forkserver" and _passed[child] > _MOST_FOR_FORK_SERVER
+        is_served = getattr(child, "method", None) == "forkserver"
+        is_full = is_served and _passed[child] > _MOST_FOR_FORK_SERVER
         return [contents() if is_full else reduction.DupFd(descriptor)]
     if size <= LARGEST_COPIED:
         return [contents()]
