@@ -159,7 +159,7 @@ bool dls_file_read_raw(const dls_file *file, uint64_t offset, uint64_t size, voi
 {
     if (file->fd >= 0)
         return dls_read_at(file->fd, file->path, offset, size, out);
-    if (file->is_sealed) {
+    if (file->is_sealed && file->map) {
         memcpy(out, file->map + offset, size);
         return true;
     }

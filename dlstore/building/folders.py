@@ -159,14 +159,18 @@ class LocalFolder(Folder):
     @contextmanager
     def lock(self, busy: str = "another build or copy is writing this set") -> Iterator[None]:
         self._path.mkdir(exist_ok=True)
-        with open_regular(self._path / "lock", "ab") as lock:
-            try:
-                fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise OSError(errno.EBUSY, busy, str(self._path.parent)) from None
-            except OSError:
-                pass  # Some cluster file systems have no locks.
-            yield
+        try:
+            with open_regular(self._path / "lock", "ab") as lock:
+                try:
+                    fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    raise OSError(errno.EBUSY, busy, str(self._path.parent)) from None
+                except OSError:
+                    pass  # Some cluster file systems have no locks.
+                yield
+        finally:
+            # NFS and FUSE keep a removed file under another name until it is closed.
+            self.discard(only_if_empty=True)
 
     def names(self, prefix: str = "") -> list[str]:
         return sorted(name for name in os.listdir(self._path) if name.startswith(prefix))

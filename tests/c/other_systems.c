@@ -18,8 +18,11 @@
 #include <unistd.h>
 
 #define REAL(name) ((__typeof__(name) *)dlsym(RTLD_NEXT, #name))
-/* Python calls these by their other name. */
-#define ALSO_64(name) __asm__(".globl " #name "64\n.set " #name "64, " #name)
+#define EXPORT(name, function) __asm__(".globl " #name "\n.set " #name ", " #function)
+/* Python calls some by their other name. */
+#define REPLACE(name)                                                                              \
+    EXPORT(name, own_##name);                                                                      \
+    EXPORT(name##64, own_##name)
 
 enum {
     LARGE_PAGE = 64 << 10
@@ -43,12 +46,12 @@ static int refuse(void)
     return -1;
 }
 
-int flock(int fd, int operation)
+int own_flock(int fd, int operation)
 {
     return has("no-locks") ? refuse() : REAL(flock)(fd, operation);
 }
 
-int fcntl(int fd, int command, ...)
+int own_fcntl(int fd, int command, ...)
 {
     va_list rest;
     va_start(rest, command);
@@ -58,24 +61,23 @@ int fcntl(int fd, int command, ...)
                  command == F_OFD_SETLKW;
     return locks && has("no-locks") ? refuse() : REAL(fcntl)(fd, command, argument);
 }
-ALSO_64(fcntl);
 
-int fsync(int fd)
+int own_fsync(int fd)
 {
     return has("no-sync") ? refuse() : REAL(fsync)(fd);
 }
 
-int linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
+int own_linkat(int from_folder, const char *from, int to_folder, const char *to, int flags)
 {
     return has("no-links") ? refuse() : REAL(linkat)(from_folder, from, to_folder, to, flags);
 }
 
-int link(const char *from, const char *to)
+int own_link(const char *from, const char *to)
 {
-    return linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
+    return own_linkat(AT_FDCWD, from, AT_FDCWD, to, 0);
 }
 
-int renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags)
+int own_renameat2(int from_folder, const char *from, int to_folder, const char *to, unsigned flags)
 {
     return has("no-links") ? refuse() : REAL(renameat2)(from_folder, from, to_folder, to, flags);
 }
@@ -88,24 +90,22 @@ static int renumbered(long result, struct stat *status)
     return (int)result;
 }
 
-int fstat(int fd, struct stat *status)
+int own_fstat(int fd, struct stat *status)
 {
     return renumbered(syscall(SYS_fstat, fd, status), status);
 }
-ALSO_64(fstat);
 
-int stat(const char *path, struct stat *status)
+int own_stat(const char *path, struct stat *status)
 {
     return renumbered(syscall(SYS_newfstatat, AT_FDCWD, path, status, 0), status);
 }
-ALSO_64(stat);
 
-int lstat(const char *path, struct stat *status)
+int own_lstat(const char *path, struct stat *status)
 {
     return renumbered(syscall(SYS_newfstatat, AT_FDCWD, path, status, AT_SYMLINK_NOFOLLOW), status);
 }
 
-int fstatfs(int fd, struct statfs *status)
+int own_fstatfs(int fd, struct statfs *status)
 {
     int result = REAL(fstatfs)(fd, status);
     if (result == 0)
@@ -113,21 +113,21 @@ int fstatfs(int fd, struct statfs *status)
     return result;
 }
 
-ssize_t preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
+ssize_t own_preadv2(int fd, const struct iovec *parts, int count, off_t offset, int flags)
 {
     if (flags & RWF_NOWAIT && has("empty-probes"))
         return 0;
     return REAL(preadv2)(fd, parts, count, offset, flags);
 }
 
-int getpagesize(void)
+int own_getpagesize(void)
 {
     return has("large-pages") ? LARGE_PAGE : REAL(getpagesize)();
 }
 
-long sysconf(int name)
+long own_sysconf(int name)
 {
-    return name == _SC_PAGESIZE ? getpagesize() : REAL(sysconf)(name);
+    return name == _SC_PAGESIZE ? own_getpagesize() : REAL(sysconf)(name);
 }
 
 /* The kernel's EINVAL would go unnoticed where the call is a hint. */
@@ -139,7 +139,7 @@ static size_t whole_pages(uintptr_t start, size_t size)
     return (size + page - 1) / page * page;
 }
 
-void *mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset)
+void *own_mmap(void *at, size_t size, int protection, int flags, int fd, off_t offset)
 {
     if (has("direct-io") && fd >= 0 && flags & MAP_SHARED) {
         errno = ENODEV;
@@ -154,9 +154,8 @@ void *mmap(void *at, size_t size, int protection, int flags, int fd, off_t offse
     char *aligned = room + -(uintptr_t)room % LARGE_PAGE;
     return REAL(mmap)(aligned, size, protection, flags | MAP_FIXED, fd, offset);
 }
-ALSO_64(mmap);
 
-int mincore(void *start, size_t size, unsigned char *cached)
+int own_mincore(void *start, size_t size, unsigned char *cached)
 {
     if (!has("large-pages"))
         return REAL(mincore)(start, size, cached);
@@ -166,10 +165,27 @@ int mincore(void *start, size_t size, unsigned char *cached)
     return 0;
 }
 
-int madvise(void *start, size_t size, int advice)
+int own_madvise(void *start, size_t size, int advice)
 {
     /* NumPy asks for huge pages at multiples of 4 KiB. */
     if (advice != MADV_HUGEPAGE)
         size = whole_pages((uintptr_t)start, size);
     return REAL(madvise)(start, size, advice);
 }
+
+REPLACE(flock);
+REPLACE(fcntl);
+REPLACE(fsync);
+REPLACE(linkat);
+REPLACE(link);
+REPLACE(renameat2);
+REPLACE(fstat);
+REPLACE(stat);
+REPLACE(lstat);
+REPLACE(fstatfs);
+REPLACE(preadv2);
+REPLACE(getpagesize);
+REPLACE(sysconf);
+REPLACE(mmap);
+REPLACE(mincore);
+REPLACE(madvise);

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 from dlstore import ArenaDataset
+from dlstore.cli import export
 from tests.building.helpers import build, read_files, run
 from tests.cli.test_main import DLSTORE, start_slow_build
 
@@ -117,3 +118,16 @@ def test_a_store_that_joins_a_set_gets_a_note(store, capsys, command):
     assert "opens with" not in run(capsys, *command.replace("set/", "other/").split()).out
     assert "holds the set 'shard'" in run(capsys, *command.split()).out
     assert len(ArenaDataset("set")) == 11
+
+
+def test_an_export_does_not_disturb_one_that_is_running(store, tmp_path, monkeypatch, capsys):
+    write_folder = export._write_folder
+
+    def with_a_rival(*arguments):
+        monkeypatch.setattr(export, "_write_folder", write_folder)
+        assert "another export is writing out" in run(capsys, "export", store, "out").err
+        write_folder(*arguments)
+
+    monkeypatch.setattr(export, "_write_folder", with_a_rival)
+    assert run(capsys, "export", store, "out").status == 0
+    assert read_files(tmp_path / "out") == EXPORTED
