@@ -68,7 +68,7 @@ class Cache:
         spare = self._size or _SPARE_SIZE if self._folder is False else min(size, _SPARE_SIZE)
         if found and size < 16 * _SMALLEST and not self._size:  # the disk is all but full
             size = spare = _SPARE_SIZE
-        self._memory = os.memfd_create("dlstore-cache") if memory < 0 else memory
+        self._memory = _core.memory_file() if memory < 0 else memory
         self._disk = disk  # The core owns it.
         self.core = _core.open_cache(disk, size, not resizes, self._memory, spare)
         if (
