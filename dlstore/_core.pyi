@@ -312,6 +312,9 @@ class Mapping:
 def memory_file() -> int:
     """The descriptor of a new, empty memfd."""
 
+def sealed_copy(contents: bytes, /) -> int:
+    """That of one which holds these bytes, and cannot be changed."""
+
 def keep_freed_memory() -> None:
     """Has malloc keep what is freed, for this process to use again."""
 

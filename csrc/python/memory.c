@@ -7,6 +7,8 @@
 #include <emmintrin.h>
 #endif
 
+#include "write/draft.h"
+
 /* Python's own mmap would hold a descriptor for as long as a batch is kept. */
 typedef struct {
     PyObject_HEAD
@@ -59,6 +61,21 @@ static PyObject *memory_file(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(no
     return descriptor < 0 ? PyErr_SetFromErrno(PyExc_OSError) : PyLong_FromLong(descriptor);
 }
 
+static PyObject *sealed_copy(PyObject *Py_UNUSED(module), PyObject *contents)
+{
+    char *data;
+    Py_ssize_t size;
+    if (PyBytes_AsStringAndSize(contents, &data, &size) < 0)
+        return NULL;
+    DLS_CLEANUP(dls_draft_close) dls_draft draft;
+    if (!dls_draft_open("<memory>", DLS_IN_MEMORY, &draft) ||
+        !dls_write_at(draft.fd, draft.path, 0, data, (size_t)size) || !dls_draft_publish(&draft))
+        return py_raise();
+    PyObject *descriptor = PyLong_FromLong(draft.fd);
+    draft.fd = descriptor ? -1 : draft.fd;
+    return descriptor;
+}
+
 /* glibc gives a batch's samples back to the kernel, and the next batch faults them in again. */
 static PyObject *keep_freed_memory(PyObject *Py_UNUSED(module), PyObject *Py_UNUSED(nothing))
 {
@@ -102,6 +119,7 @@ static PyObject *stream_copy(PyObject *Py_UNUSED(module), PyObject *arguments)
 
 PyMethodDef py_memory_functions[] = {
     {"memory_file", memory_file, METH_NOARGS, NULL},
+    {"sealed_copy", sealed_copy, METH_O, NULL},
     {"keep_freed_memory", keep_freed_memory, METH_NOARGS, NULL},
     {"stream_copy", stream_copy, METH_VARARGS, NULL},
     {0},

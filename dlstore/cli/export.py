@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import argparse
 import errno
-import gzip
 import io
 import json
 import os
 import sys
 import tarfile
-from collections.abc import Iterable
-from contextlib import nullcontext
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from types import SimpleNamespace
 from typing import IO, Any
 
 from dlstore.cli import UsageError
@@ -99,10 +100,15 @@ def _check_free(out: Path, format: str, overwrite: bool, reader: Reader) -> None
             raise FileExistsError(errno.EEXIST, "exists; --overwrite replaces it", str(out))
 
 
-def _compressed(file: IO[bytes], name: str) -> Any:
-    if name.lower().endswith("gz"):
-        return gzip.GzipFile("", "wb", compresslevel=6, fileobj=file, mtime=0)
-    return nullcontext(file)
+@contextmanager
+def _compressed(file: IO[bytes], name: str) -> Iterator[Any]:
+    """Not a `GzipFile`, which since Python 3.12 prints a traceback if the disk fills up."""
+    if not name.lower().endswith("gz"):
+        yield file
+        return
+    deflater = zlib.compressobj(6, wbits=16 + zlib.MAX_WBITS)
+    yield SimpleNamespace(write=lambda data: file.write(deflater.compress(data)))
+    file.write(deflater.flush())
 
 
 def _write_lines(reader: Reader, indices: Iterable[int], file: IO[bytes]) -> None:

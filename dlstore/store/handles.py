@@ -6,12 +6,13 @@ A pickle never keeps the store alive. It holds ways to a descriptor, or else the
 from __future__ import annotations
 
 import contextlib
-import fcntl
 import os
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from multiprocessing import AuthenticationError, context, reduction
 from typing import Any
+
+from dlstore import _core
 
 #: A larger store is shared instead, if it has a descriptor.
 LARGEST_COPIED = 4 << 20
@@ -42,16 +43,8 @@ def descriptors(handles: Sequence[Any]) -> Iterator[int]:
         gone = FileNotFoundError, PermissionError, ConnectionError, EOFError, AuthenticationError
         with contextlib.suppress(*gone):
             if isinstance(handle, bytes):
-                yield _in_memory(handle)
+                yield _core.sealed_copy(handle)
             elif not isinstance(handle, str):
                 yield handle.detach()
             elif os.path.isfile(handle):  # The number may be a socket's by now.
                 yield os.open(handle, os.O_RDONLY | os.O_NONBLOCK)
-
-
-def _in_memory(contents: bytes) -> int:
-    with open(os.memfd_create("dlstore", os.MFD_CLOEXEC | os.MFD_ALLOW_SEALING), "wb") as file:
-        file.write(contents)
-        file.flush()
-        fcntl.fcntl(file, fcntl.F_ADD_SEALS, fcntl.F_SEAL_WRITE | fcntl.F_SEAL_SHRINK)
-        return os.dup(file.fileno())

@@ -14,6 +14,7 @@ import pytest
 import dlstore
 from dlstore import ArenaDataset, CorruptError, Loader
 from dlstore.cli import main
+from dlstore.dataset import reader_of
 from dlstore.remote.cache import Cache
 from dlstore.store import plans
 from tests.guarantees.helpers import Faults, isolated, noise
@@ -120,7 +121,8 @@ def large_store(folder):
 def read_ahead(path, io):
     evict(path)
     with ArenaDataset(path, io=io) as ds:
-        ds.prefetch(range(100, 150))
+        (ticket := reader_of(ds).view.core.prefetch(np.arange(100, 150))).wait()
+        assert ticket.bytes_read >= 49 * 110_000
         pages = slice(*(at * 110_100 // mmap.PAGESIZE for at in (101, 149)))
         wait_until(lambda: cached_pages(path)[pages].all())
 
