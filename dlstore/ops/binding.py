@@ -13,6 +13,7 @@ import numpy as np
 from dlstore import _core
 from dlstore.errors import CorruptError, note_record
 from dlstore.ops.base import has_rows
+from dlstore.ops.images import typical_file
 from dlstore.ops.leftovers import check_leftovers
 from dlstore.ops.pipeline import Given, compile_lists
 from dlstore.ops.stages import Batch
@@ -27,6 +28,8 @@ from dlstore.views.selection import Selected
 from dlstore.views.survey import own_schema
 
 Ops = Mapping[Any, Sequence[Any]] | Sequence[Any]
+#: How many images show what a field holds, where its first leaves a doubt.
+_SAMPLED = 8
 
 
 class Host(Protocol):
@@ -79,10 +82,18 @@ class BoundOps:
                 with contextlib.suppress(KeyError):
                     return self._reader.needed.core.shape(0, fields)
             elif isinstance(file := self._read(0, fields)[0], bytes):
-                return file
+                return file if schema.mode or kind.role == "mask" else self._typical(file, fields)
             raise CorruptError("malformed data: a field does not match the schema")
 
         return Given(None if name is WHOLE else name, schema, kind, first)
+
+    def _typical(self, first: bytes, fields: _core.Fields) -> bytes:
+        count = len(self._reader.view)
+        others = (self._read(i, fields)[0] for i in range(1, count, -(-count // _SAMPLED)))
+        try:
+            return typical_file(first, (file for file in others if isinstance(file, bytes)))
+        except (CorruptError, OSError):  # It fails, or is skipped, when its turn comes.
+            return first
 
     def _read(self, index: int, fields: _core.Fields) -> Any:
         core = self._reader.needed.core

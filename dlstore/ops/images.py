@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import sys
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +40,15 @@ def choose_mode(first: Image, is_mask: bool) -> str:
     if is_mask and mode == "L":
         return "P"  # the values are kept, whether or not later files have a palette
     return mode if mode in MASK_MODES or mode == "F" else "RGB"
+
+
+def typical_file(first: bytes, others: Iterable[bytes]) -> bytes:
+    """The first, unless it is a palette or 1-bit picture among photographs, as a GIF may be."""
+    if open_header(first).mode not in ("P", "1"):
+        return first
+    headers = [(file, open_header(file)) for file in others]
+    photographs = [file for file, h in headers if h.format == "JPEG" or len(h.getbands()) > 1]
+    return photographs[0] if 2 * len(photographs) > len(headers) else first
 
 
 def is_exif_transpose(item: object) -> bool:
