@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from dlstore import _core
 from dlstore.errors import CorruptError
+from dlstore.sources.base import Doubt
 from dlstore.values.images import MAX_PIXELS, RELABEL, is_deep, orientation_of
 
 if TYPE_CHECKING:
@@ -19,11 +20,15 @@ DEEP = (
     "with more than 8 bits, which are read as {mode} with 8; "
     "ArenaDataset(..., decode={{FIELD: {own!r}}}) keeps their values"
 )
-DEEP_COLOUR = "with 16-bit colour, which are read with 8 bits; decode=False gives their files"
-PAGES = "with several pages or frames, of which the first is read; decode=False gives their files"
-DAMAGED = "that are damaged, and are read as far as Pillow can"
-CUT = "that are cut short, and load only while PIL.ImageFile.LOAD_TRUNCATED_IMAGES is set"
-RESIZED = "whose size is not the one in their annotations"
+DEEP_COLOUR = Doubt(
+    "with 16-bit colour, which are read with 8 bits; decode=False gives their files"
+)
+PAGES = Doubt(
+    "with several pages or frames, of which the first is read; decode=False gives their files"
+)
+DAMAGED = Doubt("that are damaged, and are read as far as Pillow can")
+CUT = Doubt("that are cut short, and load only while PIL.ImageFile.LOAD_TRUNCATED_IMAGES is set")
+RESIZED = Doubt("whose size is not the one in their annotations")
 
 _BITS_TAG = 258
 
@@ -65,7 +70,7 @@ def check_image(
 
 
 def _header_remarks(image: Image.Image, data: bytes, mode: str) -> list[str]:
-    found = []
+    found: list[str] = []
     # Pillow always turns a TIFF, and would decode a PNG to look for a tag after its pixels.
     if image.format != "TIFF" and "exif" in image.info and orientation_of(image) != 1:
         found.append(TURNED)
@@ -75,7 +80,8 @@ def _header_remarks(image: Image.Image, data: bytes, mode: str) -> list[str]:
         )
         found += [DEEP_COLOUR] * (max(bits or [0]) > 8)
     elif mode and not is_deep(mode) and not mode.startswith(RELABEL):
-        found.append(DEEP.format(mode=mode, own="I;16" if ";16" in image.mode else image.mode))
+        own = "I;16" if ";16" in image.mode else image.mode
+        found.append(Doubt(DEEP.format(mode=mode, own=own)))
     # A photograph's further frames are previews, and a GIF is an animation as a rule.
     return found + [PAGES] * (image.format == "TIFF" and getattr(image, "is_animated", False))
 

@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
+from dlstore.sources.base import Doubt
 from dlstore.sources.parts import is_description, split_word
 from dlstore.sources.walking import HIDDEN, litter_in
 from dlstore.support.text import listed
@@ -46,7 +47,8 @@ def split_notes(patterns: Sequence[str], paths: Sequence[Path]) -> list[str]:
     splits = sorted({split_word(name) for name in _own_names(paths) if "=" not in name} - {""})
     if len(splits) < 2:
         return []
-    return [f"Files of several splits ({listed(splits)}) were packed together; narrow the glob."]
+    note = f"Files of several splits ({listed(splits)}) were packed together; narrow the glob."
+    return [Doubt(note)]
 
 
 def _own_names(paths: Sequence[Path]) -> list[str]:

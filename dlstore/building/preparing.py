@@ -11,7 +11,7 @@ import numpy as np
 from dlstore.building.image_check import check_image, undecoded_image
 from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings
-from dlstore.sources.base import BadEntry, Entry, LazyFile, LazyRecord, Source
+from dlstore.sources.base import BadEntry, Doubt, Entry, LazyFile, LazyRecord, Source
 from dlstore.sources.image_fields import image_header
 from dlstore.sources.tiff import is_beyond_pillow, parse_tiff
 from dlstore.store.kinds import values_at
@@ -31,6 +31,7 @@ from dlstore.values.images import (
 DECODED = "stored as PNG, at several times the size of the JPEG files that they were made from"
 MADE_UPRIGHT = "turned upright, as Hugging Face's datasets does, and so stored as PNG"
 ARRAY = "stored as arrays with the bands last, being TIFF files that Pillow has no mode for"
+ARRAY_NOT_RESIZED = Doubt(f"{ARRAY}, and so not resized")
 
 _PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _LEAVES = frozenset({LazyFile, ImageFile, np.ndarray})
@@ -87,8 +88,9 @@ class Preparer:
         if not self._settings.link:
             return self._image(_read(value.path), value.image_mode, value.size, outcomes)
         status = os.stat(value.path)
-        if self._image_check != "none" or not status.st_size:
+        if self._image_check != "none" or not status.st_size or is_beyond_pillow(value.path):
             if is_beyond_pillow(data := _read(value.path)):
+                parse_tiff(data)  # A damaged one has another cause.
                 raise ValueError("this TIFF is stored as an array, so leave out --link")
             self._image(data, value.image_mode, value.size, outcomes)
         return linked_image(
@@ -99,7 +101,7 @@ class Preparer:
         self, data: bytes, mode: str, size: tuple[int, int] | None, outcomes: list[str]
     ) -> Any:
         if is_beyond_pillow(data):
-            outcomes.append(ARRAY)
+            outcomes.append(ARRAY_NOT_RESIZED if self._settings.short_side else ARRAY)
             return parse_tiff(data)
         if mode.startswith(UPRIGHT) and (turned := _turned(data, mode := mode[1:])):
             outcomes.append(MADE_UPRIGHT)

@@ -13,7 +13,7 @@ from typing import TextIO, TypeVar
 
 from dlstore.building.inputs import Input
 from dlstore.building.settings import Settings
-from dlstore.sources.base import BadEntry
+from dlstore.sources.base import BadEntry, Doubt
 from dlstore.store.storage import Storage
 from dlstore.support.progress import byte_progress, print_above_progress, with_progress
 from dlstore.support.text import counted, format_size, is_identifier, printable
@@ -26,7 +26,7 @@ _MOST_VARIABLES = 20
 
 
 class Report:
-    """Skipped entries go to stderr even without a stream, since nothing is dropped in silence."""
+    """Skipped entries and doubts go to stderr even without a stream."""
 
     def __init__(self, stream: TextIO | None, progress: bool) -> None:
         self.kept_shards = self.appended = 0
@@ -77,6 +77,10 @@ class Report:
             if not settings.shard or settings.shard[0] == 0:
                 opening = _opening_lines(view, input, out)
                 self._say(["", *(f"    {line}" for line in opening)])
+        else:
+            for remark in self._remarks(input, settings):
+                if isinstance(remark, Doubt):
+                    self.caution(remark)
 
     def _remarks(self, input: Input, settings: Settings) -> Iterator[str]:
         for what, count in input.source.passed_over.most_common():
@@ -85,7 +89,8 @@ class Report:
         if self._skipped:
             yield f"Skipped {counted(self._skipped, 'bad entry', 'bad entries')}, listed above"
         for outcome, count in self.outcomes.most_common():
-            yield f"Images {outcome}: {count:,}, the first in {self._first_places[outcome]}"
+            line = f"Images {outcome}: {count:,}, the first in {self._first_places[outcome]}"
+            yield Doubt(line) if isinstance(outcome, Doubt) else line
         yield from dict.fromkeys(input.source.notes)
         if settings.reencodes and not self.outcomes and not self.kept_shards:
             yield "No field is an image, so nothing was re-encoded."

@@ -48,6 +48,7 @@ def run_build(
     with ExitStack() as cleanup:
         settings = _with_function(settings)
         input = open_input(given, settings)
+        cleanup.callback(input.source.close)
         if settings.has_transform:
             describe_output(input.source)
         _check_input(input, settings, folder)

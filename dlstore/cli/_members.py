@@ -15,6 +15,7 @@ from dlstore.building.image_check import undecoded_image
 from dlstore.cli._stores import fields_of, label_field
 from dlstore.cli._values import as_json, spelled
 from dlstore.sources.merging import unmerged
+from dlstore.sources.tiff import TIFF_SUFFIXES, as_tiff
 from dlstore.values.images import ImageFile
 from dlstore.views.reader import Reader
 
@@ -31,7 +32,7 @@ class Members:
     def __init__(self, reader: Reader, as_folder: bool) -> None:
         self._reader, self._view = reader, reader.view
         self._format = reader.view.manifest.get("build", {}).get("format")
-        self._restores = as_folder and self._format in ("imagefolder", "files")
+        self._restores = as_folder and self._format in ("imagefolder", "files", "archive")
         self._as_folder = as_folder
         self._label = label_field(reader)
         self._digits = len(str(len(reader.view) - 1))
@@ -43,12 +44,12 @@ class Members:
     def of(self, index: int) -> tuple[str, dict[str, bytes]]:
         """A record's stem, which may be unsafe, and the contents of its files by their ending.
 
-        Files that were packed from a folder get their own names back. Other records are laid out as
-        WebDataset expects: STEM.FIELD.EXT.
+        Files that were packed from a folder or an archive get their own names back. Other records
+        are laid out as WebDataset expects: STEM.FIELD.EXT.
         """
         record, name = self._reader.stored(index), self._view.core.name(index)
         if self._restores and name:
-            return name, {"": _encode(record[0 if self._format == "imagefolder" else "data"])[1]}
+            return name, {"": _as_file(name, record[0 if isinstance(record, tuple) else "data"])}
         fields = fields_of(self._view, record) or {"": record}
         if name and self._format == "webdataset":
             name, origins = unmerged(name, fields.get("__key__"))
@@ -81,7 +82,16 @@ def _as_named(field: str, value: Any) -> bytes:
     inner, _, kind = field.rpartition(".")
     if kind == "gz":
         return gzip.compress(_as_named(inner, value), mtime=0)
-    return json.dumps(as_json(value)).encode() if kind in ("json", "jsn") else _encode(value)[1]
+    if kind in ("json", "jsn"):
+        return json.dumps(as_json(value)).encode()
+    return _as_file(f".{field}", value)
+
+
+def _as_file(name: str, value: Any) -> bytes:
+    """A many-band TIFF was stored as an array, and must be a TIFF again under its name."""
+    if isinstance(value, np.ndarray) and name.lower().endswith(TIFF_SUFFIXES):
+        return as_tiff(value)
+    return _encode(value)[1]
 
 
 def safe_name(name: str) -> str:

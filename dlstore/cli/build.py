@@ -40,7 +40,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIELD=KIND",
         help="what fields are to ops, such as boxes=xyxy mask=mask bands=CHW",
     )
-    add("--quiet", action="store_true", help="print only errors and what is skipped")
+    add("--quiet", action="store_true", help="print only errors, what is skipped, and doubts")
 
     add = parser.add_argument_group("transform").add_argument
     add("--transform", metavar="MODULE:NAME", help="store what this function makes of each record")

@@ -14,13 +14,20 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.archive_members import TAR_SUFFIXES, Member, first_members, members
-from dlstore.sources.base import BadEntry, Entry, Format, Source
+from dlstore.sources.base import BadEntry, Doubt, Entry, Format, Source
 from dlstore.sources.commands import build_command, unpack_command
 from dlstore.sources.compressed import Damaged, suffix_of
 from dlstore.sources.files import file_value
 from dlstore.sources.image_content import has_image_name, is_image
 from dlstore.sources.image_fields import is_mask_name
-from dlstore.sources.parts import SPLIT, choose_split, find_parts, is_description, is_split
+from dlstore.sources.parts import (
+    SPLIT,
+    choose_split,
+    find_parts,
+    is_description,
+    is_split,
+    split_word,
+)
 from dlstore.sources.walking import litter_in
 from dlstore.support.text import counted
 from dlstore.values.images import marked_image
@@ -29,11 +36,31 @@ _SUFFIXES = (*TAR_SUFFIXES, ".zip")
 # Sources in their own right, which are of no use as bytes.
 _TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".h5", ".hdf5", ".mdb", *_SUFFIXES)
 _LABELS = re.compile(r"(?i)(label|annot|metadata|caption|instances)[^/]*(\.json|\.txt|/)")
+_SHARD = re.compile(r"(?i)\d+$|part|shard|chunk|batch|im(a?g|age)")
 _SAMPLED = 128
 
 
 def _name(member: Member) -> str:
     return re.sub(r"(?<![^/])\.?/", "", member.name)
+
+
+def _class_folders(archives: Sequence[Path]) -> dict[Path, str]:
+    """A folder for each, where each is a class: cat.zip and dog.zip, or n01.tar with n01_7.jpg.
+
+    Shards, such as part-0.tar and part-1.tar, have names that begin alike.
+    """
+    stems = {archive: archive.name.partition(".")[0] for archive in archives}
+    if not 1 < len(archives) == len(set(stems.values())) or any(map(split_word, stems.values())):
+        return {}
+    are_words = len({re.split(r"[\W\d_]", stem)[0] for stem in stems.values()}) > 1
+    are_words &= not any(re.search(r"\d", stem) or is_mask_name(stem) for stem in stems.values())
+    for archive, stem in stems.items():
+        for name, head in first_members(archive, 1):
+            name = name.removeprefix("./")
+            is_named = are_words or (name.startswith(f"{stem}_") and not _SHARD.match(stem))
+            if "/" in name or not (is_named and is_image(name, head)):
+                return {}
+    return {archive: f"{stem}/" for archive, stem in stems.items()}
 
 
 def _members(archive: Path, passed_over: Counter[str]) -> Iterator[Member]:
@@ -60,10 +87,11 @@ class _Contents:
         #: How many files each folder has.
         self.images, self.others, tables = Counter[str](), Counter[str](), 0
         self.has_labels, every = False, set[str]()
+        self._folders = _class_folders(archives)
         for archive in archives:
             with suppress(Damaged):  # The second pass reports it.
                 for member in _members(archive, Counter()):
-                    every.add(folder := dirname(name := _name(member)) + "/")
+                    every.add(folder := dirname(name := self.name(archive, member)) + "/")
                     if member.name.endswith("/") or is_description(basename(name)):
                         continue
                     if _is_image(member):
@@ -93,6 +121,9 @@ class _Contents:
         names = {folder.partition("/")[0] for folder in below} - {""}
         self.classes = sorted(names) if tops and "" not in tops else None
         self.only_images &= self.classes is not None
+
+    def name(self, archive: Path, member: Member) -> str:
+        return self._folders.get(archive, "") + _name(member)
 
 
 def _divide(folders: list[str]) -> tuple[str, set[str]]:
@@ -132,7 +163,8 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         for archive in archives:
             try:
                 for member in _members(archive, passed_over):
-                    place = f"{archive}, member {(name := _name(member))}"
+                    name = contents.name(archive, member)
+                    place = f"{archive}, member {_name(member)}"
                     try:
                         if not member.name.endswith("/") and (found := entry(member, name, place)):
                             yield found
@@ -154,7 +186,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         names=("image", "label") if contents.only_images else None,
         classes=contents.classes,
         passed_over=passed_over,
-        notes=[_unpacking_note(archives[0])] if needs_note else [],
+        notes=[Doubt(_unpacking_note(archives[0]))] if needs_note else [],
     )
 
 
@@ -209,8 +241,8 @@ class TarSample:
                 source, "files", "--format", "archive", *(("--split", split) if split else ())
             )
             yield (
-                "This may be a tar of ordinary files. For a record for each, with its folder as "
-                f"its class, run: {command}"
+                "This may be a tar of ordinary files. For a record for each, with its folder or "
+                f"its tar as its class, run: {command}"
             )
 
 

@@ -8,6 +8,7 @@ import sys
 from bisect import bisect_right
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
 from itertools import accumulate
 from pathlib import Path
@@ -37,6 +38,7 @@ class Tree:
     attributes: dict[str, dict[str, Any]] = field(default_factory=dict)
     passed_over: Counter[str] = field(default_factory=Counter)
     notes: list[str] = field(default_factory=list)
+    close: Callable[[], None] = lambda: None
 
     def add(self, name: str, array: Any, file: Path) -> None:
         self.arrays[name] = array
@@ -122,10 +124,19 @@ class _Records:
         self._first_metadata = ""
         self._starts = list(accumulate(map(self._survey, paths), initial=0))
         self.source.count = self._starts[-1]
-        self._open, self._fields = -1, dict[str, _Field]()
+        self._open, self._tree, self._fields = -1, Tree(), dict[str, _Field]()
+        self.source.close = self._close
+
+    def _close(self) -> None:
+        self._tree.close()
+        self._open, self._tree, self._fields = -1, Tree(), {}
 
     def _survey(self, path: Path) -> int:
-        tree, source = self._load(path, self._keys), self.source
+        with closing(self._load(path, self._keys)) as tree:
+            return self._count_rows(tree, path)
+
+    def _count_rows(self, tree: Tree, path: Path) -> int:
+        source = self.source
         arrays = {name: array for name, array in tree.arrays.items() if array.shape}
         if len({array.shape[0] for array in arrays.values()}) != 1:
             raise SourceError(
@@ -174,9 +185,11 @@ class _Records:
     def _entry_at(self, position: int) -> Entry | BadEntry:
         number = bisect_right(self._starts, position) - 1
         if number != self._open:
-            arrays = self._load(self._paths[number], self._keys).arrays
+            self._close()
+            self._tree = self._load(self._paths[number], self._keys)
+            arrays = self._tree.arrays
             total = sum(_row_size(arrays[name]) for name in self._names)
-            self._open, self._fields = number, {}
+            self._open = number
             for name in self._names:
                 share = _row_size(arrays[name]) / total
                 self._fields[name] = _Field(name, arrays[name], share, self._notes)

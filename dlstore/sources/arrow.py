@@ -11,7 +11,7 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources import arrow_tables, require
 from dlstore.sources.arrow_tables import MappedFile, Table, arrow_errors, batch_length, open_tables
-from dlstore.sources.base import Format, Source
+from dlstore.sources.base import Doubt, Format, Source
 from dlstore.sources.parts import choose_split, find_parts, holds_parts
 
 _SUFFIXES = (".arrow", ".arrows", ".feather", ".ipc")
@@ -38,7 +38,7 @@ def _table(path: Path, notes: list[str]) -> Table:
     with arrow_errors(path, "Arrow"):
         schema = open_reader(file := MappedFile(path)).schema
         if not file.buffer[-8:].to_pybytes().endswith((b"ARROW1", _END_OF_STREAM)):
-            notes.append(f"{path} has no end marker, so it may have been cut short.")
+            notes.append(Doubt(f"{path} has no end marker, so it may have been cut short."))
         return Table(path, schema, None, batches)
 
 

@@ -33,6 +33,10 @@ class BadEntry(NamedTuple):
         return SourceError(f"{self.place}: {self.cause}")
 
 
+class Doubt(str):
+    """A note that the store may not be what the user meant. `--quiet` does not hide it."""
+
+
 @dataclass(slots=True)
 class LazyFile:
     """Stands for a file in a record. `build` reads it, on threads, only if the record is wanted."""
@@ -103,6 +107,8 @@ class Source:
     #: For stores: the record at each position, and the keys of `metadata` that a user gave.
     view: View | None = None
     stated: Collection[Any] = ()
+    #: Closes the files that it keeps open between entries.
+    close: Callable[[], None] = lambda: None
 
 
 class Option(NamedTuple):

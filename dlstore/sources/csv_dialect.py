@@ -62,9 +62,20 @@ def find_dialect(path: Path, text: str, options: Mapping[str, Any], notes: list[
         notes.append("Quotation marks are read as plain text; --quotes double undoes it.")
         quotes = "none"
     dialect = Dialect(separator, quotes != "none")
+    if separator == " " and _is_aligned(dialect, text):
+        return dialect._replace(spaced=True)
     cells = max((cells for _, cells in dialect.sample(text)[:5]), key=len, default=[])
     spaced = len(cells) > 1 and all(cell.startswith(" ") for cell in cells[1:] if cell)
     return dialect._replace(spaced=spaced and any(cells[1:]))
+
+
+def _is_aligned(dialect: Dialect, text: str) -> bool:
+    """Whether more rows have one width if a run of spaces is one separator, as in "-1  1"."""
+    plain, spaced = (
+        max(Counter(len(cells) for _, cells in way.sample(text)).values(), default=0)
+        for way in (dialect, dialect._replace(spaced=True))
+    )
+    return spaced > plain
 
 
 def filled_cells(cells: list[str]) -> int:

@@ -6,6 +6,7 @@ import re
 from collections.abc import Collection
 
 from dlstore.errors import SourceError
+from dlstore.sources.base import Doubt
 from dlstore.sources.csv_columns import GAPS, MARKERS, looks_numeric
 from dlstore.sources.csv_dialect import Row
 from dlstore.sources.csv_layout import CsvLayout
@@ -45,8 +46,10 @@ def check_units(layout: CsvLayout, row: Row, rest: list[list[str]]) -> None:
         )
         if tops and set(tops) <= {"", "-"} and others_have_numbers:
             layout.notes.append(
-                f"{layout.place(line)} has no number, and is kept as a record; "
-                f"if it holds units, pass --skip-lines {line}."
+                Doubt(
+                    f"{layout.place(line)} has no number, and is kept as a record; "
+                    f"if it holds units, pass --skip-lines {line}."
+                )
             )
         return
     raise SourceError(

@@ -48,9 +48,13 @@ class _Files:
         described = {stem for name, stem in stems.items() if name.endswith(_DESCRIBES)}
         # Captions and boxes share the stems of what they describe, and an id does not mean them.
         has_sidecars = any(s in described for n, s in stems.items() if not n.endswith(_DESCRIBES))
+        # Nor does it mean the odd file of another kind that lies beside its image.
+        pictured = {stem for name, stem in stems.items() if has_image_name(name)}
+        others = [name for name in stems if not (has_image_name(name) or name.endswith(_DESCRIBES))]
+        strays = {n for n in others if stems[n] in pictured and 10 * len(others) < len(pictured)}
         found: dict[str, list[str]] = {}
         for name, stem in stems.items():
-            if not (has_sidecars and name.endswith(_DESCRIBES)):
+            if not (name in strays or (has_sidecars and name.endswith(_DESCRIBES))):
                 found.setdefault(stem, []).extend(self._by_name[name])
         return found
 

@@ -16,7 +16,7 @@ from dlstore.sources.parts import is_description
 from dlstore.sources.walking import litter
 
 _TABLES = (".csv", ".tsv", ".jsonl", ".ndjson", ".json", ".parquet", ".txt", ".CSV")
-_TABLE_ENDINGS = (*_TABLES, *(f"{suffix}.gz" for suffix in _TABLES))
+TABLE_ENDINGS = (*_TABLES, *(f"{suffix}.gz" for suffix in _TABLES))
 _DEEPEST, _MOST_FOLDERS, _MOST_NAMES = 3, 60, 60
 #: A folder with more subfolders or tables than this has them for classes or for samples.
 _FEW = 16
@@ -60,7 +60,7 @@ class Survey:
                     (files if entry.is_file() else folders).append(entry.name)
         folders = sorted(n for n in folders if not litter(n) and (self.root / folder / n).is_dir())
         self.top = self.top if folder.parts else folders
-        tables = [name for name in files if name.endswith(_TABLE_ENDINGS)]
+        tables = [name for name in files if name.endswith(TABLE_ENDINGS)]
         counts = Counter(name.rpartition(".")[2] for name in tables)
         self.tables += [
             folder / name
@@ -89,6 +89,8 @@ def _affixes(name: str) -> tuple[str, str]:
     stem, extension = os.path.splitext(name)
     if (word := re.search(r"[-_.][A-Za-z]+$", stem)) and is_mask_name(word[0]):
         return "", word[0] + extension
-    if (word := re.match(r"[A-Za-z]+[-_.]?(?=\d)", stem)) and is_mask_name(word[0]):
+    if (word := re.match(r"([A-Za-z]+[-_.])?[A-Za-z]+[-_.]?(?=\d)", stem)) and is_mask_name(
+        word[0]
+    ):
         return word[0], extension
     return "", extension

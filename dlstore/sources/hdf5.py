@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -43,10 +43,17 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
             if not isinstance(node, h5py.Datatype):
                 yield key, node
 
-    try:
-        tree = collect(h5py.File(path, "r"), path, keys, children)
-    except (OSError, KeyError, RuntimeError, TypeError) as error:
-        raise SourceError(f"{path}: h5py cannot open it: {error}") from error
+    with ExitStack() as files:
+        try:
+            tree = collect(files.enter_context(h5py.File(path, "r")), path, keys, children)
+        except (OSError, KeyError, RuntimeError, TypeError) as error:
+            raise SourceError(f"{path}: h5py cannot open it: {error}") from error
+        _inspect(h5py, tree, path)
+        tree.close = files.pop_all().close
+    return tree
+
+
+def _inspect(h5py: Any, tree: Tree, path: Path) -> None:
     for name, array in tree.arrays.items():
         _check_filters(h5py, array, path)
         if _is_of_pandas(array.parent):
@@ -55,7 +62,6 @@ def _load(path: Path, keys: Sequence[str]) -> Tree:
             tree.passed_over["datasets with no value"] += 1
         if members := h5py.check_enum_dtype(array.dtype):
             tree.attributes[name].setdefault("enum", {k: int(v) for k, v in members.items()})
-    return tree
 
 
 def _is_of_pandas(group: Any) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import logging
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
 _MASK_NAME = re.compile(
     r"(?<![a-z])(mask|label(map)?|seg(map|mentation)?|semantic|instance|panoptic|ann(otation)?"
     r"|trimap|depth|target|gt)s?(?![a-z])"
+)
+
+# Before it refuses a many-band TIFF, Pillow logs an error: a line on stderr for each file.
+logging.getLogger("PIL.TiffImagePlugin").addFilter(
+    lambda record: not str(record.msg).startswith("More samples per pixel")
 )
 
 

@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import os
 import re
 import tempfile
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
+from itertools import islice, takewhile
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from dlstore import sources
 from dlstore.errors import SourceError
-from dlstore.sources.base import Entry
+from dlstore.sources.base import BadEntry, Entry
 from dlstore.sources.compressed import open_bytes, suffix_of
 from dlstore.sources.file_finder import FileFinder
-from dlstore.sources.folder_survey import Survey
+from dlstore.sources.folder_survey import TABLE_ENDINGS, Survey
 from dlstore.sources.json_stream import JsonStream
 from dlstore.sources.pair_guessing import IMAGES_NAME, is_mask_folder
 from dlstore.sources.parts import is_split, split_word
@@ -25,6 +26,7 @@ from dlstore.sources.text_files import TextFile
 _LABELS_NAME = re.compile(r"(?i)label|annot|metadata|caption|ground.?truth|^(train|val|test)")
 _NAMING_COLUMN = re.compile(r"(?i)(^|[^a-z])id|(?-i:I[dD])|file|name|path|im(a?g|age)|photo")
 _ROWS, _MOST_TABLES, _MOST_ROOTS, _HEAD = 12, 12, 12, 1 << 18
+_MOST_NEIGHBOURS, _MOST_NOTED = 200, 4
 
 
 class Labels(NamedTuple):
@@ -49,21 +51,65 @@ def label_tables(survey: Survey) -> Iterator[Labels]:
     classes = {folder for folder in held if _may_be_class(folder)}
     divided = {parent for parent, n in Counter(f.parent for f in classes).items() if n > 1}
     places = dict.fromkeys(p for folder in held for p in (*reversed(folder.parents), folder))
+    spread = _holders_of_parts(places)
     plain = {place: FileFinder(str(survey.root / place), searches=False) for place in places}
     # Bare names may be spread over class folders. To list all those takes a likely table.
+    plain |= {place: FileFinder(str(survey.root / place)) for place in spread}
     deep = plain | {place: FileFinder(str(survey.root / place)) for place in divided}
-    likely = sorted(survey.tables, key=lambda table: not _LABELS_NAME.search(table.name))
+    # A competition's sample submission names the test files, with made-up labels.
+    real = [table for table in survey.tables if "submission" not in table.name.lower()]
+    likely = sorted(real, key=lambda table: not _LABELS_NAME.search(table.name))
     for table in islice((t for t in likely if places and t.stem not in stems), _MOST_TABLES):
         split, finders = split_word(str(table)), deep if _LABELS_NAME.search(table.name) else plain
         near = [
             p for p in places if p == table.parent or p not in classes or p.parent not in divided
         ]
-        near.sort(key=lambda place: (place != table.parent, split_word(str(place)) != split))
+        near.sort(
+            key=lambda p: (
+                is_mask_folder(str(p)),
+                p != table.parent,
+                split_word(str(p)) != split,
+                p not in spread,
+            )
+        )
         path, found = survey.root / table, None
         with suppress(SourceError, OSError, ValueError):
             found = _read(path, [finders[place] for place in near[:_MOST_ROOTS]])
         if found or (stems and _LABELS_NAME.search(table.name)):
             yield found or Labels(path, {})
+
+
+def outer_label_tables(survey: Survey) -> Iterator[Labels]:
+    """Those beside a flat folder of images, as train.csv is beside train_images."""
+    if survey.top or not any(series.are_images for series in survey.series):
+        return
+    parent, finder = (
+        Path(os.path.normpath(survey.root / "..")),
+        FileFinder(str(survey.root), searches=False),
+    )
+    tables = list[Path]()
+    for folder in (parent, parent / "annotations"):
+        with suppress(OSError), os.scandir(folder) as entries:
+            tables += (
+                Path(entry)
+                for entry in islice(entries, _MOST_NEIGHBOURS)
+                if entry.name.endswith(TABLE_ENDINGS)
+                and _LABELS_NAME.search(entry.name if folder is parent else folder.name)
+                and entry.is_file()
+            )
+    split = split_word(survey.root.name)
+    fitting = (t for t in sorted(tables) if not split or split_word(t.name) in (split, ""))
+    for table in islice(fitting, _MOST_NOTED):
+        with suppress(SourceError, OSError, ValueError):
+            if found := _read(table, [finder]):
+                yield found
+
+
+def _holders_of_parts(places: Iterable[Path]) -> set[Path]:
+    """The folders in which one lot of images is divided, as into images_001 and images_002."""
+    parts = (p for p in places if IMAGES_NAME.search(p.name) or re.search("(?i)part", p.name))
+    counts = Counter((part.parent, re.sub(r"\d+", "0", part.name)) for part in parts)
+    return {parent for (parent, _), count in counts.items() if count > 1}
 
 
 def _may_be_class(folder: Path) -> bool:
@@ -84,13 +130,16 @@ def _read(table: Path, finders: list[FileFinder]) -> Labels | None:
     }
     for options in ways.get(suffix_of(table), [{}]):
         with suppress(SourceError):
-            rows = _first_rows(table, options)
-            match = _best_root(rows, finders)
-            if match and "header" in options and not _best_root(rows[:1], finders):
+            entries = _first_entries(table, options)
+            if not (match := _best_root(_rows(entries), finders)):
                 continue
-            if match:
-                root = {} if Path(match[1]) == table.parent else {"root": match[1]}
-                return Labels(table, options | {"files": match[0]} | root)
+            found = options | {"files": match[0]}
+            if "header" in options and (above := _above_list(entries, finders)):
+                if "format" not in options or (len(above) == 1 and isinstance(above[0], Entry)):
+                    continue
+                found["skip_lines"] = ",".join(entry.place.rpartition(" ")[2] for entry in above)
+            root = {} if Path(match[1]) == table.parent else {"root": match[1]}
+            return Labels(table, found | root)
     return None
 
 
@@ -105,7 +154,18 @@ def _coco_names(table: Path) -> list[Any]:
     return []
 
 
-def _first_rows(table: Path, options: dict[str, str]) -> list[dict[str, Any]]:
+def _rows(entries: Sequence[Entry | BadEntry]) -> list[dict[str, Any]]:
+    return [e.record for e in entries if isinstance(e, Entry) and isinstance(e.record, dict)]
+
+
+def _above_list(
+    entries: Sequence[Entry | BadEntry], finders: list[FileFinder]
+) -> list[Entry | BadEntry]:
+    """The first lines that name no file: a header, or else a count or comments."""
+    return list(takewhile(lambda entry: not _best_root(_rows([entry]), finders), entries))
+
+
+def _first_entries(table: Path, options: dict[str, str]) -> list[Entry | BadEntry]:
     format = sources.formats()[options["format"]] if "format" in options else None
     format = format or sources.recognise([table])
     with tempfile.TemporaryDirectory() as scratch:
@@ -115,8 +175,8 @@ def _first_rows(table: Path, options: dict[str, str]) -> list[dict[str, Any]]:
             if len(head) == _HEAD:
                 table = Path(scratch, "head" + suffix_of(table))
                 table.write_bytes(head[: head.rfind(b"\n") + 1])
-        entries = islice(format.open([table], options).entries(), _ROWS)
-        return [e.record for e in entries if isinstance(e, Entry) and isinstance(e.record, dict)]
+        options = options | ({"skip_lines": "none"} if "header" in options else {})
+        return list(islice(format.open([table], options).entries(), _ROWS))
 
 
 def _best_root(

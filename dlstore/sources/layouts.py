@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import glob
+import os
+import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -11,11 +14,11 @@ from dlstore import sources
 from dlstore.errors import SourceError
 from dlstore.sources.archive_members import TAR_SUFFIXES
 from dlstore.sources.archives import TarSample
-from dlstore.sources.base import Format, Source
+from dlstore.sources.base import Doubt, Format, Source
 from dlstore.sources.commands import build_command, path_argument
 from dlstore.sources.compressed import suffix_of
 from dlstore.sources.folder_survey import Survey
-from dlstore.sources.label_guessing import Labels, label_tables
+from dlstore.sources.label_guessing import Labels, label_tables, outer_label_tables
 from dlstore.sources.pair_guessing import IMAGES_NAME, Pairing, is_mask_folder, pairings
 from dlstore.sources.part_guessing import PartsGuess
 from dlstore.sources.parts import is_split, sample_paths, split_word
@@ -65,7 +68,8 @@ class Layout:
         if sample.is_misread and self.options.keys() <= {"split"}:
             note = "The members were read as plain pictures; --format webdataset groups them."
             return self._open_as(sources.formats()["archive"], note)
-        return self._open_as(format, *(() if "merge" in self.options else sample.notes(first)))
+        doubts = () if "merge" in self.options else sample.notes(first)
+        return self._open_as(format, *map(Doubt, doubts))
 
     def _open_parts(self, notes: list[str]) -> Opened | None:
         """None where the files are to be a record each."""
@@ -74,20 +78,22 @@ class Layout:
             return None
         own_options = {option.name for option in format.options} - {"files"}
         is_asked = self.options and self.options.keys() <= own_options
-        if not (is_asked or all(guess.is_certain for guess in guesses)):
+        if is_guess := not (is_asked or all(guess.is_certain for guess in guesses)):
             is_likely, note = guesses[0].trial()
             if not is_likely:
                 notes.append(note)
                 return None
         other = guesses[0].other_reading() if len(self.paths) == 1 else ""
+        note = other and f"The files were read as parts. {other}"
         try:
-            return self._open_as(format, other and f"The files were read as parts. {other}")
+            return self._open_as(format, Doubt(note) if is_guess else note)
         except SourceError as error:
             raise SourceError(f"{error}. {other}".strip()) from error
 
     def _open_folder(self, format: Format, notes: list[str]) -> Opened:
         survey = Survey(root := self.paths[0])
         pairs, tables = pairings(survey), list(label_tables(survey))
+        tables = tables or ([] if pairs else list(outer_label_tables(survey)))
         command = build_command(root, format.name, "--format", format.name)
         other = f"To pack it as {format.name}, run: {command}"
         has_classes = format.name == "imagefolder" and len(survey.top) > 1
@@ -101,12 +107,19 @@ class Layout:
             note = f"Images and masks were paired by name. {other}"
             return paired._open_as(sources.formats()["pairs"], note)
 
-        tables.sort(key=lambda labels: "train" not in str(labels.table.relative_to(root)))
-        pairs.sort(key=lambda pairing: "train" not in pairing.folders["image"])
+        tables.sort(key=lambda labels: "train" not in os.path.relpath(labels.table, root))
+        pairs.sort(key=_rank)
         advice = [_labels_note(labels, root) for labels in tables if labels.options]
         advice += [_pairing_note(root, pairing, number) for number, pairing in enumerate(pairs)]
-        doubts = [*notes, *(_labels_note(t, root) for t in tables[:1]), *_mask_notes(survey)]
-        return self._open_as(format, *(advice[:_MOST_NOTES] or doubts), *_split_notes(survey))
+        doubts = [*(_labels_note(t, root) for t in tables[:1]), *_mask_notes(survey)]
+        doubts = [*(advice[:_MOST_NOTES] or doubts), *_split_notes(survey), *_token_notes(survey)]
+        return self._open_as(format, *(() if advice else notes), *map(Doubt, doubts))
+
+
+def _rank(pairing: Pairing) -> tuple[bool, bool]:
+    """Training data come first, and masks that were coloured to be looked at come last."""
+    images, partner = pairing.folders.values()
+    return "train" not in images, bool(re.search("(?i)colou?r", partner))
 
 
 def _refuse_tables(paths: Sequence[Path]) -> None:
@@ -128,9 +141,10 @@ def _labels_note(labels: Labels, root: Path) -> str:
         word
         for name, value in labels.options.items()
         for item in (value if isinstance(value, list) else [value])
-        for word in ([f"--{name}={item}"] if item.startswith("-") else [f"--{name}", item])
+        for flag in [f"--{name.replace('_', '-')}"]
+        for word in ([f"{flag}={item}"] if item.startswith("-") else [flag, item])
     ]
-    purpose = split_word(str(labels.table.parent.relative_to(root))) or "labelled"
+    purpose = split_word(os.path.relpath(labels.table.parent, root)) or "labelled"
     what = "holds COCO annotations" if labels.is_coco else "names the files here"
     command = build_command(labels.table, purpose, *flags)
     return f"{labels.table} {what}, but was not read for its labels. For that, run: {command}"
@@ -157,6 +171,20 @@ def _mask_notes(survey: Survey) -> Iterator[str]:
                     "--pair takes patterns whose * is what they share: 'mask=masks/*_mask.png'."
                 )
                 return
+
+
+def _token_notes(survey: Survey) -> Iterator[str]:
+    """Nothing in such files says what they hold."""
+    series = [s for s in survey.series if s.end == ".bin" and not s.are_images]
+    if not series or any(s.are_images for s in survey.series):
+        return
+    files = [s.folder / name for s in series for name in s.names]
+    first = next((file for file in files if "train" in split_word(str(file))), files[0])
+    is_split_by_name = len({split_word(file.name) for file in files}) > 1
+    start = glob.escape(re.sub(r"\d.*", "", first.stem)) * is_split_by_name
+    pattern = Path(glob.escape(str(survey.root / first.parent)), f"{start}*.bin")
+    command = build_command(pattern, "tokens", "--format", "raw", "--dtype", "uint16")
+    yield f"The .bin files are kept as bytes. For tokens, name their type, as in: {command}"
 
 
 def _split_notes(survey: Survey) -> Iterator[str]:

@@ -62,7 +62,8 @@ def _pair(survey: Survey, images: Series, partner: Series) -> Iterator[Pairing]:
         matches = sum(os.path.isfile(inside / f"{start}{stem}{end}") for stem in stems)
         if 2 * matches < len(stems) or not matches:
             continue
-        is_plain = not (start or own_start) and end == images.end and not partner.is_marked_as_masks
+        is_plain = not (start or own_start or partner.is_marked_as_masks) and end == images.end
+        is_plain &= own_end == partner.end or not partner.are_images
         has_rival = any(
             s.folder == images.folder and s.are_images and s is not images and s.is_marked_as_masks
             for s in survey.series

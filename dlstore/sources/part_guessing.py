@@ -6,13 +6,13 @@ import glob
 import os
 import re
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
 from dlstore import sources
 from dlstore.errors import SourceError
-from dlstore.sources.base import Entry, Format
+from dlstore.sources.base import Doubt, Entry, Format
 from dlstore.sources.commands import build_command
 from dlstore.sources.compressed import open_bytes, suffix_of
 from dlstore.sources.image_content import is_image_file
@@ -131,7 +131,9 @@ class PartsGuess:
         name, flags = self.format.name, self._flags()
         few = [p for p in self._parts if flags.get("split") in (None, self._split(p))]
         if self._are_packed_arrays():
-            return False, "The files are kept as bytes; decompress them to pack their arrays."
+            return False, Doubt(
+                "The files are kept as bytes; decompress them to pack their arrays."
+            )
         series = {(p.parent, re.sub(r"\d+", "*", glob.escape(p.name))) for p in few}
         if name == "npy" and 1 < len({pattern for _, pattern in series}) <= len(few) // 2:
             place, pattern = min(series)
@@ -140,10 +142,12 @@ class PartsGuess:
         try:
             few = few[: 1 if name == "archive" else 2 if name in ("csv", "json") else 16]
             options = {flag: value for flag, value in flags.items() if flag != "split"}
-            first = next(self.format.open(few, options).entries(), None)
+            with closing(self.format.open(few, options)) as source:
+                first = next(source.entries(), None)
         except SourceError as error:
             is_opaque = name not in _SAMPLES
-            return False, f"The files are kept as bytes, since as one source: {error}" * is_opaque
+            note = f"The files are kept as bytes, since as one source: {error}"
+            return False, Doubt(note * is_opaque)
         # A row of a table has a label or an id. A row of one picture has only pixels.
         record = first.record if isinstance(first, Entry) else None
         values = record.values() if isinstance(record, dict) else [record]
@@ -152,15 +156,13 @@ class PartsGuess:
         is_named = all(_LIKELY_PART_NAME.search(part.name) for part in self._parts)
         is_likely = (name not in _SAMPLES and (has_rows or is_named)) or is_packed
         are_samples = len(self._parts) >= _MANY and few[0].stat().st_size < _SMALL
-        is_alone = (
-            not (self._strangers or are_samples) and self._others <= len(self._parts) // 2 + 1
-        )
+        is_alone = not self._strangers and self._others <= len(self._parts) // 2 + 1
         arguments = (word for flag, value in flags.items() for word in (f"--{flag}", value))
         command = build_command(self._folder, "rows", "--format", name, *arguments)
-        return (
-            is_likely and is_alone and name != "zarr" and not self._has_classes(),
-            f"Each file became one record. If they are parts of one source, run: {command}",
-        )
+        note = f"Each file became one record. If they are parts of one source, run: {command}"
+        if are_samples or self._has_classes():
+            return False, note
+        return is_likely and is_alone and name != "zarr", Doubt(note)
 
     def other_reading(self) -> str:
         """For when they are packed as parts."""

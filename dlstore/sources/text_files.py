@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from dlstore.errors import SourceError
-from dlstore.sources.base import BadEntry, Entry, Option, Source
+from dlstore.sources.base import BadEntry, Doubt, Entry, Option, Source
 from dlstore.sources.compressed import Damaged, open_bytes
 from dlstore.sources.limits import LINE, TooLarge, joined
 from dlstore.sources.named_files import NamedFiles
@@ -184,8 +184,10 @@ def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[st
     word = re.search(r"(?<!\w)\w*[^\0-\x7f]\w*", guessed[0].head())
     example = f", as in {word[0][:40]!r}" if word else ""
     return [
-        f"{guessed[0].path}{others}: not UTF-8, so read as Windows-1252{example}; "
-        "if that is wrong, pass --encoding."
+        Doubt(
+            f"{guessed[0].path}{others}: not UTF-8, so read as Windows-1252{example}; "
+            "if that is wrong, pass --encoding."
+        )
     ]
 
 

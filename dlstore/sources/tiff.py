@@ -13,19 +13,33 @@ from dlstore.sources.image_fields import image_header
 from dlstore.sources.limits import ROW
 
 _SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
+TIFF_SUFFIXES = ".tif", ".tiff"
 _BANDS_TAG = 277
 
 
-def is_beyond_pillow(data: bytes) -> bool:
-    """Whether it is a TIFF that Pillow refuses, or that it would leave bands out of."""
-    if not data.startswith(_SIGNATURES):
+def is_beyond_pillow(file: bytes | str) -> bool:
+    """Whether it is a TIFF that Pillow refuses, or that it would leave bands out of.
+
+    Of a path, only the header is read, and only if it is named as a TIFF.
+    """
+    if not (
+        file.lower().endswith(TIFF_SUFFIXES) if isinstance(file, str) else file[:4] in _SIGNATURES
+    ):
         return False
-    with image_header(data) as image:
+    with image_header(file) as image:
         if not image:
             return True
-        bands: int = vars(image)["tag_v2"].get(_BANDS_TAG, 1)
+        bands: int = vars(image).get("tag_v2", {}).get(_BANDS_TAG, 1)
         # A fourth band beside RGB is padding more often than it is data.
         return bands > len(image.getbands()) and (bands, image.mode) != (4, "RGB")
+
+
+def as_tiff(values: NDArray[Any]) -> bytes:
+    """A file from which `parse_tiff` gives the values again."""
+    buffer, layout = io.BytesIO(), "contig" if values.ndim > 2 else None
+    tifffile = require("tifffile", "tifffile")
+    tifffile.imwrite(buffer, values, photometric="minisblack", planarconfig=layout)
+    return buffer.getvalue()
 
 
 def parse_tiff(data: bytes) -> NDArray[Any]:

@@ -59,7 +59,9 @@ class _TarPass:
             "CREATE TABLE keys (key, tar, PRIMARY KEY (key, tar)) WITHOUT ROWID"
         )
         self._raw_fields: set[str] = set()
-        self._notes: dict[tuple[str, bool], str] = {}
+        #: For each label or id, what its first member was.
+        self._are_numbers: dict[str, bool] = {}
+        self._notes: dict[str, str] = {}
 
     def entries(self, paths: Sequence[Path]) -> Iterator[Entry | BadEntry]:
         for number, path in enumerate(paths):
@@ -162,14 +164,16 @@ class _TarPass:
     def _number_or_text(self, field: str, data: bytes) -> int | str:
         if not data.strip():
             raise ValueError(f"it is empty; --types {field}=str keeps it")
-        value = int(data) if _NUMBER.fullmatch(data) else data.decode()
-        if isinstance(value, str) or (data[0] == ord("0") and len(data.strip()) > 1):
-            self._notes.setdefault(
-                (field, isinstance(value, str)),
-                f"The members {field!r} are numbers, but {data.decode()[:40]!r} became "
-                f"{value!r:.44}; --types {quoted(field)}=str keeps them all as text.",
-            )
-        return value
+        is_number, text = bool(_NUMBER.fullmatch(data)), data.decode()
+        if not self._are_numbers.setdefault(field, is_number):
+            return text
+        remedy = f"--types {quoted(field)}=str keeps them all as text"
+        if not is_number:
+            raise ValueError(f"{text[:40]!r} is no number, as those before it are; {remedy}")
+        if text[0] == "0" and len(text.strip()) > 1:
+            note = f"The members {field!r} are numbers, but {text[:40]!r} became {int(data)}"
+            self._notes.setdefault(field, f"{note}; {remedy}.")
+        return int(data)
 
     def _add_notes(self) -> None:
         shared = (

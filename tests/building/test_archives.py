@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from dlstore import SourceError
-from tests.building.helpers import build, encoded, picture, run, write_files
+from tests.building.helpers import build, encoded, picture, read_files, run, write_files
 from tests.building.pasting import built, names, pasted
 from tests.sources.test_webdataset import tar
 
@@ -106,10 +106,45 @@ def test_text_in_a_label_or_an_id_survives(capsys):
     assert build("a.tar", "b.dls", types={"index": str})[1]["index"] == "08"
 
 
-def test_text_after_many_numbers_survives_with_a_note(capsys):
-    files = {f"{n}.id": b"1" for n in range(300)} | {"z.id": b"abc"}
-    ds, out = built(capsys, write("a.tar", files), "a.dls")
-    assert ds[300]["id"] == "abc" and "--types id=str" in out
+def test_a_label_or_an_id_has_one_type_however_late_text_comes():
+    files = {f"{n}.id": b"1" for n in range(300)} | {"y.cls": b"a", "z.cls": b"2", "z.id": b"abc"}
+    with pytest.raises(SourceError, match=r"'abc' is no number.*--types id=str"):
+        build(write("a.tar", files), "a.dls")
+    ds = build("a.tar", "a.dls", types={"id": "str"})
+    assert [ds[0]["id"], ds[301]["id"], ds[301]["cls"]] == ["1", "abc", "2"]
+
+
+@pytest.mark.parametrize("name", ["a.zip", "a.tar"])
+@pytest.mark.parametrize("files", [{"cat/a.jpg": JPEG, "dog/b.jpg": JPEG}, {"a.b.c": b"1"}])
+def test_export_gives_an_archive_s_files_back(name, files, capsys):
+    build(write(name, files), "a.dls", format="archive")
+    assert run(capsys, "export", "a.dls", "out").status == 0
+    assert read_files(Path("out")) == files
+
+
+def test_a_transformed_archive_is_exported_by_its_new_fields(capsys):
+    build(write("a.zip", {"a.txt": b"1"}), "a.dls", transform=lambda r: {"text": r["name"]})
+    assert run(capsys, "export", "a.dls", "out").status == 0
+    assert read_files(Path("out")) == {"0.text": b"a.txt"}
+
+
+@pytest.mark.parametrize(
+    ("stems", "member", "are_classes"),
+    [
+        (["n01440764", "n01443537"], "{}_7.JPEG", True),
+        (["cat", "dog"], "7.jpg", True),
+        (["part-aa", "part-ab"], "7{}.jpg", False),
+        (["00000", "00001"], "{}_7.jpg", False),
+        (["images_1", "images_2"], "{}_7.jpg", False),
+    ],
+)
+def test_a_tar_for_each_class_gives_the_labels(stems, member, are_classes, capsys):
+    Path("tars").mkdir()
+    for stem in stems:
+        write(f"tars/{stem}.tar", {member.format(stem): JPEG})
+    ds = pasted(capsys, built(capsys, "tars", "a.dls")[1])
+    assert (len(ds), ds.classes) == (2, stems if are_classes else None)
+    assert not are_classes or [label for _, label in ds] == [0, 1]
 
 
 def header(name, size, kind=tarfile.REGTYPE):

@@ -13,6 +13,7 @@ from PIL import Image, ImageOps
 import dlstore
 from dlstore import ArenaDataset, ImageFile, Loader, SourceError, Writer, ops
 from tests.building.helpers import build, encoded, image_folder, picture, run, write_files
+from tests.sources.test_webdataset import tar
 
 RAMP = np.linspace(300, 60000, 64 * 64).reshape(64, 64).astype(np.uint16)
 
@@ -193,3 +194,37 @@ def test_an_image_that_was_changed_in_place_is_stored_as_it_is_now(tmp_path, cap
     for stored, image in zip(dlstore.build(images, tmp_path / "b.dls"), images, strict=True):
         assert_array_equal(stored, image)
     assert "stored as PNG" in "".join(capsys.readouterr())
+
+
+@pytest.mark.parametrize(
+    ("source", "field"), [("classes", 0), ("pairs", 0), ("files", "data"), ("a.tar", "tif")]
+)
+def test_many_bands_survive_each_source_and_an_export(tmp_path, capsys, caplog, source, field):
+    values = np.dstack([RAMP + band for band in range(13)])
+    file = tiff(values, photometric="minisblack", planarconfig="contig")
+    mask = encoded(picture(mode="L"), "PNG")
+    files = {"classes/a/1.tif": file, "pairs/images/1.tif": file, "pairs/masks/1.png": mask}
+    write_files(tmp_path, files | {"files/1.tif": file, "a.tar": tar(("1.tif", file))})
+    assert_array_equal(build(tmp_path / source, tmp_path / "a.dls")[0][field], values)
+    assert not caplog.records
+    if source != "a.tar":
+        with pytest.raises(SourceError, match="leave out --link"):
+            build(tmp_path / source, tmp_path / "b.dls", link=True)
+    if source != "pairs":
+        assert run(capsys, "export", tmp_path / "a.dls", tmp_path / "out").status == 0
+        (exported,) = (tmp_path / "out").rglob("1.tif")
+        assert_array_equal(tifffile.imread(exported), values)
+        said = run(capsys, "build", tmp_path / source, tmp_path / "c.dls", "--short-side", 8).out
+        assert "not resized" in said
+
+
+def test_a_palette_image_before_photographs_is_read_as_they_are(tmp_path):
+    gif, photograph = encoded(picture(mode="P"), "GIF"), encoded(picture())
+    ds = build([(ImageFile(file), 0) for file in (gif, photograph, photograph)], tmp_path / "a.dls")
+    ((batch, _),) = Loader(ds, 3, ops={0: [ops.CenterCrop((30, 40))]}, output="numpy")
+    assert_array_equal(batch, [image.convert("RGB") for image, _ in ds])
+
+    masks = build(
+        [(ImageFile(file), 0) for file in (gif, gif, gif, photograph)], tmp_path / "b.dls"
+    )
+    assert_array_equal(first_batch(masks), masks[0][0])

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.building.helpers import build, encoded, picture, write_files
+from tests.building.helpers import build, encoded, picture, run, write_files
 from tests.building.pasting import built, names, pasted
 
 JPEG, MASK = encoded(picture()), encoded(picture(mode="L"), "PNG")
@@ -135,3 +135,57 @@ def test_splits_get_a_command_and_can_be_chosen(root, capsys):
     write({"train/cat/{}.jpg": JPEG, "train/dog/0.jpg": JPEG, "val/cat/0.jpg": JPEG}, root)
     assert pasted(capsys, built(capsys, f"./{root}", "a.dls")[1]).classes == ["cat", "dog"]
     assert names(build(root, "b.dls", split="val")) == ["cat/0.jpg"]
+
+
+@pytest.mark.parametrize("source", ["my data", "my data/train_images"])
+def test_a_competition_s_labels_are_found_but_not_its_sample_submission(source, capsys):
+    table = b"id,label\na0,7\na1,8\na2,9"
+    write({"train_images/a{}.png": JPEG, "train.csv": table, "sample_submission.csv": table})
+    out = built(capsys, source, "a.dls")[1]
+    assert [r["label"] for r in pasted(capsys, out)] == [7, 8, 9] and "submission" not in out
+
+
+def test_ids_mean_the_photographs_and_not_their_masks_or_a_stray_file(capsys):
+    files = {f"images/pug_{n}.jpg": JPEG for n in range(12)} | {"images/pug_1.mat": b"MATLAB"}
+    files |= {f"annotations/trimaps/pug_{n}.png": MASK for n in range(12)}
+    rows = "#Image CLASS-ID SPECIES\n#ID: 1:37\n" + "".join(f"pug_{n} {n}\n" for n in range(12))
+    out = built(capsys, write(files | {"annotations/list.txt": rows.encode()}), "a.dls")[1]
+    found = [(r["column1"].mode, r["column2"]) for r in pasted(capsys, out, "list.txt")]
+    assert found == [("RGB", n) for n in range(12)]
+
+
+def test_a_list_with_a_count_and_aligned_columns_gets_a_command_that_works(capsys):
+    rows = b"3\nBald Male \n0.jpg -1  1\n1.jpg  1  1\n2.jpg -1 -1\n"
+    out = built(capsys, write({"img/{}.jpg": JPEG, "list_attr.txt": rows}), "a.dls")[1]
+    found = [(r["column2"], r["column3"]) for r in pasted(capsys, out)]
+    assert found == [(-1, 1), (1, 1), (-1, -1)]
+
+
+def test_images_in_numbered_folders_are_all_found(capsys):
+    files = {f"images_00{n // 20}/images/a{n}.jpg": JPEG for n in range(23)}
+    rows = "Image Index,y\n" + "".join(f"a{n}.jpg,{n}\n" for n in range(23))
+    out = built(capsys, write(files | {"Data_Entry.csv": rows.encode()}), "a.dls")[1]
+    assert [r["y"] for r in pasted(capsys, out)] == list(range(23))
+
+
+@pytest.mark.parametrize(
+    ("image", "mask"),
+    [
+        ("train/0TP_{}.png", "train_labels/0TP_{}_L.png"),
+        ("room/rgb_0{}.jpg", "room/sync_depth_0{}.png"),
+    ],
+)
+def test_the_command_for_masks_with_other_affixes_pairs_them(image, mask, capsys):
+    out = built(capsys, write({image: JPEG, mask: MASK}), "a.dls")[1]
+    assert [(i.mode, m.mode) for i, m in pasted(capsys, out, "--pair")] == [("RGB", "L")] * 3
+
+
+def test_quiet_hides_the_summary_but_no_doubt(capsys):
+    root = write({"images/{}.jpg": JPEG, "labels.csv": b"f,y\n0.jpg,4\n1.jpg,5\n2.jpg,6"})
+    _, out, err = run(capsys, "build", root, "a.dls", "--quiet")
+    assert not out and [r["y"] for r in pasted(capsys, err)] == [4, 5, 6]
+    assert run(capsys, "build", root, "b.dls", "--quiet", "--format", "imagefolder") == (0, "", "")
+    texts = write({"pos/{}.txt": b"good", "neg/{}.txt": b"bad"}, "texts")
+    assert run(capsys, "build", texts, "c.dls", "--quiet") == (0, "", "")
+    deep = write({"a/{}.png": encoded(picture(mode="I;16"), "PNG")}, "deep")
+    assert "more than 8 bits" in run(capsys, "build", deep, "d.dls", "--quiet").err

@@ -1,7 +1,9 @@
 """Folders of parts, a writer's litter, and globs."""
 
+import gc
 import gzip
 import json
+from contextlib import nullcontext
 from pathlib import Path
 
 import h5py
@@ -195,3 +197,40 @@ def test_a_glob_over_splits_says_so(capsys):
     write_part("in/train.csv", [1])
     write_part("in/test.csv", [2])
     assert "several splits ('test', 'train')" in run(capsys, "build", "in/*.csv", "a.dls").out
+
+
+@pytest.mark.parametrize(
+    ("files", "wanted"),
+    [
+        (["shard_0.bin", "shard_1.bin"], [0, 1]),
+        (["val.bin", "train.bin", "meta.pkl"], [1]),
+        (["val/0.bin", "train/0.bin", "train/1.bin"], [1, 2]),
+    ],
+)
+def test_a_folder_of_tokens_gets_the_command(files, wanted, capsys):
+    write_files(Path("my [data]"), {f: np.full(3, n, "u2").tobytes() for n, f in enumerate(files)})
+    ds = pasted(capsys, built(capsys, "my [data]", "a.dls")[1], "--dtype")
+    assert [tokens.tolist() for tokens in ds] == [[n] * 3 for n in wanted]
+
+
+@pytest.mark.parametrize("options", [{}, {"keys": "absent"}, {"transform": lambda row: 1 / 0}])
+def test_hdf5_files_can_be_written_again_after_a_build(options):
+    parts = ["in/a1.h5", "in/a2.h5"]
+    for part in parts:
+        write_part(part, [1, 2])
+    gc.disable()
+    try:
+        with pytest.raises(SourceError) if options else nullcontext():
+            build("in", "a.dls", **options)
+        for part in parts:
+            write_part(part, [3])
+    finally:
+        gc.enable()
+    assert [row["x"] for row in build("in", "b.dls")] == [3, 3]
+
+
+@pytest.mark.parametrize(("stem", "is_told"), [("walk", True), ("part-", False)])
+def test_quiet_does_not_hide_a_guess_that_files_are_parts(stem, is_told, capsys):
+    for number in range(2):
+        write_part(f"in/{stem}{number}.csv", [1, 2])
+    assert ("--format files" in run(capsys, "build", "in", "a.dls", "--quiet").err) == is_told
