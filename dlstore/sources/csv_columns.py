@@ -9,6 +9,7 @@ from functools import cache, partial
 from typing import Any, NamedTuple
 
 from dlstore.errors import SourceError
+from dlstore.sources.base import Doubt
 from dlstore.sources.column_notes import ColumnNotes
 
 # Words that mean "missing", in a column of numbers.
@@ -194,7 +195,7 @@ class Column:
         elif self.is_numeric:
             place, cell = self._misfits[_POINT[1] if _POINT[1] in self._misfits else _INT]
             note = f"{about} is kept as text, because of {cell!r:.40} ({place})."
-            notes.add("kept as text", self.name, note)
+            notes.add("kept as text", self.name, Doubt(note))
         if self._padded:
             note = f"{about} keeps the spaces around texts such as {self._padded}."
             notes.add("with spaces around texts", self.name, note)

@@ -151,6 +151,8 @@ class PartsGuess:
         # A row of a table has a label or an id. A row of one picture has only pixels.
         record = first.record if isinstance(first, Entry) else None
         values = record.values() if isinstance(record, dict) else [record]
+        if any(map(_is_row_of_pixels, values)):
+            return False, ""
         has_rows = len(self._parts) == 1 or any(not getattr(v, "shape", ()) for v in values)
         is_packed = name == "text" and all(p.suffix.lower() != suffix_of(p) for p in self._parts)
         is_named = all(_LIKELY_PART_NAME.search(part.name) for part in self._parts)
@@ -168,6 +170,16 @@ class PartsGuess:
         """For when they are packed as parts."""
         command = build_command(self._folder, "files", "--format", "files")
         return f"For a record for each file, run: {command}"
+
+
+def _is_row_of_pixels(value: object) -> bool:
+    shape = getattr(value, "shape", ())
+    return (
+        len(shape) == 2
+        and shape[0] > 4
+        and shape[1] == 3
+        and getattr(value, "dtype", "") == "uint8"
+    )
 
 
 def _is_group(part: Path) -> bool:

@@ -234,3 +234,15 @@ def test_quiet_does_not_hide_a_guess_that_files_are_parts(stem, is_told, capsys)
     for number in range(2):
         write_part(f"in/{stem}{number}.csv", [1, 2])
     assert ("--format files" in run(capsys, "build", "in", "a.dls", "--quiet").err) == is_told
+
+
+def test_files_of_one_picture_each_are_not_cut_into_rows_of_pixels():
+    Path("in").mkdir()
+    for number in range(2):
+        np.savez(f"in/data_{number}.npz", image=np.zeros((8, 8, 3), "u1"), mask=np.zeros((8, 8)))
+    assert [record["name"] for record in build("in", "a.dls")] == ["data_0.npz", "data_1.npz"]
+
+
+def test_quiet_does_not_hide_that_a_cell_made_numbers_text(capsys):
+    write_part("a.csv", [*range(30), "12kg"])
+    assert "because of '12kg'" in run(capsys, "build", "a.csv", "a.dls", "--quiet").err
