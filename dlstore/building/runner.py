@@ -56,6 +56,7 @@ def run_build(
     with _plain_errors(), ExitStack() as cleanup:
         settings = _with_function(settings)
         input = open_input(given, settings)
+        cleanup.callback(input.source.close)
         settings = _with_possible_workers(settings, input)
         if settings.has_transform:
             describe_output(input.source)
