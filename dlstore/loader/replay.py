@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
 
 from dlstore.sampling.looks import MOST_LOOKS, Passes, Watched, warn_of_restarts
+from dlstore.sampling.state import number
 from dlstore.support.arguments import whole_number
 
 
@@ -116,8 +117,8 @@ class Replayed:
         if not isinstance(state, Mapping) or state.keys() != self.state_dict().keys():
             raise ValueError(f"this is not the state of a Loader with this {self._owner_key}")
         seed = whole_number("seed", state["seed"], None)
-        handed_over = whole_number("handed_over", state["handed_over"])
-        self.set_epoch(state["epoch"])
+        handed_over = number("handed_over", state["handed_over"])
+        self.set_epoch(number("epoch", state["epoch"]))
         self.seed = seed
         self._restore_owner(state[self._owner_key], handed_over)
         self._move_to(Start(self._start.epoch, handed_over, state[self._owner_key]))

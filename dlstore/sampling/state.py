@@ -1,11 +1,13 @@
 """A sampler's saved state: small, JSON-able, and the same on every rank."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 from dlstore.sampling.plan import ORDER_VERSION, Place, Plan
 from dlstore.support.arguments import one_of, whole_number
+
+_MOST_RANKS = 1 << 20
 
 
 def encode(plan: Plan, digest: bytes, place: Place, finished: bool) -> dict[str, Any]:
@@ -35,18 +37,38 @@ def decode(state: Mapping[str, Any], plan: Plan, digest: bytes) -> tuple[Plan, P
             plan,
             seed=whole_number("the state's seed", state["seed"], None),
             rank=0,
-            world_size=whole_number("the state's world_size", state["world_size"], 1),
+            world_size=rank_count("world_size", state["world_size"]),
             uneven=one_of("the state's uneven", state["uneven"], "pad", "drop", "keep"),
         )
-        earlier = tuple(
-            (whole_number("an earlier world size", ranks, 1), whole_number("its count", consumed))
-            for ranks, consumed in state["earlier"]
-        )
-        epoch = whole_number("the state's epoch", state["epoch"])
-        consumed = whole_number("the state's consumed", state["consumed"])
-        return saved, Place(epoch, consumed, earlier), bool(state["finished"])
+        return saved, place_in(state), bool(state["finished"])
     except KeyError as missing:
         raise ValueError(f"this is not a dlstore sampler's state: it has no {missing}") from None
+
+
+def number(name: str, value: Any, least: int = 0, most: int = (1 << 63) - 1) -> int:
+    if (found := whole_number(f"the state's {name}", value, least)) > most:
+        raise ValueError(f"the state's {name} must be at most {most}, not {found}")
+    return found
+
+
+def rank_count(name: str, value: Any) -> int:
+    return number(name, value, 1, _MOST_RANKS)
+
+
+def rows(name: str, value: Any, width: int) -> Sequence[Sequence[Any]]:
+    if not isinstance(value, Sequence) or not all(
+        isinstance(row, Sequence) and len(row) == width for row in value
+    ):
+        raise ValueError(f"the state's {name} must be lists of {width} values, not {value!r:.80}")
+    return value
+
+
+def place_in(state: Mapping[str, Any]) -> Place:
+    earlier = tuple(
+        (rank_count("earlier world size", ranks), number("earlier count", consumed))
+        for ranks, consumed in rows("earlier", state["earlier"], 2)
+    )
+    return Place(number("epoch", state["epoch"]), number("consumed", state["consumed"]), earlier)
 
 
 def _check_fits(state: Mapping[str, Any], plan: Plan, digest: bytes) -> None:

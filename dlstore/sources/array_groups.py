@@ -60,7 +60,7 @@ class _Field:
         self._name, self._array, self._notes = name, array, notes
         row = _row_size(array)
         rows = max(int(share * _BLOCK) // row, 1)
-        chunk = (array.chunks or (1,))[0]
+        chunk = (array.chunks or (1,))[0] or 1
         most = max(int(share * _LARGEST_BLOCK) // row, 1)
         self._step = max(rows // chunk, 1) * chunk if chunk <= most else most
         self._chunk = min(chunk, self._step)

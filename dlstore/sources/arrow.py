@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -42,23 +42,31 @@ def _table(path: Path, notes: list[str]) -> Table:
         return Table(path, schema, None, batches)
 
 
-def _listed(path: Path, key: str) -> Any:
+def _stated(path: Path, pick: Callable[[Any], Any]) -> Any:
     try:
-        return json.loads(path.read_bytes())[key]
-    except (ValueError, KeyError, TypeError) as error:
+        return pick(json.loads(path.read_bytes()))
+    except (ValueError, KeyError, TypeError, RecursionError) as error:
         raise SourceError(f"{path}: not as save_to_disk writes it ({error!r})") from error
+
+
+def _names(names: Any) -> list[str]:
+    for name in (names := list(names)):
+        if not Path(name).name or "\0" in name:
+            raise ValueError(f"{name!r} is no name of a file")
+    return names
 
 
 def _files(path: Path, options: Mapping[str, Any], passed_over: Counter[str]) -> list[Path]:
     if (path / "dataset_dict.json").is_file():
-        splits = _listed(path / "dataset_dict.json", "splits")
+        splits = _stated(path / "dataset_dict.json", lambda it: _names(it["splits"]))
         if len(splits) > 1:
             passed_over["other splits"] += len(splits) - 1
         return _files(path / choose_split(path, splits, options), {}, passed_over)
-    if (path / "state.json").is_file():
+    if (state := path / "state.json").is_file():
         if "split" in options:
-            choose_split(path, [str(_listed(path / "state.json", "_split") or "other")], options)
-        return [path / file["filename"] for file in _listed(path / "state.json", "_data_files")]
+            choose_split(path, [str(_stated(state, lambda it: it["_split"]) or "other")], options)
+        names = _stated(state, lambda it: _names(file["filename"] for file in it["_data_files"]))
+        return [path / name for name in names]
     return find_parts([path], _SUFFIXES, options, passed_over)
 
 

@@ -160,7 +160,7 @@ def _check_columns(table: Table, first: Table, names: list[str], chosen: bool) -
 def _features(schema: Any) -> dict[str, Any]:
     try:
         return dict(json.loads((schema.metadata or {})[b"huggingface"])["info"]["features"])
-    except (KeyError, TypeError, ValueError):
+    except (KeyError, TypeError, ValueError, RecursionError):
         return {}
 
 

@@ -197,7 +197,8 @@ def _field_feature(feature: Any, key: str) -> Any:
 def class_names(feature: Any, name: str = "") -> dict[str, list[str]]:
     """The names of the classes of each ClassLabel, by column."""
     if _type_of(feature) == "ClassLabel":
-        return {name: feature["names"]} if feature.get("names") else {}
+        names = feature.get("names")
+        return {name: names} if names and isinstance(names, list) else {}
     if isinstance(feature, list) or "feature" in (feature if _type_of(feature) else ()):
         return class_names(_item_feature(feature), name)
     found: dict[str, list[str]] = {}

@@ -16,6 +16,8 @@ from dlstore.sources.compressed import suffix_of
 
 #: The number of a row's first line, and its cells.
 Row = tuple[int, list[str]]
+#: Excel's first line, which names the separator.
+DECLARATION = re.compile(r'"?sep=([^"\r\n])"?\s')
 
 
 class Dialect(NamedTuple):
@@ -45,7 +47,7 @@ class Dialect(NamedTuple):
 
 def find_dialect(path: Path, text: str, options: Mapping[str, Any], notes: list[str]) -> Dialect:
     """`text` is the start of the file."""
-    declared = re.match(r'"?sep=(.)"?\s', text)
+    declared = DECLARATION.match(text)
     separator: str = options.get("separator") or (declared[1] if declared else "")
     separator = {"tab": "\t", r"\t": "\t", "space": " "}.get(separator, separator)
     if not separator:

@@ -12,7 +12,7 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry
 from dlstore.sources.compressed import Damaged
 from dlstore.sources.csv_columns import looks_numeric
-from dlstore.sources.csv_dialect import Row, filled_cells, find_dialect, usual_width
+from dlstore.sources.csv_dialect import DECLARATION, Row, filled_cells, find_dialect, usual_width
 from dlstore.sources.limits import LINE, TooLarge, out_of_memory
 from dlstore.sources.text_files import TextFile, bounded_lines
 from dlstore.support.text import counted, format_size
@@ -37,7 +37,7 @@ class CsvLayout:
         self._dialect = find_dialect(file.path, text, options, self.notes)
         self.separator = self._dialect.separator
         rows = [row for row in self._dialect.sample(text) if row[0] not in self._skipped]
-        if re.match(r'"?sep=."?\s', text):
+        if DECLARATION.match(text):
             rows = rows[1:]
         if not rows:
             raise SourceError(f"{file.path}: the file is empty")

@@ -37,7 +37,7 @@ def plain_files(root: Path) -> Collection[Path]:
         types = {f["name"]: f["type"] for f in json.loads(metadata["schemaString"])["fields"]}
         if all(_path_gives(name, types[name], adds) for name in metadata["partitionColumns"]):
             return {root / unquote(add["path"]) for add in adds}
-    except (ValueError, KeyError, TypeError, AttributeError):
+    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
         pass  # The library says what is wrong.
     return ()
 

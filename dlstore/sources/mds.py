@@ -120,7 +120,14 @@ class _Shard:
 def _shards_in(index: Path) -> list[_Shard]:
     try:
         return [_Shard(index.parent, entry) for entry in json.loads(index.read_bytes())["shards"]]
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
+    except (
+        ValueError,
+        LookupError,
+        TypeError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+    ) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise SourceError(f"{index}: not an MDS index, or damaged: {cause}") from error
 

@@ -21,6 +21,8 @@ from dlstore.support.text import format_size
 
 # NumPy's own limit stops at some 500 fields.
 _LARGEST_HEADER = 4 << 20
+# NumPy reads a header as a Python literal, and lets these pass.
+_HEADER_ERRORS = (tokenize.TokenError, SyntaxError, TypeError, IndexError, RecursionError)
 
 
 def is_npy(path: Path) -> bool:
@@ -45,7 +47,7 @@ def read_header(
             shape, fortran, dtype = read(header, max_header_size=_LARGEST_HEADER)
             if min(shape, default=0) < 0:
                 raise ValueError(f"its shape is {shape}")
-        except (ValueError, tokenize.TokenError, RecursionError) as error:
+        except (ValueError, *_HEADER_ERRORS) as error:
             raise SourceError(f"{place} is not an .npy file: {error}") from error
         offset = file.tell()
     if dtype.hasobject:
@@ -71,7 +73,7 @@ def parse_array(data: bytes) -> NDArray[Any]:
         array: NDArray[Any] = np.lib.format.read_array(
             file, allow_pickle=False, max_header_size=_LARGEST_HEADER
         )
-    except (tokenize.TokenError, MemoryError, OverflowError) as error:
+    except (*_HEADER_ERRORS, MemoryError, OverflowError) as error:
         raise ValueError(f"the .npy header is damaged: {error}") from error
     if file.tell() < len(data):
         raise ValueError(f"the .npy file has {len(data) - file.tell():,} bytes after its array")

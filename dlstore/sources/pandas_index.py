@@ -62,7 +62,7 @@ def _stated_ranges(schema: Any) -> dict[tuple[str, bool], range]:
                 is_named = index["name"] is not None
                 name = str(index["name"]) if is_named else f"__index_level_{level}__"
                 found[name, is_named] = range(index["start"], index["stop"], index["step"])
-    except (LookupError, TypeError, ValueError):
+    except (LookupError, TypeError, ValueError, RecursionError):
         return {}
     return found
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import gzip
+import errno
+import lzma
 import math
 import tempfile
 import zipfile
@@ -133,5 +134,10 @@ def archive_errors(place: str | Path) -> Iterator[None]:
     """Names the place in the errors of a damaged gzip or zip file."""
     try:
         yield
-    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile) as error:
+    except (EOFError, OSError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
+        # gzip and bz2 raise an OSError without a number, and a bad offset in a zip gives EINVAL.
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise
         raise SourceError(f"{place} is truncated or damaged: {error}") from error
+    except (RuntimeError, UnicodeDecodeError) as error:  # a password, or a method such as Deflate64
+        raise SourceError(f"{place} cannot be read: {error}") from error

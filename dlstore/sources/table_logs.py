@@ -6,8 +6,9 @@ import json
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.commands import build_command
@@ -81,20 +82,23 @@ def _databricks_log(folder: Path) -> set[str]:
     dead = {path.name.removeprefix("_started_") for path in folder.glob("_started_*")}
     for path in folder.glob("_committed_*"):
         dead.discard(path.name.removeprefix("_committed_"))
-        for action in _actions(path):
-            dead.update(action.get("removed", ()))
+        dead |= _names(path, lambda action: action.get("removed", ()))
     return dead
 
 
 def _streaming_log(log: Path) -> set[str] | None:
     if not log.is_dir():
         return None
-    actions = (action for path in log.glob("[0-9]*") for action in _actions(path))
-    return {os.path.basename(action.get("path", "")) for action in actions}
+    return {
+        name
+        for path in log.glob("[0-9]*")
+        for name in _names(path, lambda action: [os.path.basename(action.get("path", ""))])
+    }
 
 
-def _actions(path: Path) -> list[dict[str, str]]:
+def _names(path: Path, of_action: Callable[[dict[str, Any]], Iterable[str]]) -> set[str]:
+    lines = (line for line in path.read_bytes().splitlines() if line[:1] == b"{")
     try:
-        return [json.loads(line) for line in path.read_bytes().splitlines() if line[:1] == b"{"]
-    except ValueError as error:
+        return {name for line in lines for name in of_action(json.loads(line))}
+    except (ValueError, TypeError, RecursionError) as error:
         raise SourceError(f"{path}: the table's log is damaged ({error})") from error

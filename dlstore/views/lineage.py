@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore.errors import CorruptError
 from dlstore.store.schema import Path
 from dlstore.support.callers import warn
 from dlstore.values.indices import Selection, as_indices, chunks
@@ -44,6 +45,17 @@ def describe(source: View) -> dict[str, Any]:
     packed += packer.flush()
     runs = packed if len(packed) <= _LARGEST_LIST else None
     return {"count": len(source), "hash": hasher.digest(), "runs": runs}
+
+
+def _listed_ids(made_from: dict[str, Any]) -> Ids | None:
+    if (type(made_from["count"]), type(made_from["hash"])) != (int, bytes):
+        raise TypeError("it is of the wrong types")
+    if not made_from["runs"]:
+        return None
+    steps, counts = np.frombuffer(zlib.decompress(made_from["runs"]), np.uint64).reshape(-1, 2).T
+    if sum(counts.tolist()) != made_from["count"]:
+        raise ValueError("its runs do not add up")
+    return np.cumsum(np.repeat(steps, counts.astype(np.int64)))
 
 
 def check_join(base: View, column: View, subject: str) -> None:
@@ -87,10 +99,9 @@ class _Part:
         self._made_from, self._is_exact = made_from, is_exact
         #: Their places in the view, and the positions that they had in the source.
         self.at, self._positions = at, positions
-        self._source: Ids | None = None
-        if made_from["runs"]:
-            runs = np.frombuffer(zlib.decompress(made_from["runs"]), np.uint64)
-            self._source = np.cumsum(np.repeat(runs[::2], runs[1::2].astype(np.int64)))
+        self._source = _listed_ids(made_from)
+        if is_exact and not 0 <= positions.min() <= positions.max() < made_from["count"]:
+            raise ValueError("a record lies outside its source")
 
     def matches(self, ids: Ids) -> bool:
         if not self._is_exact:
@@ -154,7 +165,11 @@ def _parts(view: View) -> Iterator[_Part]:
         for shards, records, made_from in sets:
             if (inside := (indices >= records.start) & (indices < records.stop)).any():
                 is_exact = not any(storage.document(n, "manifest").get("inexact") for n in shards)
-                yield _Part(made_from, is_exact, at[inside], positions[inside])
+                try:
+                    yield _Part(made_from, is_exact, at[inside], positions[inside])
+                except (KeyError, TypeError, ValueError, zlib.error) as error:
+                    path = storage.shards[shards[-1]].path
+                    raise CorruptError(f"{path}: malformed data: its lineage: {error}") from None
 
 
 def _stores(view: View) -> Iterator[Shards]:

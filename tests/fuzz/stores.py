@@ -13,6 +13,7 @@ from dlstore.store.writer import StoreWriter
 
 PAGE = 4096
 KINDS = ("fixed", "ragged", "values", "heads", "chunks", "images", "links", "empty", "tokens")
+KINDS += ("made",)
 
 
 def jpeg(height, width, mode="RGB", noise=64, **options):
@@ -63,6 +64,9 @@ def write_all(folder):
     _write(paths["empty"], [])
     lengths = (3, 0, 9, 1, 14, 2)
     _write(paths["tokens"], [{"a": np.arange(n, dtype="<u2"), "b": [300] * n} for n in lengths])
+    source = dlstore.ArenaDataset(paths["tokens"])
+    options = {"kinds": {"c": "T"}, "workers": 0, "quiet": True}
+    dlstore.build(source, paths["made"], transform=lambda r: {"c": r["a"]}, **options).close()
     photos = Path(folder, "photos")
     for i in range(3):
         (photos / f"class{i % 2}").mkdir(parents=True, exist_ok=True)

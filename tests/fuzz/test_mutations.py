@@ -7,6 +7,7 @@ import contextlib
 import io
 import os
 import random
+import re
 import warnings
 
 import numpy as np
@@ -18,26 +19,11 @@ from dlstore.cli import make_parser
 from dlstore.dataset import reader_of
 from dlstore.views import offsets
 from tests.fuzz import stores
+from tests.fuzz.changes import overwrite, with_other_value
+from tests.store.helpers import IS_LONG
 
 PARSER = make_parser()
-ROUNDS = int(os.environ.get("DLSTORE_MUTATIONS", "200"))
-EDGES = [0, 1, 2, 15, 16, 17, 0x7F, 0x80, 0xFF, 4096, 1 << 31, (1 << 47) - 1, 1 << 62, 2**64 - 1]
-ODDITIES = [
-    None,
-    -1,
-    1 << 70,
-    0.5,
-    True,
-    "",
-    "<U0",
-    "<c8",
-    b"\0",
-    [],
-    [0, -1],
-    [[1]],
-    ["a"] * 3,
-    {},
-]
+ROUNDS = int(os.environ.get("DLSTORE_MUTATIONS", 2000 if IS_LONG else 200))
 
 
 @pytest.fixture(scope="module")
@@ -53,18 +39,6 @@ def mutated(path, choose):
     return stores.rebuilt(path.read_bytes(), **{section: stores.document(value)})
 
 
-def with_other_value(value, choose):
-    """Changes of bytes seldom leave a document that still decodes."""
-    if not isinstance(value, dict | list | tuple) or not value or choose.random() < 0.1:
-        return choose.choice(
-            [*EDGES[:6], 1 << 40, choose.randrange(17)] if choose.random() < 0.5 else ODDITIES
-        )
-    changed = dict(value) if isinstance(value, dict) else list(value)
-    key = choose.choice(list(value) if isinstance(value, dict) else range(len(value)))
-    changed[key] = with_other_value(value[key], choose)
-    return type(value)(changed)
-
-
 def with_other_bytes(file, choose):
     parts = {name: part for name, part in stores.sections(file).items() if part[1]}
     parts["header"] = (8, 120 + 32 * len(parts))
@@ -72,19 +46,7 @@ def with_other_bytes(file, choose):
     parts.pop("link-root", None)  # links stay among the test's own files
     start, size = choose.choice(list(parts.values()))
     file = bytearray(file)
-    for _ in range(choose.choice((1, 1, 1, 2, 4))):
-        at = start + choose.randrange(size)
-        new = choose.choice(
-            [
-                bytes([file[at] ^ 1 << choose.randrange(8)]),
-                bytes([(file[at] + choose.choice((-1, 1))) % 256]),
-                bytes([choose.randrange(17)]),
-                choose.choice(EDGES).to_bytes(8, "little")[: choose.choice((1, 4, 8))],
-                b"\xff" * choose.randrange(1, 9) + b"\x3f",
-                file[start + choose.randrange(size) :][:4],
-            ]
-        )[: start + size - at]
-        file[at : at + len(new)] = new
+    overwrite(file, start, size, choose)
     return stores.sealed(file)
 
 
@@ -108,6 +70,8 @@ def read_field(ds, field):
             attempt(ds.read, index, field, (slice(1, 40),) * value.ndim)
     if schema.count != len(ds):
         return
+    if schema.kind == "image" or (schema.kind == "array" and len(schema.shape or ()) == 2):
+        attempt(ds.shapes, field)
     if schema.kind == "list" or (schema.kind == "array" and schema.shape):
         attempt(ds.lengths, field)
         for options in ({}, {"strategy": "best_fit"}, {"overflow": "truncate", "dtype": "f8"}):
@@ -156,6 +120,16 @@ def read_all(path, choose):
         return None not in [attempt(lambda i: [ds[i]], index) for index in some]
 
 
+def join(path, source):
+    """Reads the store's lineage."""
+    made = ArenaDataset(path)
+    for first, second in [(source, made), (made, source), (source[::-1], made), (made, made)]:
+        try:
+            first.with_columns(other=second)
+        except ValueError as error:
+            assert re.search("was made|records", str(error))
+
+
 def run_command(command, path):
     arguments = PARSER.parse_args([command, str(path)])
     with contextlib.redirect_stdout(io.StringIO()):
@@ -173,6 +147,8 @@ def test_a_mutated_store_gives_values_or_an_error(originals, kind, tmp_path, mon
         path.write_bytes(mutated(originals[kind], choose))
         with warnings.catch_warnings(action="ignore"):  # Pillow's, about odd files
             outcomes.add(bool(attempt(read_all, path, choose)))
+            if kind == "made":
+                attempt(join, path, ArenaDataset(originals["tokens"]))
             run_command(("info", "verify", "show")[seed % 3], path)
         path.unlink()  # one that fails stays, under the name of its seed
     assert outcomes == {False, True}

@@ -9,9 +9,16 @@ import pytest
 import dlstore
 from dlstore import ArenaDataset
 from dlstore.dataset import reader_of
+from dlstore.store import plans
 from tests.guarantees.helpers import assert_same_values, comparable, is_intact, noise
 from tests.guarantees.kinds import KINDS, write_pictures
-from tests.guarantees.ways import ways_to_read
+from tests.guarantees.ways import (
+    through_workers,
+    ways_through_ops,
+    ways_through_views,
+    ways_to_read,
+    write_varied,
+)
 from tests.store.helpers import IS_LONG, assert_same
 
 PAGE = 4096
@@ -80,6 +87,33 @@ def test_a_flipped_bit_is_an_error_or_harmless_and_verify_notices_it(store):
             flip(file, offset)
     assert is_intact(store) and not refusals(store, "mmap", ways, expected)
     assert refused >= {"open", "index", "iter", "batch", "loader", "metadata"}
+
+
+def offsets_of_pages(file):
+    return range(0, file.stat().st_size, 61 if IS_LONG else PAGE - 1)
+
+
+def test_no_view_op_or_worker_hides_a_flipped_bit(tmp_path):
+    store = write_varied(tmp_path / "a.dls")
+    ways = ways_through_views() | ways_through_ops() | {"workers": through_workers}
+    expected = {name: comparable(read(ArenaDataset(store))) for name, read in ways.items()}
+    refused = set()
+    for offset in offsets_of_pages(store):
+        flip(store, offset)
+        refused |= refusals(store, ("mmap", "read")[offset % 2], ways, expected)
+        flip(store, offset)
+    assert refused == {"open", *ways}
+
+
+def test_a_damaged_plan_is_made_again(tmp_path, fresh_cache, monkeypatch):
+    monkeypatch.setattr(plans, "SMALLEST_SHARED", 0)
+    ds, read = ArenaDataset(write_varied(tmp_path / "a.dls")), ways_through_views()["plan"]
+    expected = read(ds)
+    (plan,) = fresh_cache.glob("plans-*/*.dls")
+    for offset in offsets_of_pages(plan):
+        flip(plan, offset)
+        assert_same(read(ds), expected)
+        assert is_intact(plan), offset
 
 
 def test_a_store_of_any_other_length_is_refused(store):

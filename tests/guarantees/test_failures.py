@@ -2,20 +2,34 @@
 left. tests/c/test_faults*.c do so under LeakSanitizer."""
 
 import errno
+import functools
 import gc
 import itertools
+import multiprocessing
 import os
+import resource
+import shutil
 import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import dlstore
 from dlstore import ArenaDataset, Writer
+from dlstore.errors import is_remote
+from dlstore.store import plans
 from tests.guarantees.helpers import SHORT_TRANSFER, Faults, comparable, isolated
 from tests.guarantees.kinds import KINDS, METADATA, RAGGED, VALUES
-from tests.guarantees.ways import ways_to_read
-from tests.store.helpers import assert_same
+from tests.guarantees.ways import (
+    through_workers,
+    ways_through_ops,
+    ways_through_views,
+    ways_to_read,
+    write_varied,
+)
+from tests.sources.reading import save
+from tests.store.helpers import IS_LONG, assert_same
 
 HARMLESS = errno.EINTR, SHORT_TRANSFER
 
@@ -43,7 +57,8 @@ def fail_each_step(faults, fault, attempt, expected):
             result = attempt()
         except (MemoryError, OSError) as error:
             assert fault not in HARMLESS, error
-            assert isinstance(error, MemoryError) or (error.errno == fault and error.filename)
+            is_named = isinstance(error, OSError) and error.errno == fault and error.filename
+            assert is_named or isinstance(error, MemoryError) or is_remote(error), error
             result, failures = expected, failures + 1
         has_struck = faults.disarm()
         assert_same(result, expected, f"the result after fault {fault} at step {nth}")
@@ -96,6 +111,85 @@ def fail_reading(hook, folder, name, io):
 )
 def test_reading(fault_hook, tmp_path, name, io):
     isolated(fail_reading, fault_hook, tmp_path, name, io)
+
+
+def fail_views_and_ops(hook, folder):
+    plans.SMALLEST_SHARED = 0
+    path, faults = write_varied(Path(folder, "a.dls")), Faults(hook)
+
+    def attempt(read):
+        for plan in Path(os.environ["DLSTORE_CACHE"]).glob("plans-*"):
+            shutil.rmtree(plan)
+        return comparable(
+            read(faults.spare(lambda: ArenaDataset(path, io="read" if IS_LONG else "mmap")))
+        )
+
+    ways = ways_through_views() | ways_through_ops()
+    attempts = [functools.partial(attempt, read) for read in ways.values()]
+    check(faults, attempts, [ArenaDataset, np.dtype("i4"), np.dtype("f4"), np.dtype("i8")])
+
+
+def test_views_and_ops(fault_hook, tmp_path, fresh_cache):
+    isolated(fail_views_and_ops, fault_hook, tmp_path)
+
+
+def fail_fetching(hook, url):
+    """Only opening and narrowing: tests/c/test_fetch.c fails each step of a transfer."""
+
+    def attempt():
+        with ArenaDataset(url, cache=False) as ds:
+            return ways_through_views()["selection"](ds)
+
+    check(Faults(hook), [attempt], [ArenaDataset])
+
+
+def test_a_remote_store(fault_hook, web):
+    os.utime(write_varied(web.root / "a.dls"), (1e9, 1e9))
+    isolated(fail_fetching, fault_hook, web.url + "a.dls")
+
+
+def fail_checking(hook, folder):
+    """A lack of memory is no flaw of an image, so it must not be skipped."""
+    images, out = Path(folder, "images"), Path(folder, "out.dls")
+    for number, (file,) in enumerate(
+        ArenaDataset(write_varied(out), fields=["image"], decode=False)
+    ):
+        save(images / "a" / f"{number}.png", bytes(file))
+
+    def attempt():
+        options = {"check_images": "full", "on_error": "skip", "overwrite": True, "workers": 0}
+        with dlstore.build(images, out, quiet=True, **options) as ds:
+            return len(ds)
+
+    check(Faults(hook), [attempt], [ArenaDataset])
+
+
+def test_checking_images(fault_hook, tmp_path):
+    isolated(fail_checking, fault_hook, tmp_path)
+
+
+def run_out_of_descriptors(folder):
+    ds = ArenaDataset(write_varied(Path(folder, "a.dls")))
+    expected, before = through_workers(ds), holdings([])
+    limits = resource.getrlimit(resource.RLIMIT_NOFILE)
+    for spare in itertools.count():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (before["descriptors"] + spare, limits[1]))
+        try:
+            assert_same(through_workers(ds), expected)
+            break
+        except OSError as error:
+            assert error.errno == errno.EMFILE
+        resource.setrlimit(resource.RLIMIT_NOFILE, limits)
+        after = holdings([])
+        assert (after["mappings"], multiprocessing.active_children()) == (before["mappings"], [])
+        # multiprocessing loses its first pipe if it gets no second one.
+        assert after["descriptors"] - before["descriptors"] in (0, 2), spare
+        before = after
+    assert spare > 4
+
+
+def test_workers_without_descriptors(tmp_path):
+    isolated(run_out_of_descriptors, tmp_path)
 
 
 def fail_writing(hook, folder, unsupported):

@@ -11,8 +11,14 @@ import numpy as np
 import pytest
 
 from dlstore import ArenaDataset, Loader
-from dlstore.store import storage
-from tests.guarantees.helpers import exit_code, in_child, isolated
+from dlstore.store import plans, storage
+from tests.guarantees.helpers import assert_same_values, exit_code, in_child, isolated
+from tests.guarantees.ways import (
+    through_workers,
+    ways_through_ops,
+    ways_through_views,
+    write_varied,
+)
 from tests.store.helpers import IS_LONG, write
 
 COUNT, BATCH = 512, 16
@@ -70,6 +76,35 @@ def fork_again_and_again(path):
 def test_both_sides_read_on(store, engine):
     """A thousand forks between the two engines, with reads in flight and a Loader running."""
     isolated(fork_again_and_again, store, DLSTORE_IO=engine)
+
+
+def fork_beside_views_and_ops(path):
+    warnings.filterwarnings("ignore", ".*multi-threaded", DeprecationWarning)
+    sys.setswitchinterval(1e-4)
+    plans.SMALLEST_SHARED = 0
+    ds, stop = ArenaDataset(path, io="read"), threading.Event()
+    reads = [*ways_through_views().values(), *ways_through_ops().values(), through_workers]
+    ways = [(read, read(ds)) for read in reads]
+
+    def read_on(step):
+        read, expected = ways[step % len(ways)]
+        assert_same_values(read(ds), expected)
+
+    def keep_reading():
+        for step in itertools.takewhile(lambda _: not stop.is_set(), itertools.count()):
+            read_on(step)
+
+    (reader := threading.Thread(target=keep_reading, daemon=True)).start()
+    for step in range(len(ways) * (100 if IS_LONG else 2)):
+        assert exit_code(in_child(read_on, step)) == 0, f"fork {step}"
+    stop.set()
+    reader.join()
+
+
+@pytest.mark.parametrize("is_remote", [False, True], ids=["local", "remote"])
+def test_both_sides_read_on_through_views_ops_and_workers(web, is_remote):
+    os.utime(path := write_varied(web.root / "a.dls"), (1e9, 1e9))
+    isolated(fork_beside_views_and_ops, web.url + path.name if is_remote else path)
 
 
 def fork_during_a_first_batch(path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import io
 import math
+import os
 import re
 import urllib.request
 from collections.abc import Iterator, Mapping
@@ -49,10 +50,10 @@ class Web(Service):
             )
         user, _, host = parts.netloc.rpartition("@")
         # A signature covers the path as it is written, so keep whatever we would write otherwise.
-        written = [quote(name, safe=_AS_WRITTEN) for name in parts.path[1:].split("/")]
+        written = [_quote(name, _AS_WRITTEN) for name in parts.path[1:].split("/")]
         names = [name if "%2f" in name.lower() else _unquote(name) for name in written]
         spellings = {n: w for n, w in zip(names, written, strict=True) if _quote(n) != w}
-        query = quote(parts.query, safe=_AS_WRITTEN)
+        query = _quote(parts.query, _AS_WRITTEN)
         implied = {"password": user, "query": query, "spellings": spellings}
         return f"{scheme}://{host}/", "/".join(names), {n: v for n, v in implied.items() if v}
 
@@ -79,7 +80,7 @@ class Web(Service):
         headers = self._options.get("headers", {})
         if "password" in self._options and "authorization" not in map(str.lower, headers):
             user, _, password = self._options["password"].partition(":")
-            pair = base64.b64encode(unquote_to_bytes(f"{user}:{password}")).decode()
+            pair = base64.b64encode(unquote_to_bytes(os.fsencode(f"{user}:{password}"))).decode()
             headers = headers | {"Authorization": f"Basic {pair}"}
         query = f"?{self._options['query']}" if "query" in self._options else ""
         lines = tuple(f"{name}: {value}" for name, value in headers.items())
@@ -107,7 +108,8 @@ class Web(Service):
     def _links(self, folder: str) -> set[str]:
         """The keys of the files and folders that a folder's page links to, directly inside it."""
         parser = _Links()
-        parser.feed(self._call(folder, lambda: self._page(folder)))
+        # html.parser fails an assertion on a marked section that it does not know.
+        parser.feed(self._call(folder, lambda: self._page(folder)).replace("<![", "<!"))
         base = self.root + self.spell(folder)
         start, keys = _unquote(base), set()
         for link in parser.links:
@@ -157,8 +159,8 @@ class _Links(HTMLParser):
             self.links.append(link)
 
 
-def _quote(name: str) -> str:
-    return quote(name, safe="", errors="surrogateescape")
+def _quote(name: str, safe: str = "") -> str:
+    return quote(name, safe=safe, errors="surrogateescape")
 
 
 def _unquote(text: str) -> str:

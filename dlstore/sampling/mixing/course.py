@@ -24,8 +24,8 @@ from dlstore.sampling.plan import Place, Plan, as_seed
 from dlstore.values.indices import Indices
 from dlstore.views.base import hash_of
 
-_ENDLESS = 1 << 62
-_WHOLE = 1 << 40
+ENDLESS = 1 << 62
+WHOLE_WEIGHT = 1 << 40
 _MOST_PHASES = 256  # a state may be asked for at a place that lies some changes back
 
 
@@ -47,7 +47,7 @@ def new_phase(epoch: int, start: int, places: tuple[Place, ...], weights: tuple[
 def whole_weights(weights: Sequence[float]) -> tuple[int, ...]:
     scaled = [weight / max(weights) for weight in weights]
     total = sum(sorted(scaled))
-    return tuple(max(round(w / total * _WHOLE), 1) if w else 0 for w in scaled)
+    return tuple(max(round(w / total * WHOLE_WEIGHT), 1) if w else 0 for w in scaled)
 
 
 @functools.lru_cache(maxsize=16)
@@ -169,7 +169,7 @@ class Course:
     def _span(self, base: int) -> int:
         """An epoch in which sources repeat has as many samples as they have, and no padding."""
         left = max(sum(plan.count for plan in self.plans) - base, 0)
-        return _ENDLESS if self.infinite else base + -(-left // self.world_size) * self.world_size
+        return ENDLESS if self.infinite else base + -(-left // self.world_size) * self.world_size
 
     def _work_out(self, epoch: int) -> tuple[list[Phase], int]:
         if epoch < self.epoch:

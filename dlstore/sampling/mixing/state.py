@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from dlstore.sampling import state
-from dlstore.sampling.mixing.course import Course, Phase, new_phase
+from dlstore.sampling.mixing.course import ENDLESS, WHOLE_WEIGHT, Course, Phase, new_phase
 from dlstore.sampling.mixing.plan import MixItems, MixPlan
 from dlstore.sampling.plan import Place, Plan
 from dlstore.support.arguments import whole_number
@@ -71,6 +71,7 @@ def _decode(
     # Sources are compared one by one, and each keeps its own window.
     alike = {**saved, "dataset": items.digest.hex(), "window": plan.window}
     old, place, finished = state.decode(alike, plan, items.digest)
+    _check_form(entries, saved["phases"])
     if not entries.keys() & set(course.names):
         raise ValueError("the state was saved for a mixture that has none of these sources")
     plans, places = zip(
@@ -87,7 +88,7 @@ def _decode(
         is_same = weights == last
     is_same &= (saved["exhausted"], saved["infinite"]) == (course.exhausted, course.infinite)
 
-    epoch, start = place.epoch + finished, whole_number("a position", saved["phases"][0][0])
+    epoch, start = place.epoch + finished, saved["phases"][0][0]
     is_resized = old.world_size != plan.world_size
     if course.infinite != saved["infinite"]:
         epoch, start, finished = 0 if course.infinite else epoch, 0, False
@@ -103,6 +104,26 @@ def _decode(
     return Loaded(replace(plan, seed=old.seed, course=course), place, finished, absent)
 
 
+def _check_form(entries: Any, phases: Any) -> None:
+    if not isinstance(entries, Mapping) or not all(
+        isinstance(e, Mapping) for e in entries.values()
+    ):
+        raise ValueError("the state's sources must be a dict of dicts")
+    if not state.rows("phases", phases, 4):
+        raise ValueError("the state has no phases")
+    last = {name: entry["weight"] for name, entry in entries.items() if entry["weight"] is not None}
+    for weights in last, *(phase[3] for phase in phases):
+        if not isinstance(weights, Mapping) or not sum(
+            state.number("weight", weight, 0, WHOLE_WEIGHT) for weight in weights.values()
+        ):
+            raise ValueError(f"the state's weights must give a source a share, not {weights!r:.80}")
+    position = 0
+    for start, key, offset, _ in phases:
+        position = state.number("position", start, position, ENDLESS)
+        state.number("key", key)
+        state.number("offset", offset, 0, ENDLESS)
+
+
 def _source(
     entries: Mapping[str, Any], course: Course, items: MixItems, number: int
 ) -> tuple[Plan, Place]:
@@ -110,15 +131,14 @@ def _source(
     if not (entry := entries.get(name)):
         return plan, Place(0)
     if entry["dataset"] != source.digest.hex():
+        records = state.number("records", entry["records"])
         raise ValueError(
-            f"the state's source {name!r} is another dataset, of {entry['records']:,} records "
+            f"the state's source {name!r} is another dataset, of {records:,} records "
             f"where this has {source.count:,}; under a new name it would start afresh"
         )
     plan = replace(plan, window=whole_number("a source's window", entry["window"], 1))
-    saved = replace(plan, world_size=whole_number("a source's lanes", entry["lanes"], 1))
-    epoch, consumed = (whole_number(f"a source's {k}", entry[k]) for k in ("epoch", "consumed"))
-    earlier = tuple((ranks, count) for ranks, count in entry["earlier"])
-    return plan, state.hand_over(Place(epoch, consumed, earlier), saved, plan)
+    saved = replace(plan, world_size=state.rank_count("lanes", entry["lanes"]))
+    return plan, state.hand_over(state.place_in(entry), saved, plan)
 
 
 def _with_phases(course: Course, saved: list[Any]) -> Course:
