@@ -1,5 +1,5 @@
 # make benchmarks  runs the scenarios in SCENARIOS, or all of them, and keeps the results in RESULTS
-# make figures     writes the race against the peers from RESULTS into docs/benchmarks.md
+# make figures     writes RESULTS into docs/benchmarks.md and docs/results.md
 
 BENCHMARK_ENV := $(VENV)-benchmarks
 RESULTS ?= build/benchmarks.json
@@ -11,7 +11,7 @@ benchmarks: $(BENCHMARK_ENV)/.has-peers extension
 	$(BENCHMARK_ENV)/bin/python -m benchmarks $(SCENARIOS) --json $(RESULTS)
 
 figures: $(BENCHMARK_ENV)/.has-peers
-	$(BENCHMARK_ENV)/bin/python -m benchmarks.peers.page docs/benchmarks.md $(RESULTS)
+	$(BENCHMARK_ENV)/bin/python -m benchmarks.pages $(RESULTS)
 
 # It is apart from $(VENV) because torchvision needs a build of torch of its own.
 $(BENCHMARK_ENV)/.has-peers: benchmarks/requirements.txt | $(BIN)/python

@@ -2,8 +2,10 @@
 
 import statistics
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
+
+_NAMED = ("work", "unit", "headline", "less_is_better")
 
 
 @dataclass
@@ -42,10 +44,15 @@ class Result:
     samples: dict[str, list[float]] = field(default_factory=dict)
     verdicts: list[Verdict] = field(default_factory=list)
     settings: dict[str, str] = field(default_factory=dict)  # by side, where they were searched
+    headline: str = ""  # its row in the manual's table of races, if it has one
+    less_is_better: bool = False
 
     def __getitem__(self, side: str) -> float:
         """A side's median."""
         return statistics.median(self.samples[side])
+
+    def ranking(self) -> list[str]:
+        return sorted(self.samples, key=self.__getitem__, reverse=not self.less_is_better)
 
     def ratio(
         self, ours: str, *peers: str, target: float | None = None, at_most: float | None = None
@@ -84,7 +91,18 @@ class Result:
         for side, setting in self.settings.items():
             sides[side]["setting"] = setting
         verdicts = [{**asdict(verdict), "met": verdict.met} for verdict in self.verdicts]
-        return {"work": self.work, "unit": self.unit, "sides": sides, "verdicts": verdicts}
+        named = {name: getattr(self, name) for name in _NAMED}
+        return {**named, "sides": sides, "verdicts": verdicts}
+
+    @classmethod
+    def of_json(cls, saved: dict[str, Any]) -> "Result":
+        sides = saved["sides"].items()
+        return cls(
+            **{name: saved[name] for name in _NAMED},
+            samples={side: figures["runs"] for side, figures in sides},
+            settings={side: figures["setting"] for side, figures in sides if "setting" in figures},
+            verdicts=[Verdict(*(v[f.name] for f in fields(Verdict))) for v in saved["verdicts"]],
+        )
 
 
 def rounded(value: float) -> str:

@@ -117,6 +117,10 @@ class Race:
                 figures = stored.get(key) or [run[key] for run in runs[entrant.side]]
                 result.samples[entrant.side.name] = figures
             peers = [name for name in result.samples if name != OURS.name]
+            result.less_is_better = key != "rate"
+            if key == ("pss" if work.name == "memory" else "rate"):
+                cold = "the same, cold, from the network disk" * (work.disk == "remote")
+                result.headline = cold or f"`{work.name}`: {work.description}"
             if key == "rate":
                 result.settings = {e.side.name: described(*settings[e.side]) for e in entrants}
                 if peers:

@@ -30,7 +30,8 @@ class SpeedRace(Race):
         settings: dict[Side, list[dict[str, Any]]],
     ) -> None:
         sides = [entrant.side for entrant in entrants]
-        speed = self.bench.result(f"{work.name}, {work.description}", METRICS["rate"].unit)
+        speed = self.bench.result(f"{work.name}: {METRICS['rate'].name}", METRICS["rate"].unit)
+        speed.headline = f"`{work.name}`: {work.description}"
         cpu = self.bench.result(f"{work.name}: {METRICS['cpu'].name}", METRICS["cpu"].unit)
         for side in sides:
             speed.samples[side.name] = [run["rate"] for run in runs[side]]

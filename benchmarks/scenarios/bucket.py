@@ -164,6 +164,7 @@ class Table:
             self.report(f"the JPEG recipe, {place}", "images/s", nth(runs, number), rate)
             for number, place in enumerate(("from the bucket", "from local files"))
         )
+        remote.headline = "JPEGs, cropped, flipped and normalized"
         for side in runs:
             share, target = 100 * remote[side] / local[side], 90 if side == OURS else None
             remote.figure(f"{side}, of its local rate", share, "%", at_least=target)
@@ -187,6 +188,7 @@ class Table:
                 self.bench.notes.append(
                     f"{side} was cut off in '{title}' after {cut[0].seconds:g} s, at {share:.0%}"
                 )
+        result.headline = title
         result.settings = {side: self.race.settings[side] for side in runs}
         return result
 

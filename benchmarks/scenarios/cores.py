@@ -2,6 +2,8 @@
 
 import itertools
 import os
+import re
+import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -34,7 +36,7 @@ def cpu_seconds() -> tuple[float, float]:
     in_c = sum(
         int((task / "schedstat").read_text().split()[0]) / 1e9
         for task in Path("/proc/self/task").iterdir()
-        if (task / "comm").read_text().startswith("dlstore-")
+        if re.match("dlstore-(?!python)", (task / "comm").read_text())
     )
     in_workers = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children())
     return time.process_time() - in_c, in_c + in_workers
@@ -50,16 +52,6 @@ def trial(begin: Callable[[], Batches], cores: int, seconds: float) -> tuple[flo
     rate = consume(batches, key, seconds) / (time.perf_counter() - start)
     serial, parallel = (now - then for now, then in zip(cpu_seconds(), before, strict=True))
     return rate, 100 * serial / (serial + parallel)
-
-
-def measure(bench: Bench, name: str, begin: Callable[[], Batches]) -> None:
-    result, shares = bench.result(name, "samples/s"), {}
-    for cores in COUNTS:
-        rate, shares[cores] = in_child(trial, begin, cores, 0.2 if bench.quick else 1)
-        result.samples[f"cores={cores}"] = [rate]
-    result.ratio(f"cores={CORES}", "cores=1")
-    # With one core no thread waits for another's cache lines or for the GIL.
-    result.figure("serial share", shares[1], "%")
 
 
 def epochs(loader: Callable[..., Callable[[], Iterable[Any]]], *arguments: Any) -> Batches:
@@ -91,20 +83,28 @@ def python_in_workers() -> Batches:
     return ({"x": counts} for counts, _ in loader)
 
 
+def other_paths(bench: Bench, folder: Path) -> Iterator[tuple[str, Callable[[], Batches]]]:
+    documents = corpus.Corpus(bench.size(200_000, quick=10_000), 600)
+    for source in corpus.WEIGHTS:
+        (folder / source).mkdir()
+        token_side.build(documents, source, folder / source)
+    for strategy in ("concat", "best_fit"):
+        yield strategy, partial(packed_tokens, corpus.Job(folder, folder, strategy))
+    yield "Python in workers", python_in_workers
+
+
 def run(bench: Bench) -> None:
     for package in ("torchvision", "timm", "pycocotools"):
         bench.require(package)
+    serial = bench.result("the races' workloads: serial share", "%")
+    rates = [bench.result(f"the races' workloads: cores={n}", "samples/s") for n in COUNTS]
     bench.cache.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=bench.cache, prefix=".racing-") as name:
-        folder = Path(name)
-        for path, begin in raced_paths(bench, folder):
-            measure(bench, path, begin)
-        if bench.only:
-            return
-        documents = corpus.Corpus(bench.size(200_000, quick=10_000), 600)
-        for source in corpus.WEIGHTS:
-            (folder / source).mkdir()
-            token_side.build(documents, source, folder / source)
-        for strategy in ("concat", "best_fit"):
-            measure(bench, strategy, partial(packed_tokens, corpus.Job(folder, folder, strategy)))
-    measure(bench, "Python in workers", python_in_workers)
+    with tempfile.TemporaryDirectory(dir=bench.cache, prefix=".racing-") as folder:
+        others = () if bench.only else other_paths(bench, Path(folder))
+        for name, begin in itertools.chain(raced_paths(bench, Path(folder)), others):
+            runs = [in_child(trial, begin, n, 0.2 if bench.quick else 1) for n in COUNTS]
+            # With one core no thread waits for another's cache lines or for the GIL.
+            serial.samples[name] = [runs[0][1]]
+            for result, (rate, _) in zip(rates, runs, strict=True):
+                result.samples[name] = [rate]
+            print(f"({name}: {[round(rate) for rate, _ in runs]}/s)", file=sys.stderr)

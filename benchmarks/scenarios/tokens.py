@@ -44,6 +44,7 @@ def run(bench: Bench) -> None:
 def speed(race: Race, corpus: Corpus, strategy: str) -> None:
     found = race.speeds(strategy, race.sides(strategy), corpus, strategy, race.rounds)
     result = race.bench.result(f"{strategy}: three sources, mixed and packed", "million tokens/s")
+    result.headline = f"`{strategy}`: three sources, mixed and packed"
     for name, (setting, runs) in found.items():
         result.samples[name] = [run["tokens"] / 1e6 for run in runs]
         result.settings[name] = described(setting)
