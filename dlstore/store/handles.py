@@ -1,6 +1,6 @@
 """How a store without a name, as from `from_records`, gets to another process.
 
-A pickle never keeps the store alive. It holds ways to a descriptor, or else the bytes themselves.
+A pickle holds a small store's bytes, and ways to a large one's descriptor.
 """
 
 from __future__ import annotations
@@ -20,9 +20,13 @@ LARGEST_COPIED = 4 << 20
 _MOST_FOR_FORK_SERVER = 128
 
 _passed: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+#: The stores that a pickle leads to only by a path. They stay until their dataset is closed.
+kept: set[object] = set()
 
 
-def make(descriptor: int, size: int, contents: Callable[[], bytes], is_sent: bool) -> list[Any]:
+def make(
+    store: object, descriptor: int, size: int, contents: Callable[[], bytes], is_sent: bool
+) -> list[Any]:
     """`is_sent` means through a queue of multiprocessing's, where one process will load it once."""
     if descriptor < 0:
         return [contents()]
@@ -34,7 +38,10 @@ def make(descriptor: int, size: int, contents: Callable[[], bytes], is_sent: boo
     if size <= LARGEST_COPIED:
         return [contents()]
     path = f"/proc/{os.getpid()}/fd/{descriptor}"
-    return [reduction.DupFd(descriptor), path] if is_sent else [path]
+    if is_sent:
+        return [reduction.DupFd(descriptor), path]
+    kept.add(store)
+    return [path]
 
 
 def descriptors(handles: Sequence[Any]) -> Iterator[int]:

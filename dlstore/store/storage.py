@@ -265,7 +265,7 @@ class Storage:
         if not self.is_unnamed:
             return _reopen, (paths, self.io, self.verify, self.digest)
         shard, contents = self.shards[0], functools.partial(self.core.contents, 0)
-        made = handles.make(shard.descriptor, shard.file_size, contents, is_sent)
+        made = handles.make(self, shard.descriptor, shard.file_size, contents, is_sent)
         return _reopen_unnamed, (made, paths, self.io, self.verify, self.digest)
 
 
@@ -340,6 +340,6 @@ def _reopen_unnamed(made: Any, paths: list[str], io: str, verify: bool, digest: 
             os.close(descriptor)
     raise FormatError(
         "a large dataset from from_records lives in the memory of the process that made it, which "
-        "has dropped it, ended or is out of reach; keep it until its pickle is loaded, or use "
-        "Writer or ArenaDataset.cached for one that lasts"
+        "has closed it, ended or is out of reach; use Writer or ArenaDataset.cached for one that "
+        "lasts"
     )

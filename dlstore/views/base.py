@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from dlstore.store.shards import Shard
 from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Indices, Selection, as_indices
 from dlstore.values.kinds import Kind
+
+Found = TypeVar("Found", bound="View")
 
 
 class Piece(NamedTuple):
@@ -97,6 +99,13 @@ class View:
         hasher = hashlib.blake2b(whole.digest, digest_size=16)
         hasher.update(repr(chosen).encode() if isinstance(chosen, range) else chosen.data)
         return hasher.digest()
+
+    def find(self, kind: type[Found]) -> Iterator[Found]:
+        """The views of that kind that it is made of, itself included."""
+        if isinstance(self, kind):
+            yield self
+        for source in self.sources:
+            yield from source.find(kind)
 
     def selected(self) -> tuple[View, Selection]:
         """A view that is no selection, and which of its records these are."""

@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable, Iterable
 from typing import Any
 
 from dlstore import _core
+from dlstore.store import handles
 from dlstore.store.schema import Path
 from dlstore.store.storage import class_list
 from dlstore.values.images import linked_image, marked_image
@@ -17,6 +18,7 @@ from dlstore.views.decoding import Decode, Decoding
 from dlstore.views.fields import WHOLE, FieldNames
 from dlstore.views.kinds import Declared, Kinds, declared
 from dlstore.views.patches import read_patch
+from dlstore.views.shards import Shards
 
 
 class Reader:
@@ -46,6 +48,8 @@ class Reader:
 
     def close(self) -> None:
         self.is_closed = True
+        if handles.kept:
+            handles.kept.difference_update(store.storage for store in self.view.find(Shards))
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Reader, (self.view, self.names.chosen, self.decode, self.declared)

@@ -56,15 +56,36 @@ def test_a_small_dataset_is_in_its_pickle():
     assert_same(list(pickle.loads(pickled)), RECORDS)
 
 
-def test_a_large_dataset_is_shared_for_as_long_as_it_is_kept():
+def test_a_large_dataset_is_shared_until_it_is_closed():
     before = stores_in_memory()
-    dataset = ArenaDataset.from_records([LARGE])
-    pickled = pickle.dumps(dataset)
-    assert len(pickled) < 2000 and list(pickle.loads(pickled)) == [LARGE]
-    del dataset
+    with ArenaDataset.from_records([LARGE]) as dataset:
+        pickled = pickle.dumps(dataset[:1])
+        assert len(pickled) < 2000 and list(pickle.loads(pickled)) == [LARGE]
     assert stores_in_memory() <= before
-    with pytest.raises(FormatError, match="keep it until its pickle is loaded"):
+    with pytest.raises(FormatError, match="has closed it"):
         pickle.loads(pickled)
+
+
+LOAD = """
+import multiprocessing, pickle, sys
+from dlstore import ArenaDataset
+
+def size(dataset):
+    return len((pickle.loads(dataset) if type(dataset) is bytes else dataset)[0])
+
+if __name__ == "__main__":
+    pickled = pickle.dumps(ArenaDataset.from_records([bytes(5 << 20)]))
+    assert size(pickled) == 5 << 20
+    with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+        given = [pickled, pickled, ArenaDataset.from_records([bytes(6 << 20)])]
+        assert pool.map(size, given) == [5 << 20, 5 << 20, 6 << 20]
+"""
+
+
+@pytest.mark.parametrize("method", ["spawn", "forkserver"])
+def test_a_large_datasets_pickle_outlives_the_object(tmp_path, method):
+    (tmp_path / "load.py").write_text(LOAD)
+    subprocess.run([sys.executable, tmp_path / "load.py", method], check=True)
 
 
 def large_dataset():
