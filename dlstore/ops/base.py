@@ -67,8 +67,6 @@ class Source:
     canvas: Source | None = None
     boxes: Source | None = None
     foreground: Source | None = None
-    #: The steps that have moved it, or dropped rows.
-    moves: int = 0
     has_warned: bool = False
 
     @property

@@ -51,7 +51,7 @@ def check_callable(item: Any) -> None:
 
 
 def is_geometric(item: Any) -> bool:
-    """As far as a name can tell, for one of ours or of torchvision's."""
+    """As far as a name can tell, for what runs in Python. In C, `Chain.moves` tells."""
     if name_of(item) in ("Compose", "RandomApply", "RandomChoice", "RandomOrder"):
         return any(map(is_geometric, item.transforms))
     names = (
@@ -123,7 +123,7 @@ class _LateOps:
                 )
         chains = list(map(Chain, sources))
         for (draw, op), chain in itertools.product(self._ops, chains):
-            chain.add(op, draw, [source.name for source in sources], sources)
+            chain.add(op, draw, [source.name for source in sources], chains)
         return make_core([[chain] for chain in chains]), chains
 
     def __call__(self, values: Sequence[Value], key: int, costs: Counter[str]) -> Sequence[Value]:

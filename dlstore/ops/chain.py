@@ -46,7 +46,8 @@ class Chain:
         #: How many spatial axes there are.
         self.axes = 2
         self.box_format, self.normalizes = source.kind.box_format, False
-        self.has_moved = False
+        #: The draws of the ops that have moved it, or dropped rows.
+        self.moves: frozenset[int] = frozenset()
         #: Whether a crop has emptied boxes that nothing has dropped yet.
         self.has_empty_boxes = False
         #: Whether the values are bytes that have been scaled to run from 0 to 1.
@@ -59,7 +60,9 @@ class Chain:
         #: All the fields that the op which is being added is for, and those of them that C has.
         self.names: Sequence[Hashable] = ()
         self.group: Sequence[Source] = ()
-        self._draw = 0
+        self._moved_before: Sequence[Source] = ()
+        #: That of the op which is being added, and that of its part.
+        self._op_draw = self._draw = 0
         if source.kind.layout:
             self._arrange(source.kind.layout)
         if source.kind.role in ("boxes", "keypoints"):  # C moves them as doubles
@@ -81,9 +84,11 @@ class Chain:
         return twin
 
     def add(
-        self, op: Op, draw: int, names: Sequence[Hashable], group: Sequence[Source] = ()
+        self, op: Op, draw: int, names: Sequence[Hashable], group: Sequence[Chain] = ()
     ) -> None:
-        self._draw, self.names, self.group = draw, names, group
+        self._op_draw = self._draw = draw
+        self.names, self.group = names, [each.source for each in group]
+        self._moved_before = [each.source for each in group if each.moves - {draw}]
         try:
             op._lower(self)
         except MisfitError as misfit:
@@ -119,7 +124,7 @@ class Chain:
             setattr(self, name, tuple(each[0] if len(set(each)) == 1 else None for each in sizes))
         for name in ("dtype", "mode", "planar", "box_format", "normalizes"):
             setattr(self, name, getattr(ends[0], name))
-        self.has_moved = any(end.has_moved for end in ends)
+        self.moves = self.moves.union(*(end.moves for end in ends))
         self.has_empty_boxes = any(end.has_empty_boxes for end in ends)
         self.is_unit = all(end.is_unit for end in ends)
         self.is_bucketed = all(end.is_bucketed for end in ends)
@@ -235,14 +240,15 @@ class Chain:
         if self.has_pixels:
             self.need_picture()
             guards.check_layouts(source, self.group)
-            guards.check_geometry(source, self.group)
+            if not self.moves:
+                guards.check_geometry(source, self.group, self._moved_before)
         if self.axes < least_axes:
             raise MisfitError(f"it takes {least_axes} spatial axes")
         if self.normalizes:
             raise MisfitError("its boxes are no longer in pixels, so normalize them last")
         if source.kind.role not in ("", "image"):
             self.lie_on_canvas()
-        source.moves, self.has_moved = source.moves + 1, True
+        self.moves |= {self._op_draw}
 
     def lie_on_canvas(self) -> None:
         """Gives the field the size of a picture that is beside it."""

@@ -103,16 +103,16 @@ def check_layouts(source: Source, group: Sequence[Source]) -> None:
             )
 
 
-def check_geometry(source: Source, group: Sequence[Source]) -> None:
+def check_geometry(source: Source, group: Sequence[Source], moved: Sequence[Source]) -> None:
     """For a field's first move: that it has pixels at all, on the same grid as the others'."""
     own = source.example
-    if source.kind != Kind() or source.mode or source.moves or not own:
+    if source.kind != Kind() or source.mode or not own:
         return
     pictures = [
         o for o in other_pictures(source, group) if o.example and o.kind in (Kind(), Kind("image"))
     ]
     lead = max(pictures, key=lambda o: min((o.example or ())[:2]), default=None)
-    if not lead or not lead.example or len(lead.example) < 2 or lead.moves > 1:
+    if not lead or not lead.example or len(lead.example) < 2:
         if own[1:] == (4,) and "box" in str(source.name).lower():
             raise MisfitError(
                 f"it would move as pixels do; for boxes, {advice(source.name, 'xyxy')}"
@@ -128,7 +128,7 @@ def check_geometry(source: Source, group: Sequence[Source]) -> None:
     a, b = own[0] * width, own[1] * height
     if own[1:] in ((2,), (4,)):
         raise MisfitError(f"it is {sizes}; {advice(source.name, 'xyxy')}, or 'keypoints'")
-    if max(a, b) > _MOST_ASPECT_CHANGE * min(a, b):
+    if lead not in moved and max(a, b) > _MOST_ASPECT_CHANGE * min(a, b):
         warn_once(
             source, f"is {sizes}; {advice(source.name, 'keypoints')}, or another kind, or 'image'"
         )

@@ -6,17 +6,16 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from dlstore import _core
 from dlstore.errors import CorruptError
 from dlstore.ops.base import has_rows
 from dlstore.ops.plan import Track
 from dlstore.store.schema import Path
 from dlstore.support.callers import warn
 from dlstore.values.kinds import Kind
+from dlstore.views import columns
 from dlstore.views.fields import name_of
 from dlstore.views.reader import Reader
 
-_SAMPLED = 16
 _REMEDY = "Put them under one key, or leave it out: a dataset's fields= gives tuples of the rest"
 
 
@@ -38,24 +37,23 @@ def _faults(reader: Reader, path: Path, kind: Kind, tracks: Mapping[Path, Track]
     track = tracks.get(path)
     if track and track.in_python:  # a callable may do what is missing
         return
-    origin, moves = (track.origin, track.moves) if track else (None, ())
-    images = [t for t in tracks.values() if t.origin and t.origin.kind.role in ("", "image")]
-    is_per_box = origin.has_rows if origin else has_rows(kind, 2 + (kind.role == "keypoints"))
-    drops_rows = any(t.origin and t.origin.drops_rows for t in tracks.values())
-    if drops_rows and is_per_box and not (origin and origin.drops_rows):
+    source, moves = (track.source, track.moves) if track else (None, frozenset())
+    images = [t for t in tracks.values() if t.source and t.source.kind.role in ("", "image")]
+    is_per_box = source.has_rows if source else has_rows(kind, 2 + (kind.role == "keypoints"))
+    drops_rows = any(t.source and t.source.drops_rows for t in tracks.values())
+    if drops_rows and is_per_box and not (source and source.drops_rows):
         yield f"keeps the rows of boxes that SanitizeBoundingBoxes drops. {_REMEDY}"
     elif kind.role != "labels" and images and all(t.moves != moves for t in images):
-        yield f"is {str(kind)!r}, but does not move with {images[0].source.name!r}. {_REMEDY}"
+        yield f"is {str(kind)!r}, but does not move with {images[0].field.name!r}. {_REMEDY}"
     elif track and track.chain and track.chain.has_empty_boxes:
         yield "has the empty boxes that RandomIoUCrop leaves; add SanitizeBoundingBoxes"
-    if kind.box_format and moves and _are_shares(reader, path):
+    if kind.box_format and moves and _are_fractions(reader, path):
         yield "seems to hold shares of the image's size, but ops take boxes in pixels"
 
 
-def _are_shares(reader: Reader, path: Path) -> bool:
-    spread = np.linspace(0, len(reader.view) - 1, _SAMPLED).astype(np.int64)
+def _are_fractions(reader: Reader, path: Path) -> bool:
     try:
-        (found,) = reader.needed.core.columns(spread, _core.Fields(path), None, False)
+        found = columns.sample(reader.view, path)
     except CorruptError:  # the record fails, or is skipped, when its turn comes
         return False
     return 0 < max(float(np.max(each, initial=0)) for each in found) <= 1

@@ -34,7 +34,7 @@ class Field(NamedTuple):
 class Track:
     """One view of one field. It is in C for as long as it can be, and then in Python."""
 
-    source: Field
+    field: Field
     #: None if Python reads the field, or has it from the track that this one is a view of.
     chain: Chain | None
     is_touched: bool = False
@@ -44,8 +44,8 @@ class Track:
     batch_op: BatchOp | None = None
     #: The fields under the key of `batch_op`.
     batch_names: Sequence[Hashable] = ()
-    #: The draws of the ops that have moved it.
-    moves: tuple[int, ...] = ()
+    #: The draws of the ops that have moved it, apart from those in `chain`.
+    other_moves: frozenset[int] = frozenset()
     #: Whether a callable gets its image as it was stored, and so may look at its EXIF data.
     starts_in_python: bool = False
     wants_types: bool = False
@@ -53,9 +53,13 @@ class Track:
     is_collated: bool = False
 
     @property
-    def origin(self) -> Source | None:
-        start = self.source.start
+    def source(self) -> Source | None:
+        start = self.field.start
         return start.source if isinstance(start, Chain) else None
+
+    @property
+    def moves(self) -> frozenset[int]:
+        return self.other_moves.union(self.chain.moves if self.chain else ())
 
     @property
     def is_collated_late(self) -> bool:
@@ -66,8 +70,8 @@ class Track:
     @property
     def is_annotation(self) -> bool:
         """Boxes, keypoints, labels or instance masks, which are not padded or collated."""
-        origin = self.origin
-        return origin is not None and (origin.has_rows or not origin.kind.has_pixels)
+        source = self.source
+        return source is not None and (source.has_rows or not source.kind.has_pixels)
 
 
 @dataclass
@@ -79,7 +83,7 @@ class SampleStage:
 
 
 class CopyStage(NamedTuple):
-    source: Track
+    original: Track
     views: list[Track]
 
 
@@ -150,7 +154,7 @@ class Plan:
             views = [replace(track, chain=track.chain.branch()) for _ in range(count)]
             self.sources[number] = views
         else:
-            views = [replace(track, chain=None) for _ in range(count)]
+            views = [replace(track, chain=None, other_moves=track.moves) for _ in range(count)]
             self.stages.append(CopyStage(track, views))
             for each in (track, *views):
                 each.in_python = True
@@ -176,8 +180,8 @@ class Plan:
         if runs_in_c(op) and not _mixes(op):
             tracks = [track for track in tracks if not _is_passed_over(track, tracks)]
             for track in tracks:
-                if isinstance(track.source.start, MisfitError) and not track.in_python:
-                    name, why = describe(track.source.name), track.source.start
+                if isinstance(track.field.start, MisfitError) and not track.in_python:
+                    name, why = describe(track.field.name), track.field.start
                     raise ValueError(f"{op!r} does not fit {name}: {why}")
         for track in tracks:
             _check_is_open(track)
@@ -199,7 +203,7 @@ class Plan:
     def _add_in_python(self, tracks: list[Track], op: Any, draw: int) -> None:
         check_callable(op)
         for track in tracks if is_geometric(op) else ():
-            track.moves += (draw,)
+            track.other_moves |= {draw}
         if tracks[0].wants_types and callable(op):
             op = Typed(op)
         # Joining an earlier stage keeps ops together, and is safe past stages on other tracks.
@@ -230,7 +234,7 @@ class Plan:
                 shape = tuple(side or 1 for side in chain.output_shape)
                 mixing.check_images(chain.dtype, shape if chain.is_bucketed else chain.output_shape)
             if not labels.in_python and not labels.is_mixed:
-                schema = labels.chain or labels.source.schema
+                schema = labels.chain or labels.field.schema
                 mixing.check_labels(schema.dtype, schema.shape or ())
         except MisfitError as misfit:
             raise ValueError(
@@ -241,21 +245,16 @@ class Plan:
 
 
 def _add_in_c(tracks: Sequence[Track], op: Op, draw: int) -> None:
-    group = [track.origin for track in tracks if track.origin]
-    before = sum(source.moves for source in group)
-    for chain in filter(None, (track.chain for track in tracks)):
-        chain.add(op, draw, _names(tracks), group)
-    if sum(source.moves for source in group) == before:
-        return
+    chains = [track.chain for track in tracks if track.chain]
+    for chain in chains:
+        chain.add(op, draw, _names(tracks), chains)
     # Each field follows the boxes, or the foreground, through its own steps.
-    are_tied = any(not source.kind.has_pixels or source.foreground for source in group)
-    if are_tied and len({track.moves for track in tracks}) > 1:
+    are_tied = any(not chain.has_pixels or chain.source.foreground for chain in chains)
+    if are_tied and draw in chains[0].moves and len({chain.moves for chain in chains}) > 1:
         raise ValueError(
             f"{op!r} does not fit the fields {_names(tracks)}: some of them have been moved "
             "without the others, so put all their geometry under this one key"
         )
-    for track in tracks:
-        track.moves += (draw,)
 
 
 def _add_batch_op(tracks: Sequence[Track], op: BatchOp, draw: int) -> None:
@@ -280,11 +279,11 @@ def _add_batched(tracks: Sequence[Track], op: Batched) -> None:
 
 
 def _names(tracks: Sequence[Track]) -> list[Hashable]:
-    return [track.source.name for track in tracks]
+    return [track.field.name for track in tracks]
 
 
 def _axes(track: Track) -> int:
-    return len(track.chain.shape) if track.chain else 2 * (track.source.schema.kind == "bytes")
+    return len(track.chain.shape) if track.chain else 2 * (track.field.schema.kind == "bytes")
 
 
 def _mixes(op: object) -> bool:
@@ -296,15 +295,15 @@ def _is_in_c(track: Track) -> bool:
 
 
 def _is_passed_over(track: Track, tracks: Sequence[Track]) -> bool:
-    if track.source.schema.kind not in _PLAIN_KINDS or (track.in_python and not track.is_mixed):
+    if track.field.schema.kind not in _PLAIN_KINDS or (track.in_python and not track.is_mixed):
         return False
-    return any(other.source.schema.kind not in _PLAIN_KINDS for other in tracks)
+    return any(other.field.schema.kind not in _PLAIN_KINDS for other in tracks)
 
 
 def _check_is_open(track: Track) -> None:
     if track.batch_op:
         name = type(track.batch_op).__name__
-        raise ValueError(f"{name} must be the last op on {describe(track.source.name)}")
+        raise ValueError(f"{name} must be the last op on {describe(track.field.name)}")
 
 
 def _set_channels_last(tracks: Sequence[Track]) -> None:
@@ -324,9 +323,8 @@ def _set_channels_last(tracks: Sequence[Track]) -> None:
 
 def _turn_upright(tracks: Sequence[Track]) -> None:
     for track in tracks:
-        if track.is_touched or not isinstance(track.source.start, Chain):
-            raise ValueError(f"ExifTranspose must be the first op on {describe(track.source.name)}")
-        source = track.source.start.source
+        if track.is_touched or (source := track.source) is None:
+            raise ValueError(f"ExifTranspose must be the first op on {describe(track.field.name)}")
         source.turns_upright = True
         if source.kind.role in ("boxes", "keypoints"):
             guards.warn_once(

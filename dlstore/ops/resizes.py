@@ -233,7 +233,7 @@ class ResizeToBucket(_Resizing):
         return "bucket", {"buckets": buckets, "is_centred": self.crop == "center"}
 
     def _lower(self, chain: Chain) -> None:
-        if chain.has_moved:
+        if chain.moves:
             raise MisfitError(
                 "the sampler goes by the stored size, so it must be the first geometry"
             )

@@ -134,10 +134,10 @@ class Stages:
 
 def _step_of(stage: Any) -> _Step:
     if isinstance(stage, CopyStage):
-        return _Step([stage.source], _Copies(len(stage.views)), stage.views)
+        return _Step([stage.original], _Copies(len(stage.views)), stage.views)
     assert isinstance(stage, SampleStage)
-    names = [track.source.name for track in stage.tracks]
-    are_arrays = [isinstance(track.source.start, Chain) for track in stage.tracks]
+    names = [track.field.name for track in stage.tracks]
+    are_arrays = [track.source is not None for track in stage.tracks]
     return _Step(stage.tracks, Calls(stage.items, names, are_arrays), stage.tracks)
 
 
@@ -174,7 +174,7 @@ def _mix(stage: Any, columns: dict[Track, _Column], batch: Batch) -> None:
         numbers = as_array(labels.samples)
         soft = stage.mixing.run(pixels, images.planar, numbers, batch.keys[0], batch.share)
     except MisfitError as misfit:
-        names = [track.source.name for track in tracks]
+        names = [track.field.name for track in tracks]
         raise ValueError(f"{stage.mixing.op!r} does not fit the fields {names}: {misfit}") from None
     except LabelError as stray:
         error = ValueError(f"{stage.mixing.op!r} does not fit a record: {stray}")
@@ -188,7 +188,7 @@ def _finish(track: Track, column: _Column, batch: Batch) -> Any:
     if isinstance(track.batch_op, Batched):
         function, started = track.batch_op.function, time.perf_counter_ns()
         result = function([column.value(row).item for row in range(len(batch.keys))])
-        batch.costs[label_of(function, [track.source.name])] += time.perf_counter_ns() - started
+        batch.costs[label_of(function, [track.field.name])] += time.perf_counter_ns() - started
         return result
     if track.batch_op and track.in_python:
         return _run_batch_op(track, column)
@@ -196,7 +196,7 @@ def _finish(track: Track, column: _Column, batch: Batch) -> Any:
         return batch.listed(list(map(as_array, column.items())))
     if track.channels_last:
         return _channels_last(track, column)
-    is_number = not column.are_arrays and track.source.schema.dtype is not None
+    is_number = not column.are_arrays and track.field.schema.dtype is not None
     is_list = track.is_collated_late and isinstance(column.samples, list)
     stacks = is_list and len({each.shape for each in column.samples}) == 1
     return (
@@ -208,7 +208,7 @@ def _channels_last(track: Track, column: _Column) -> Any:
     try:
         samples, _, planar, *_ = column.stacked()
     except MisfitError as misfit:
-        name = describe(track.source.name)
+        name = describe(track.field.name)
         raise ValueError(f"ChannelsLast() does not fit {name}: {misfit}") from None
     if samples.ndim != 4:
         return samples
@@ -219,7 +219,7 @@ def _channels_last(track: Track, column: _Column) -> Any:
 
 def _run_batch_op(track: Track, column: _Column) -> Any:
     """On what the callables gave, which is known only now."""
-    arrays, op, name = list(map(as_array, column.items())), track.batch_op, track.source.name
+    arrays, op, name = list(map(as_array, column.items())), track.batch_op, track.field.name
     first = max(arrays, key=np.size)
     # An empty list says nothing of its dtype or its inner axes.
     empty = np.empty((0, *first.shape[1:]), first.dtype)

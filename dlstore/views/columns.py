@@ -60,6 +60,12 @@ def values(view: View, path: Path) -> Iterator[Any]:
         yield from core.columns(chunk, fields, None, False)[0]
 
 
+def sample(view: View, path: Path, most: int = 16) -> list[Any]:
+    """Of some records from all over the view."""
+    spread = np.linspace(0, len(view) - 1, min(len(view), most)).astype(np.int64)
+    return view.narrowed([path]).core.columns(spread, _core.Fields(path), None, False)[0]
+
+
 def lengths(view: View, path: Path) -> Indices:
     field = view.schema.at(path)
     if field.kind in ("array", "list") and field.count == view.schema.count:

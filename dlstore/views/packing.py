@@ -16,7 +16,7 @@ from dlstore.support.callers import warn
 from dlstore.support.text import counted, listed
 from dlstore.values import dtypes
 from dlstore.values.indices import Indices
-from dlstore.views import offsets
+from dlstore.views import columns, offsets
 from dlstore.views.base import View, hash_of
 from dlstore.views.fields import WHOLE, FieldNames, name_of
 from dlstore.views.survey import own_schema
@@ -164,10 +164,8 @@ def _type_of(view: View, path: Path, subject: str) -> tuple[np.dtype[Any], tuple
             )
         if shape and None not in shape[1:]:
             return field.dtype, tuple(side or 0 for side in shape[1:])
-    spread = np.linspace(0, len(view) - 1, min(len(view), _SAMPLED)).astype(np.int64)
-    (values,) = view.narrowed([path]).core.columns(spread, _core.Fields(path), None, False)
     kinds, shapes = {"i"}, set()
-    for value in values:
+    for value in columns.sample(view, path, _SAMPLED):
         is_flat = type(value) is list and all(map(np.isscalar, value))
         array = np.asarray(value) if is_flat or isinstance(value, np.ndarray) else None
         if value is not None and (

@@ -13,11 +13,10 @@ from dlstore import _core
 from dlstore.store.schema import UNKNOWN, Path, Schema, merge
 from dlstore.values.images import ImageFile, marked_image, stored_mode
 from dlstore.values.indices import as_indices, chunks
+from dlstore.views import columns
 from dlstore.views.base import View
 
 _SURVEYED_AT_ONCE = 1 << 20
-# A layout does not give the lengths of inner lists, so some records are looked at too.
-_SAMPLED = 16
 
 
 def own_schema(view: View, path: Path) -> Schema:
@@ -70,8 +69,7 @@ def _schema_of(value: Any, count: int) -> Schema:
 
 def _as_array(view: View, path: Path, schema: Schema, lists: list[Any]) -> Schema:
     """The dtype stays None unless they are lists of numbers, or of equal lists of numbers."""
-    spread = np.linspace(0, len(view) - 1, _SAMPLED).astype(np.int64)
-    lists += view.narrowed([path]).core.columns(spread, _core.Fields(path), None, False)[0]
+    lists += columns.sample(view, path)  # a layout does not give the lengths of inner lists
     items = [item for each in lists for item in each or ()]
     sides: list[int] = []
     while items and all(type(item) in (list, tuple) for item in items):

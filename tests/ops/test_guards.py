@@ -1,11 +1,17 @@
 """Fields without a kind, or with one that the ops pass by, are not silently wrong."""
 
+from contextlib import suppress
+from inspect import signature
+
 import numpy as np
 import pytest
 import torch
 from PIL import Image
 
 from dlstore import ArenaDataset, ImageFile, Loader, Writer, ops
+from dlstore.ops.base import Source
+from dlstore.ops.callables import is_geometric
+from dlstore.ops.chain import Chain
 from tests.ops.helpers import encode, noise, photo
 
 pytestmark = pytest.mark.filterwarnings("error:ops")
@@ -38,10 +44,36 @@ def test_channels_last_is_not(shape):
 @pytest.mark.parametrize(
     "other", [BOXES, BOXES[:0], BOXES[:, :2], noise(7, 40, 64), np.arange(3), BOXES.tolist()]
 )
-def test_what_has_no_pixels_on_the_images_grid_is_refused(other):
+@pytest.mark.parametrize("op", [FLIP, ops.RandomRot90()], ids=repr)
+def test_what_has_no_pixels_on_the_images_grid_is_refused(other, op):
     for key in (("image", "other"), ("other", "image")):
-        with pytest.raises(ValueError, match="kinds="):
-            first({"image": IMAGE, "other": other}, {key: [FLIP]})
+        for before in ([], [RESIZE]):
+            with pytest.raises(ValueError, match="kinds="):
+                first({"image": IMAGE, "other": other}, {"image": before, key: [op]})
+
+
+def test_an_image_may_be_brought_to_anothers_shape_first():
+    for key in ((0, 1), (1, 0)):
+        batch = first((IMAGE, noise(20, 20, 3)), {0: [ops.Resize((20, 20))], key: [FLIP]})
+        assert batch[0].shape == batch[1].shape
+
+
+def test_an_ops_name_tells_whether_it_moves_as_its_steps_do():
+    """After a callable, only the name is known in advance."""
+    given = {"size": 8, "padding": 1, "axis": 0, "degrees": 9, "min_size": 8, "max_size": 9}
+    given |= {"target_size": (8, 8), "buckets": [(8, 8)], "kernel_size": 3, "bits": 4}
+    given |= {"threshold": 9, "sharpness_factor": 2}
+    checked = 0
+    for kind in (getattr(ops, name) for name in ops.__all__):
+        needed = [n for n, p in signature(kind).parameters.items() if p.default is p.empty]
+        if getattr(kind, "_may_be_chosen", False) and set(needed) <= given.keys():
+            op = kind(*map(given.get, needed))
+            chain = Chain(Source(None, np.dtype("u1"), (None, None, 3), mode="RGB"))
+            with suppress(ValueError, NotImplementedError):  # those for boxes, and for batches
+                chain.add(op, 0, [None], [chain])
+                assert is_geometric(op) == bool(chain.moves), op
+                checked += 1
+    assert checked > 25
 
 
 def test_keypoints_without_a_kind_get_a_warning_and_a_smaller_copy_none():
