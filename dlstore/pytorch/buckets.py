@@ -1,6 +1,6 @@
 """`BucketBatchSampler`: batches of images of similar aspect ratio."""
 
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -14,7 +14,7 @@ from dlstore.sampling import aspects
 from dlstore.sampling.batches import Batches
 from dlstore.sampling.items import Items
 from dlstore.sampling.plan import Uneven
-from dlstore.store.schema import Path, Schema
+from dlstore.store.schema import Path
 from dlstore.support.arguments import one_of, whole_number
 from dlstore.support.callers import warn
 from dlstore.support.text import listed
@@ -185,7 +185,7 @@ def _only_image(reader: Reader) -> Path:
     if not schema.has_fields:
         return ()
     images = []
-    for path, leaf in _leaves(schema, ()):
+    for path, leaf in schema.leaves():
         role = kinds.get(path, Kind()).role
         is_image = leaf.kind == "image" or path in reader.decoding.modes
         is_chosen = bool(reader.names.sample_paths(path))
@@ -195,13 +195,6 @@ def _only_image(reader: Reader) -> Path:
         names = [name_of(reader.view, path) for path in images] or reader.names.stored
         raise TypeError(f"say which field has the images, with field=: {listed(names)}")
     return images[0]
-
-
-def _leaves(schema: Schema, path: Path) -> Iterator[tuple[Path, Schema]]:
-    if not schema.has_fields:
-        yield path, schema
-    for key, child in schema.children.items():
-        yield from _leaves(child, (*path, key))
 
 
 def _checked_sizes(shapes: ArrayLike, count: int) -> Indices:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -72,6 +72,13 @@ class Schema:
         """Whether all records have numbers of one dtype and shape here."""
         is_even = self.dtype is not None and self.shape is not None and None not in self.shape
         return is_even and self.count == record_count
+
+    def leaves(self, at: Path = ()) -> Iterator[tuple[Path, Schema]]:
+        """The fields that hold no others, with their paths."""
+        if not self.has_fields:
+            yield at, self
+        for key, child in self.children.items():
+            yield from child.leaves((*at, key))
 
     def at(self, path: Path) -> Schema:
         found = self

@@ -8,7 +8,6 @@ import itertools
 import os
 import re
 from collections.abc import Callable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
 from dlstore.errors import FormatError
@@ -66,10 +65,6 @@ class Shard(NamedTuple):
 
 def shard_name(set_name: str, number: int) -> str:
     return f"{set_name}-{number:05d}.dls"
-
-
-def shard_path(folder: PathLike, set_name: str, number: int) -> Path:
-    return Path(folder, shard_name(set_name, number))
 
 
 def name_after(set_name: str) -> str:

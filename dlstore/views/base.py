@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -139,6 +139,15 @@ class View:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
+
+
+def overlaps(records: range, lengths: Iterable[int]) -> Iterator[tuple[int, range]]:
+    """Of parts that follow each other, those that consecutive records lie in, and where."""
+    start, stop = records.start, records.stop
+    for number, length in enumerate(lengths):
+        if own := range(length)[max(start, 0) : max(stop, 0)]:
+            yield number, own
+        start, stop = start - length, stop - length
 
 
 def hash_of(*parts: object) -> bytes:

@@ -146,4 +146,4 @@ def _decode(parts: Sequence[Reader], modes: Modes) -> Decode:
 
 
 def _has_images(schema: Schema) -> bool:
-    return schema.kind == "image" or any(map(_has_images, schema.children.values()))
+    return any(leaf.kind == "image" for _, leaf in schema.leaves())

@@ -12,7 +12,7 @@ from dlstore.store.schema import Path, Schema, merge_all
 from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Selection, as_indices
 from dlstore.values.kinds import Kind
-from dlstore.views.base import Piece, View
+from dlstore.views.base import Piece, View, overlaps
 from dlstore.views.kinds import agreed
 
 
@@ -52,11 +52,8 @@ class Concatenation(View):
         return self if sources == self.sources else Concatenation(sources)
 
     def runs(self, path: Path, records: range) -> Iterator[tuple[View, Path, range]]:
-        start, stop = records.start, records.stop
-        for source in self.sources:
-            if own := range(len(source))[max(start, 0) : max(stop, 0)]:
-                yield from source.runs(path, own)
-            start, stop = start - len(source), stop - len(source)
+        for number, own in overlaps(records, map(len, self.sources)):
+            yield from self.sources[number].runs(path, own)
 
     def pieces(self, path: Path | None, indices: Selection) -> Iterator[Piece]:
         indices = as_indices(indices)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,8 @@ class Decoding:
         if not isinstance(decode, bool):
             # Images are opened as they are and converted once, so that no detour loses anything.
             self.on_image = open_unconverted
-            self.all_modes = dict(_marked(names.view.schema, ())) | self.modes
+            marked = ((path, leaf.mode) for path, leaf in names.view.schema.leaves() if leaf.mode)
+            self.all_modes = {p: m for p, m in marked if not m.startswith(RELABEL)} | self.modes
         self._conversions = [
             (key, mode) for path, mode in self.all_modes.items() for key in names.sample_paths(path)
         ]
@@ -56,13 +57,6 @@ def _modes(decode: Decode, names: FieldNames) -> Modes:
         _check_mode(field, mode, schema.at(path))
         modes[path] = mode
     return modes
-
-
-def _marked(schema: Schema, path: Path) -> Iterator[tuple[Path, str]]:
-    if schema.mode and not schema.mode.startswith(RELABEL):
-        yield path, schema.mode
-    for key, child in schema.children.items():
-        yield from _marked(child, (*path, key))
 
 
 def convert_at(value: Any, path: Path, mode: str) -> Any:

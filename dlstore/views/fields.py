@@ -159,6 +159,11 @@ def name_of(view: View, path: Path) -> Hashable:
     return steps[0] if len(steps) == 1 else tuple(steps)
 
 
+def subject_of(view: View, path: Path) -> str:
+    """For a message."""
+    return f"the field {name_of(view, path)!r}" if path else "the records"
+
+
 def mover(fields: Iterable[tuple[Hashable, Path]]) -> Callable[[Path], list[Path]]:
     """Tells where a field ends up in a new record, given that record's keys and their old paths."""
     by_path: dict[Path, list[tuple[int, Path]]] = {}

@@ -64,7 +64,7 @@ def check_join(base: View, column: View, subject: str) -> None:
     if not added and not present:
         return
     paths: list[Path | None] = [None]
-    keys = base.schema.children if _has_join(base) else ()
+    keys = base.schema.children if list(base.find(Join)) else ()
     # One field of each store will do.
     holders = (tuple(piece.view for piece in base.pieces((key,), range(0))) for key in keys)
     paths += [(key,) for key in dict(zip(holders, keys, strict=True)).values()]
@@ -77,7 +77,7 @@ def check_join(base: View, column: View, subject: str) -> None:
             raise ValueError(f"{subject} {part.fault(ids, present)}")
     # A column with no history may have been computed for the base, but not if it is its source.
     # One that is in files may also be a source that has been built again.
-    is_in_files = any(not store.storage.is_unnamed for store in _stores(column))
+    is_in_files = any(not store.storage.is_unnamed for store in column.find(Shards))
     for part in [] if added else present:
         ids = _ids(column, None, range(len(column)))[part.at]
         if part.is_from_any_of(ids):
@@ -153,7 +153,7 @@ class _Part:
 
 
 def _parts(view: View) -> Iterator[_Part]:
-    if not any(map(_made_sets, _stores(view))):
+    if not any(map(_made_sets, view.find(Shards))):
         return
     for piece in view.pieces(None, range(len(view))):
         if not isinstance(piece.view, Shards) or not (sets := _made_sets(piece.view)):
@@ -172,22 +172,10 @@ def _parts(view: View) -> Iterator[_Part]:
                     raise CorruptError(f"{path}: malformed data: its lineage: {error}") from None
 
 
-def _stores(view: View) -> Iterator[Shards]:
-    if isinstance(view, Shards):
-        yield view
-    for source in view.sources:
-        yield from _stores(source)
-
-
-def _has_join(view: View) -> bool:
-    return isinstance(view, Join) or any(map(_has_join, view.sources))
-
-
 def _sets(view: Shards) -> Iterator[tuple[range, range]]:
     """The numbers of each one's shards, and of its records."""
-    starts = [0, *itertools.accumulate(shard.count for shard in view.shards)]
     for first, end in itertools.pairwise([0, *(last + 1 for last in view.storage.ends)]):
-        yield range(first, end), range(starts[first], starts[end])
+        yield range(first, end), range(view.starts[first], view.starts[end])
 
 
 def _made_sets(view: Shards) -> list[tuple[range, range, dict[str, Any]]]:

@@ -28,14 +28,7 @@ def leaves_out_payloads(schema: Schema, paths: Sequence[Path]) -> bool:
     """Whether what makes the records large may lie outside these fields."""
     wanted, others = set[str](), set[str]()
     whole, starts = set(paths), {path[:depth] for path in paths for depth in range(len(path))}
-    for leaf, kind in _leaves(schema, ()):
+    for leaf, field in schema.leaves():
         is_wanted = leaf in starts or any(leaf[:depth] in whole for depth in range(len(leaf) + 1))
-        (wanted if is_wanted else others).add(kind)
+        (wanted if is_wanted else others).add(field.kind)
     return bool(others & set(_LARGE) or (others - set(_NUMBERS) and not wanted & set(_LARGE)))
-
-
-def _leaves(schema: Schema, at: Path) -> Iterator[tuple[Path, str]]:
-    if not schema.has_fields:
-        yield at, schema.kind
-    for key, field in schema.children.items():
-        yield from _leaves(field, (*at, key))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +12,7 @@ from dlstore.store import plans, soundness
 from dlstore.store.schema import Path, Schema
 from dlstore.values.indices import Indices
 from dlstore.views import columns
-from dlstore.views.base import View, hash_of
+from dlstore.views.base import View, hash_of, overlaps
 from dlstore.views.selection import Selected
 from dlstore.views.shards import Shards
 
@@ -94,7 +93,7 @@ def _stored(view: View, path: Path, records: range) -> list[Stretch] | None:
         return None
     found, parts = [], []
     ends = np.zeros((len(view.shards), 2), np.int64)
-    for number, own in _by_shard(view, records):
+    for number, own in overlaps(records, (shard.count for shard in view.shards)):
         schema = view.storage.shard_schemas[number]
         field, length = schema.at(path), _common_length(schema, path)
         if length is not None:
@@ -119,11 +118,3 @@ def _stored(view: View, path: Path, records: range) -> list[Stretch] | None:
         if stretch.core is not None:
             found[at] = stretch._replace(rows=after - before, before=before)
     return found
-
-
-def _by_shard(view: Shards, records: range) -> Iterator[tuple[int, range]]:
-    start, stop = records.start, records.stop
-    for number, shard in enumerate(view.shards):
-        if own := range(shard.count)[max(start, 0) : max(stop, 0)]:
-            yield number, own
-        start, stop = start - shard.count, stop - shard.count

@@ -18,7 +18,7 @@ from dlstore.values import dtypes
 from dlstore.values.indices import Indices
 from dlstore.views import columns, offsets
 from dlstore.views.base import View, hash_of
-from dlstore.views.fields import WHOLE, FieldNames, name_of
+from dlstore.views.fields import WHOLE, FieldNames, subject_of
 from dlstore.views.survey import own_schema
 
 _SAMPLED = 64
@@ -124,7 +124,7 @@ def _numbers(key: str, role: int, dtype: type) -> Column:
 
 
 def _tokens(view: View, path: Path, key: Hashable, padding: Any, wanted: Any) -> Column:
-    subject = f"the field {name_of(view, path)!r}" if path else "the records"
+    subject = subject_of(view, path)
     dtype, shape = _type_of(view, path, subject)
     if wanted is not None:
         dtype = np.dtype(wanted)

@@ -95,7 +95,8 @@ class Shards(View):
         return np.asarray(pick(out, places))
 
     @cached_property
-    def _starts(self) -> list[int]:
+    def starts(self) -> list[int]:
+        """Each shard's first record, and then the number of all."""
         return [0, *itertools.accumulate(shard.count for shard in self.shards)]
 
     def _runs(
@@ -108,9 +109,9 @@ class Shards(View):
         runs = []
         for span in spans:
             while span:
-                number = bisect.bisect_right(self._starts, span.start) - 1
-                size = min(span.stop, self._starts[number + 1]) - span.start
-                runs.append((number, span.start - self._starts[number], rest[:size]))
+                number = bisect.bisect_right(self.starts, span.start) - 1
+                size = min(span.stop, self.starts[number + 1]) - span.start
+                runs.append((number, span.start - self.starts[number], rest[:size]))
                 span, rest = span[size:], rest[size:]
         return out, places, runs
 

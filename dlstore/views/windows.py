@@ -14,7 +14,7 @@ from dlstore.values import dtypes
 from dlstore.values.indices import as_indices, chunks, is_everything
 from dlstore.views import offsets
 from dlstore.views.base import View
-from dlstore.views.fields import name_of
+from dlstore.views.fields import subject_of
 from dlstore.views.survey import own_schema
 
 
@@ -24,12 +24,11 @@ class Windows(View):
             if not 0 < operator.index(value) < 1 << 40:
                 raise ValueError(f"{name} must be a positive number of rows, not {value}")
         whole, chosen = source.selected()
-        if has_windows(source):
+        if list(source.find(Windows)):
             raise ValueError("these are windows already; take others from the dataset itself")
         field = own_schema(source, path)
         if problem := _why_not_joined(field, len(source)):
-            subject = f"the field {name_of(source, path)!r}" if path else "the records"
-            raise ValueError(f"{subject} cannot be joined into windows: {problem}")
+            raise ValueError(f"{subject_of(source, path)} cannot be joined into windows: {problem}")
         assert field.dtype is not None and field.shape is not None
         shape = (int(length), *(side or 0 for side in field.shape[1:]))
         row_size = math.prod(shape[1:]) * field.dtype.itemsize
@@ -49,10 +48,6 @@ class Windows(View):
         for part in () if is_everything(chosen, len(whole)) else chunks(chosen, 1 << 16):
             hasher.update(as_indices(part).data)
         self.digest = hasher.digest()[:16]
-
-
-def has_windows(view: View) -> bool:
-    return isinstance(view, Windows) or any(map(has_windows, view.sources))
 
 
 def _why_not_joined(field: Schema, record_count: int) -> str:
