@@ -41,7 +41,7 @@ from dlstore.views.shards import Shards
 from dlstore.views.transforms import Transform, Transforms
 from dlstore.views.windows import Windows
 
-Kind = TypeVar("Kind", bound="ArenaDataset")
+Dataset = TypeVar("Dataset", bound="ArenaDataset")
 
 _ITERATION_STEP = 8 << 20  # bytes that iter() reads ahead at a time
 
@@ -512,11 +512,11 @@ def _copies(dataset: ArenaDataset) -> bool:
     return not is_plain(dataset) if option is None else bool(option)
 
 
-def _blank(kind: type[Kind]) -> Kind:
+def _blank(kind: type[Dataset]) -> Dataset:
     return kind.__new__(kind)
 
 
-def _made(kind: type[Kind], state: dict[str, Any]) -> Kind:
+def _made(kind: type[Dataset], state: dict[str, Any]) -> Dataset:
     dataset = _blank(kind)
     dataset.__setstate__(state)
     return dataset
@@ -538,7 +538,9 @@ def _as_column(name: str | None, given: Any, base: View) -> Reader:
         raise TypeError(f"with_columns(name=...) takes a column, such as a {type(given).__name__}")
     if isinstance(given, ArenaDataset) and not is_plain(given):
         raise ValueError(f"{subject} has a transform or its own __getitem__, which would be lost")
-    reader = given._reader if isinstance(given, ArenaDataset) else tables.as_reader(given, subject)
+    reader = (
+        given._reader if isinstance(given, ArenaDataset) else tables.column_reader(given, subject)
+    )
     if len(reader.view) != len(base):
         message = f"{subject} has {len(reader.view):,} items, for {len(base):,} records"
         if isinstance(given, ArenaDataset) and "made_from" in reader.view.manifest:

@@ -26,7 +26,7 @@ class Failure:
         return self._errors.pop()
 
 
-class Batches:
+class BatchIterator:
     def __init__(self, run: Generator[Any, None, None], length: Callable[[], int]) -> None:
         self._run, self._length = run, length
         self._ended_by = ""
@@ -64,7 +64,7 @@ class Batches:
         self._run.close()
 
 
-_open: weakref.WeakSet[Batches] = weakref.WeakSet()
+_open: weakref.WeakSet[BatchIterator] = weakref.WeakSet()
 
 
 @atexit.register

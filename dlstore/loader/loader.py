@@ -15,11 +15,11 @@ from dlstore.batches.collation import collate
 from dlstore.batches.stacking import convert_sample
 from dlstore.loader.dealing import DealtPass, Split
 from dlstore.loader.indices import IndexPass, batch_count
-from dlstore.loader.iterator import Batches
+from dlstore.loader.iterator import BatchIterator
 from dlstore.loader.options import FIXED, NAMES, Options
 from dlstore.loader.order import choose_order, seeds_for
 from dlstore.loader.queue import BatchQueue
-from dlstore.loader.repeats import Repeats, Watched
+from dlstore.loader.repeats import OpenPass, Repeats
 from dlstore.loader.runner import Engine, Runner
 from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
@@ -106,7 +106,7 @@ class Loader:
     def __iter__(self) -> Iterator[Any]:
         is_lightning = lightning.is_caller(sys._getframe(1), self)
         self._is_lightnings |= is_lightning
-        return Batches(self._run(is_lightning), self.__len__)
+        return BatchIterator(self._run(is_lightning), self.__len__)
 
     def __len__(self) -> int:
         """The batches of a whole epoch on this rank, even after a resume."""
@@ -188,7 +188,7 @@ class Loader:
                 stack.enter_context(self._prepared.watching(queue))
             stack.enter_context(meter.timing())
             if order is not None:
-                watched = Watched(
+                watched = OpenPass(
                     (order, seeds),
                     type(options.dataset),
                     source.is_shuffled and options.seed is None,
@@ -203,7 +203,7 @@ class Loader:
             is_complete = True
 
     def _run_from(self, step: int) -> Iterator[Any]:
-        return Batches(self._run(False, step), self.__len__)
+        return BatchIterator(self._run(False, step), self.__len__)
 
     @property  # type: ignore[misc]
     def __class__(self) -> type:

@@ -67,7 +67,7 @@ def choose_order(options: Options, reads_ahead: bool) -> Order:
     return Order(source, sampler, batches if options.is_batched else None)
 
 
-def _has_company() -> bool:
+def _has_other_ranks() -> bool:
     return (job := ranks.find_job()) is not None and job.processes > 1
 
 
@@ -107,7 +107,7 @@ def seeds_for(
     options: Options, source: IndexSource, begun: IndexPass, split: Split | None
 ) -> seeding.Seeds:
     seed = draws = options.seed if options.has_sampler and options.seed is not None else source.seed
-    if options.seed is None and not (split or source.knows_ranks) and _has_company():
+    if options.seed is None and not (split or source.knows_ranks) and _has_other_ranks():
         # Ranks that go through the same positions draw alike only if they were seeded alike.
         seeded = options.generator or sys.modules.get("torch")
         draws = as_seed(hash_of(seed, seeded and seeded.initial_seed()))

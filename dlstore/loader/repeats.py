@@ -9,7 +9,7 @@ from dlstore.support.callers import warn
 _MOST_REMEMBERED = 256
 
 
-class Watched(NamedTuple):
+class OpenPass(NamedTuple):
     #: What decides the pass, and the type of its dataset.
     key: Hashable
     kind: type
@@ -21,7 +21,7 @@ class Watched(NamedTuple):
 
 # Each loader's last random pass, and the passes that are under way.
 _finished: dict[Hashable, None] = {}
-_under_way: list[tuple["Repeats", Watched]] = []
+_under_way: list[tuple["Repeats", OpenPass]] = []
 
 
 class Repeats:
@@ -31,7 +31,7 @@ class Repeats:
         self._last: Hashable = None
 
     @contextlib.contextmanager
-    def watching(self, new: Watched) -> Iterator[None]:
+    def watching(self, new: OpenPass) -> Iterator[None]:
         name = new.key, new.kind
         if name in _finished and self._last in (None, name):
             cause = "it has the same epoch" if self._last else "each starts at epoch 0"

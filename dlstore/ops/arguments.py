@@ -101,7 +101,7 @@ def between(low: float, high: float) -> Amounts:
     return np.array([[low, high]], float)
 
 
-def one_of(values: ArrayLike) -> Amounts:
+def among(values: ArrayLike) -> Amounts:
     return np.repeat(np.asarray(values, float).reshape(-1, 1), 2, axis=1)
 
 

@@ -59,9 +59,7 @@ class RandomIoUCrop(Op):
         return {
             "scale": arguments.positive_bounds("(min_scale, max_scale)", scale, 1),
             "ratio": arguments.positive_bounds("(min_aspect_ratio, max_aspect_ratio)", ratio),
-            "overlaps": arguments.one_of(
-                [arguments.number("sampler_options", o) for o in overlaps]
-            ),
+            "overlaps": arguments.among([arguments.number("sampler_options", o) for o in overlaps]),
             "trials": arguments.whole_number("trials", self.trials, 1, _MOST_TRIALS),
         }
 

@@ -20,7 +20,7 @@ from dlstore.ops.chain import Chain
 from dlstore.ops.choices import Choice, leaves
 from dlstore.ops.core import make_core
 from dlstore.ops.foreign import MIXERS, family_of, name_of
-from dlstore.ops.samples import Value, as_array, present, varying
+from dlstore.ops.samples import Value, as_array, as_value, varying
 from dlstore.values.images import is_pil
 
 #: Takes some fields of a sample, and its random key. It counts each callable's nanoseconds.
@@ -145,9 +145,11 @@ class _LateOps:
         pipeline, chains = self._compiled[signature]
         results, outputs = list(values), cast(list[Any], pipeline.run(tuple(arrays), key))
         for at, array, chain in zip(fields, outputs, chains, strict=True):
-            results[at] = result = present(array, chain.mode, chain.planar, chain.output_kind)
+            results[at] = result = as_value(array, chain.mode, chain.planar, chain.output_kind)
             if chain.mode == "P":
-                results[at] = result._replace(item=images.dressed(result.item, values[at].item))
+                results[at] = result._replace(
+                    item=images.with_info_of(result.item, values[at].item)
+                )
         return results
 
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from dlstore.ops import arguments
-from dlstore.ops.arguments import Amounts, between, one_of
+from dlstore.ops.arguments import Amounts, among, between
 from dlstore.ops.base import MisfitError, Op
 from dlstore.ops.chain import Chain
 from dlstore.ops.choices import Choice, Options, RandomApply, RandomChoice
@@ -41,14 +41,14 @@ class Adjust(Op):
     """An op of csrc/ops/colour.c, or "sharpness", and the amounts that it draws from."""
 
     name: str
-    amounts: Amounts = field(default_factory=lambda: one_of([]))
+    amounts: Amounts = field(default_factory=lambda: among([]))
 
     def _lower(self, chain: Chain) -> None:
         if _takes_colour(chain):
             chain.append(self.name, amount=self.amounts)
 
 
-INVERT = Adjust("solarize", one_of([0]))
+INVERT = Adjust("solarize", among([0]))
 
 
 def _jitters(op: ColorJitter | RandomPhotometricDistort) -> dict[str, Adjust]:
@@ -99,7 +99,7 @@ class RandomPhotometricDistort(Op):
         arguments.chance(self.p)
 
     def _lower(self, chain: Chain) -> None:
-        jitters = _jitters(self) | {"order": Adjust("reorder_channels", one_of(range(6)))}
+        jitters = _jitters(self) | {"order": Adjust("reorder_channels", among(range(6)))}
 
         def maybe(*names: str) -> list[Op]:
             return [RandomApply([jitters[name]], self.p) for name in names if name in jitters]
@@ -122,7 +122,7 @@ class Grayscale(Op):
     def _lower(self, chain: Chain) -> None:
         count = int(self.num_output_channels)
         if _takes_colour(chain) and 3 in (count, chain.channels):
-            chain.append("grey", amount=one_of([count]))
+            chain.append("grey", amount=among([count]))
             chain.shape = (*chain.shape[:2], 3) if count == 3 else chain.shape[:2]
             chain.mode = chain.mode and ("RGB" if count == 3 else "L")
 
@@ -175,7 +175,7 @@ class RandomSolarize(_Sometimes):
     def _op(self) -> Op:
         if 0 < (threshold := arguments.number("threshold", self.threshold, 0, 256)) < 1:
             raise ValueError(f"threshold is for bytes, from 0 to 255, so {threshold} inverts all")
-        return Adjust("solarize", one_of([threshold]))
+        return Adjust("solarize", among([threshold]))
 
 
 @dataclass(frozen=True)
@@ -186,7 +186,7 @@ class RandomPosterize(_Sometimes):
     p: float = 0.5
 
     def _op(self) -> Op:
-        return Adjust("posterize", one_of([arguments.whole_number("bits", self.bits, 0, 8)]))
+        return Adjust("posterize", among([arguments.whole_number("bits", self.bits, 0, 8)]))
 
 
 @dataclass(frozen=True)
@@ -218,7 +218,7 @@ class RandomAdjustSharpness(_Sometimes):
 
     def _op(self) -> Op:
         factor = arguments.number("sharpness_factor", self.sharpness_factor)
-        return Adjust("sharpness", one_of([factor]))
+        return Adjust("sharpness", among([factor]))
 
 
 @dataclass(frozen=True)

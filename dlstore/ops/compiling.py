@@ -8,7 +8,7 @@ from typing import Any
 from dlstore.ops import from_timm, from_torchvision
 from dlstore.ops.base import Op
 from dlstore.ops.choices import RandomApply, RandomChoice, check_item
-from dlstore.ops.foreign import MIXERS, Form, Unfit, attributes, family_of, name_of
+from dlstore.ops.foreign import MIXERS, Form, HasNoOp, attributes, family_of, name_of
 from dlstore.ops.structure import Views
 from dlstore.ops.tv_tensors import AsTvTensors, is_v2
 from dlstore.ops.values import PILToTensor, ToPILImage, ToTensor
@@ -97,7 +97,7 @@ class _Compiler:
         for at, item in enumerate(items):
             try:
                 made = self._lower(item)
-            except (Unfit, TypeError, ValueError) as why:
+            except (HasNoOp, TypeError, ValueError) as why:
                 self.left.append((item, str(why)))
                 ops += [ToPILImage()] * self._needs_pil(item, ops) + [item]
                 self.form = self._form_after(item, items[at + 1 :])
@@ -134,7 +134,7 @@ class _Compiler:
         if isinstance(item, Op):
             return [item]
         if self.form is Form.SEVERAL:
-            raise Unfit("it follows a transform that gives several images")
+            raise HasNoOp("it follows a transform that gives several images")
         if name in ("RandomApply", "RandomChoice"):
             return [self._choice(item, name)]
         if name.startswith("timm."):
@@ -142,8 +142,8 @@ class _Compiler:
         if name:
             return from_torchvision.lower(name, item, self.form)
         if known := family_of(item):
-            raise Unfit(f"a subclass of {known}, or a changed one, may do something else")
-        raise Unfit("it is not one of torchvision's or timm's transforms")
+            raise HasNoOp(f"a subclass of {known}, or a changed one, may do something else")
+        raise HasNoOp("it is not one of torchvision's or timm's transforms")
 
     def _choice(self, item: Any, name: str) -> Op:
         given = list(item.transforms)
@@ -152,9 +152,9 @@ class _Compiler:
             inner = _Compiler(self.form)
             options.append(inner.compile(list(_flatten(option))))
             for left, why in inner.left:
-                raise Unfit(f"it holds {_shortened(left)}, and {why}")
+                raise HasNoOp(f"it holds {_shortened(left)}, and {why}")
             if inner.form is not self.form:
-                raise Unfit("it changes the image's type by chance")
+                raise HasNoOp("it changes the image's type by chance")
         if name == "RandomApply":
             return RandomApply(options[0], item.p)
         return RandomChoice([each[0] if len(each) == 1 else each for each in options], item.p)

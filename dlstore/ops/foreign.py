@@ -13,7 +13,7 @@ _LIBRARIES = {"torchvision.transforms.": "", "timm.data.": "timm.", "torch.nn.mo
 MIXERS = ("MixUp", "CutMix", "timm.Mixup", "timm.FastCollateMixup")
 
 
-class Unfit(Exception):
+class HasNoOp(Exception):
     """Why a transform stays a callable."""
 
 

@@ -10,7 +10,7 @@ from dlstore.ops import timm_policies
 from dlstore.ops.arguments import chance, filter_name, number, whole_number
 from dlstore.ops.base import Op
 from dlstore.ops.erasing import RandomErasing
-from dlstore.ops.foreign import MIXERS, Form, Unfit, attributes, name_of
+from dlstore.ops.foreign import MIXERS, Form, HasNoOp, attributes, name_of
 from dlstore.ops.mixing import TimmMixup
 from dlstore.ops.policies import MOST_LAYERS
 from dlstore.ops.resizes import RandomResizedCrop
@@ -35,9 +35,9 @@ def lower(name: str, given: dict[str, Any], form: Form) -> list[Op]:
         return [_erasing(form, **given)]
     make: Any = _ON_IMAGES.get(name)
     if make is None:
-        raise Unfit("there is no op for it")
+        raise HasNoOp("there is no op for it")
     if form is not Form.PIL:
-        raise Unfit(f"it is meant for a PIL image, and it is given {form.value}")
+        raise HasNoOp(f"it is meant for a PIL image, and it is given {form.value}")
     return [make(**given)]
 
 
@@ -45,7 +45,7 @@ def _interpolation(given: Any) -> str:
     if not isinstance(given, list | tuple):
         return filter_name(given)
     if sorted(map(filter_name, given)) != ["bicubic", "bilinear"]:
-        raise Unfit("the op chooses only between bilinear and bicubic")
+        raise HasNoOp("the op chooses only between bilinear and bicubic")
     return "random"
 
 
@@ -70,7 +70,7 @@ def _erasing(
 ) -> Op:
     value: Any = "random" if per_pixel else "random_color" if rand_color else 0
     if value and form is Form.BYTES:
-        raise Unfit("uint8 cannot hold its noise")
+        raise HasNoOp("uint8 cannot hold its noise")
     ratio = tuple(map(math.exp, log_aspect_ratio))
     count = min_count if min_count == max_count else (min_count, max_count)
     return RandomErasing(probability, (min_area, max_area), ratio, value, count=count)
@@ -91,7 +91,7 @@ def _transform(
     functions = (tables.NAME_TO_OP.get(name), tables.LEVEL_TO_ARG.get(name))
     is_timms = all(each is None or each.__module__ == tables.__name__ for each in functions)
     if name not in timm_policies.NAMES or (aug_fn, level_fn) != functions or not is_timms:
-        raise Unfit(f"there is no op for its transform {name}")
+        raise HasNoOp(f"there is no op for its transform {name}")
     most = number("magnitude_max", magnitude_max or 10)
     magnitudes = Magnitudes(number("magnitude", magnitude), magnitude_std, most)
     pixels, share = hparams.get("translate_const", 250), hparams.get("translate_pct", 0.45)
@@ -101,12 +101,12 @@ def _transform(
 def _policy(options: list[list[Any]], layers: int) -> Op:
     steps = [step for option in options for step in option]
     if any(name_of(step) != "timm.AugmentOp" or step.kwargs != steps[0].kwargs for step in steps):
-        raise Unfit("its transforms have been changed")
+        raise HasNoOp("its transforms have been changed")
     if not steps or steps[0].kwargs.keys() != {"resample", "fillcolor"}:
-        raise Unfit("its transforms have been changed")
+        raise HasNoOp("its transforms have been changed")
     interpolation, fill = _interpolation(steps[0].kwargs["resample"]), steps[0].kwargs["fillcolor"]
     if not isinstance(fill, tuple):  # Pillow takes a name too, and one number for a packed colour
-        raise Unfit("its fill is not a number for each channel")
+        raise HasNoOp("its fill is not a number for each channel")
     made = [[_transform(**attributes(step)) for step in option] for option in options]
     layers = whole_number("num_layers", layers, 0, MOST_LAYERS)
     return TimmPolicy(made, layers, interpolation, fill[0] if len(set(fill)) == 1 else fill)
@@ -114,7 +114,7 @@ def _policy(options: list[list[Any]], layers: int) -> Op:
 
 def _rand_augment(ops: list[Any], num_layers: int, choice_weights: Any) -> Op:
     if choice_weights is not None:
-        raise Unfit("the op does not weigh its transforms")
+        raise HasNoOp("the op does not weigh its transforms")
     return _policy([[step] for step in ops], num_layers)
 
 

@@ -19,7 +19,7 @@ from dlstore.ops import (
     warps,
 )
 from dlstore.ops.base import ByRole, Op
-from dlstore.ops.foreign import Form, Unfit, attributes
+from dlstore.ops.foreign import Form, HasNoOp, attributes
 from dlstore.ops.learned_policies import read_policy
 
 _ON_BYTES = (
@@ -67,9 +67,9 @@ def parts_of(preset: Any) -> list[Any]:
 
 def lower(name: str, item: Any, form: Form) -> list[Op]:
     if (op := _OPS.get(name)) is None:
-        raise Unfit("there is no op for it")
+        raise HasNoOp("there is no op for it")
     if op in _ON_BYTES and form not in (Form.PIL, Form.BYTES):
-        raise Unfit(f"the op takes uint8, and it is given {form.value}")
+        raise HasNoOp(f"the op takes uint8, and it is given {form.value}")
     given = {key: _plain(value) for key, value in attributes(item).items()}
     is_v2 = ".v2." in type(item).__module__
     if name == "ToTensor" and is_v2 and form in (Form.BYTES, Form.FLOATS):
@@ -82,18 +82,18 @@ def lower(name: str, item: Any, form: Form) -> list[Op]:
     if form is Form.PIL and "fill" in given:
         given["fill"] = _rounded_down(given["fill"])
     if given.get("expand") and form is not Form.PIL:
-        raise Unfit("a tensor expands to another size than a PIL image does")
+        raise HasNoOp("a tensor expands to another size than a PIL image does")
     if name == "RandomCrop" and is_v2 and given["padding"]:
         left, right, top, bottom = given["padding"]
         given["padding"] = left, top, right, bottom
     elif name == "RandomErasing":
         given["value"] = "random" if given["value"] is None else given["value"]
         if form in (Form.PIL, Form.BYTES) and not _are_bytes(given["value"]):
-            raise Unfit("uint8 cannot hold its value")
+            raise HasNoOp("uint8 cannot hold its value")
     elif name == "AutoAugment":
         given.pop("policies", None)
         if getattr(item, "_policies" if is_v2 else "policies") != read_policy(given["policy"]):
-            raise Unfit("its policies have been changed")
+            raise HasNoOp("its policies have been changed")
     elif name == "RandomIoUCrop":
         given["sampler_options"] = given.pop("options")
     elif name == "ClampBoundingBoxes" and given.pop("clamping_mode") is None:
@@ -101,10 +101,10 @@ def lower(name: str, item: Any, form: Form) -> list[Op]:
     elif name == "ConvertImageDtype":
         given |= {"scale": True, "dtype": ByRole(given["dtype"])}
     elif name == "ToPILImage" and given.pop("mode") is not None:
-        raise Unfit("the op takes no mode")
+        raise HasNoOp("the op takes no mode")
     scaled = str(given["dtype"].image) if given.get("scale") is True else "None"
     if not any(each in scaled for each in ("float", "uint8", "None")):
-        raise Unfit("the op scales only to floats and to uint8")
+        raise HasNoOp("the op scales only to floats and to uint8")
     return [op(**given)]
 
 
@@ -135,7 +135,7 @@ def _adapt_resize(given: dict[str, Any], form: Form) -> None:
     if form is Form.PIL:
         given["antialias"] = True  # Pillow always does
     elif given["interpolation"] in ("nearest", 0):
-        raise Unfit("on a tensor, 'nearest' picks other pixels than it does in Pillow")
+        raise HasNoOp("on a tensor, 'nearest' picks other pixels than it does in Pillow")
     elif given["interpolation"] == "nearest-exact":
         given["antialias"] = True
 

@@ -103,7 +103,7 @@ def to_pil(pixels: NDArray[Any], mode: str) -> Image:
     return PIL.Image.frombytes(mode, (pixels.shape[1], pixels.shape[0]), pixels.tobytes())
 
 
-def dressed(image: Image, original: Image, with_exif: bool = False) -> Image:
+def with_info_of(image: Image, original: Image, with_exif: bool = False) -> Image:
     """With the palette, and perhaps the EXIF data, of the image that its pixels came from."""
     if image.mode == "P" and original.mode == "L":
         return to_pil(np.asarray(image), "L")

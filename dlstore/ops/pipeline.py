@@ -24,8 +24,6 @@ from dlstore.support.callers import warn
 from dlstore.values.images import RELABEL
 from dlstore.values.kinds import Kind
 
-Value = NDArray[Any] | bytes
-
 
 class Output(NamedTuple):
     dtype: np.dtype[Any]
@@ -71,7 +69,7 @@ class Pipeline:
             or any(track.channels_last or track.is_collated_late for track in results)
         )
 
-    def run(self, values: Sequence[Value], key: int) -> list[NDArray[Any]]:
+    def run(self, values: Sequence[NDArray[Any] | bytes], key: int) -> list[NDArray[Any]]:
         """One sample's outputs, with Pillow for the images that C does not decode."""
         inputs = [
             value if isinstance(value, bytes) else _as_input(value, start)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.ops import arguments
-from dlstore.ops.arguments import WARP_FILTERS, Fill, one_of
+from dlstore.ops.arguments import WARP_FILTERS, Fill, among
 from dlstore.ops.base import ByRole, Op
 from dlstore.ops.chain import Chain
 from dlstore.ops.choices import RandomApply, RandomChoice
@@ -62,18 +62,18 @@ class Transforms:
         """For Rotate, in degrees; ShearX and ShearY, by slopes; TranslateX and TranslateY."""
         axis = name[-1].lower()
         if name == "Rotate":
-            options["angle"] = one_of(-values)
+            options["angle"] = among(-values)
         elif name.startswith("Shear"):  # about the top left corner
-            options |= {f"shear_{axis}": one_of(np.degrees(np.arctan(values))), "has_centre": True}
+            options |= {f"shear_{axis}": among(np.degrees(np.arctan(values))), "has_centre": True}
         else:
-            options[f"shift_{axis}"] = one_of(values)
+            options[f"shift_{axis}"] = among(values)
         return Warp(options, self.interpolation, self.fill)
 
     def colour(self, name: str, values: Levels) -> Op:
         return (
             INVERT
             if name == "Invert"
-            else Adjust(_ENHANCERS.get(name, name.lower()), one_of(values))
+            else Adjust(_ENHANCERS.get(name, name.lower()), among(values))
         )
 
     def at_levels(self, name: str, levels: Levels, is_wide: bool = False) -> list[Op]:

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from dlstore.ops import arguments, guards
-from dlstore.ops.arguments import Fill, Size, between, one_of, sides, whole_number, whole_numbers
+from dlstore.ops.arguments import Fill, Size, among, between, sides, whole_number, whole_numbers
 from dlstore.ops.base import MisfitError, Op
 from dlstore.ops.chain import Chain
 from dlstore.ops.crops import fill_bytes
@@ -159,7 +159,7 @@ class RandomShortestSize(_Resizing):
 
     def _step(self) -> tuple[str, dict[str, Any]]:
         count = len(self.min_size) if isinstance(self.min_size, Sequence) else 1
-        shorters = one_of(whole_numbers("min_size", self.min_size, (count or 1,), 1))
+        shorters = among(whole_numbers("min_size", self.min_size, (count or 1,), 1))
         longest = 0 if self.max_size is None else whole_number("max_size", self.max_size, 1)
         return "rescale", {"shorters": shorters, "longest": longest}
 

@@ -51,7 +51,7 @@ def as_array(value: Any) -> NDArray[Any]:
     return np.asarray(value, order="C")
 
 
-def present(array: NDArray[Any], mode: str, planar: bool, kind: Kind) -> Value:
+def as_value(array: NDArray[Any], mode: str, planar: bool, kind: Kind) -> Value:
     """A sample as torchvision would pass it on: an image as PIL, and a tensor after ToTensor."""
     if mode:
         return Value(images.to_pil(array, mode), False, kind)

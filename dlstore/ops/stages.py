@@ -18,7 +18,7 @@ from dlstore.ops.chain import Chain
 from dlstore.ops.core import make_core
 from dlstore.ops.mixed_batches import LabelError, Share
 from dlstore.ops.plan import CopyStage, MixStage, Plan, SampleStage, Track
-from dlstore.ops.samples import Value, as_array, is_tensor, present, varying
+from dlstore.ops.samples import Value, as_array, as_value, is_tensor, varying
 from dlstore.ops.structure import Batched, PadToBatch
 from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind
@@ -58,7 +58,7 @@ class _Column(NamedTuple):
         sample = self.samples[row]
         if self.are_values or not self.are_arrays:
             return sample if self.are_values else Value(sample)
-        return present(sample, self.mode, self.planar, self.kind)
+        return as_value(sample, self.mode, self.planar, self.kind)
 
     def items(self) -> list[Any]:
         items = [each.item for each in self.samples] if self.are_values else self.samples
@@ -89,7 +89,7 @@ class _Copies:
         return [value._replace(item=clone(value.item)) for _ in range(self._count)]
 
 
-class _Step(NamedTuple):
+class _StageCall(NamedTuple):
     inputs: list[Track]
     call: Any
     outputs: list[Track]
@@ -110,7 +110,7 @@ class Stages:
         self._phases: list[Any] = []
         for is_mix, group in itertools.groupby(plan.stages, lambda s: isinstance(s, MixStage)):
             stages = list(group)
-            self._phases += stages if is_mix else [list(map(_step_of, stages))]
+            self._phases += stages if is_mix else [list(map(_call_of, stages))]
 
     def run(self, given: dict[Track, Any], batch: Batch) -> list[Any]:
         """`given` has what was read for each of the plan's sources. Gives each field's value."""
@@ -126,25 +126,25 @@ class Stages:
             if isinstance(phase, MixStage):
                 _mix(phase, columns, batch)
             else:
-                _run_steps(phase, columns, self._files, batch)
+                _run_calls(phase, columns, self._files, batch)
         made = [[_finish(t, columns[t], batch) for t in tracks] for tracks in self._plan.results]
         pairs = zip(made, self._plan.has_views, strict=True)
         return [views if has_views else views[0] for views, has_views in pairs]
 
 
-def _step_of(stage: Any) -> _Step:
+def _call_of(stage: Any) -> _StageCall:
     if isinstance(stage, CopyStage):
-        return _Step([stage.original], _Copies(len(stage.views)), stage.views)
+        return _StageCall([stage.original], _Copies(len(stage.views)), stage.views)
     assert isinstance(stage, SampleStage)
     names = [track.field.name for track in stage.tracks]
     are_arrays = [track.source is not None for track in stage.tracks]
-    return _Step(stage.tracks, Calls(stage.items, names, are_arrays), stage.tracks)
+    return _StageCall(stage.tracks, Calls(stage.items, names, are_arrays), stage.tracks)
 
 
-def _run_steps(
-    steps: Any, columns: dict[Track, _Column], files: dict[Track, int], batch: Batch
+def _run_calls(
+    calls: Any, columns: dict[Track, _Column], files: dict[Track, int], batch: Batch
 ) -> None:
-    sources = {track: columns[track] for step in steps for track in step.inputs if track in columns}
+    sources = {track: columns[track] for each in calls for track in each.inputs if track in columns}
     rows = []
     for row, key in enumerate(batch.keys):
         batch.check()
@@ -152,16 +152,16 @@ def _run_steps(
         try:
             for track in (each for each in files if each in sources and sources[each].mode):
                 header = images.open_header(bytes(batch.read(files[track], row)))
-                image = images.dressed(values[track].item, header, track.starts_in_python)
+                image = images.with_info_of(values[track].item, header, track.starts_in_python)
                 values[track] = values[track]._replace(item=image)
-            for inputs, call, outputs in steps:
+            for inputs, call, outputs in calls:
                 results = call([values.pop(track) for track in inputs], key, batch.costs)
                 values.update(zip(outputs, results, strict=True))
         except Exception as error:
             batch.blame(error, row)
             raise
         rows.append(values)
-    for track in (track for step in steps for track in step.outputs):
+    for track in (track for each in calls for track in each.outputs):
         columns[track] = _Column([row[track] for row in rows if track in row], are_values=True)
 
 

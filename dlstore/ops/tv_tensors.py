@@ -58,12 +58,12 @@ def call_typed(function: Callable[..., Any], values: Sequence[Value]) -> Sequenc
     return [_plain(*each, keeps_pil) for each in zip(results, values, roles, strict=True)]
 
 
-def _role_of(value: Value, has_company: bool) -> str:
+def _role_of(value: Value, is_beside_others: bool) -> str:
     item = value.item
     if value.kind.role:
         return value.kind.role
     if is_pil(item):
-        return "mask" if item.mode in images.MASK_MODES and has_company else "image"
+        return "mask" if item.mode in images.MASK_MODES and is_beside_others else "image"
     axes = item.ndim if is_tensor(item) or isinstance(item, np.ndarray) else 0
     return "mask" if axes == 2 and "float" not in str(item.dtype) else "image" * (axes in (2, 3))
 
@@ -112,7 +112,7 @@ def _plain(result: Any, given: Value, role: str, keeps_pil: bool) -> Value:
         pixels = as_array(result)
         if keeps_pil and (pixels.dtype, pixels.shape[2:]) == images.layout(given.item.mode):
             return Value(
-                images.dressed(images.to_pil(pixels, given.item.mode), given.item), False, kind
+                images.with_info_of(images.to_pil(pixels, given.item.mode), given.item), False, kind
             )
     if role in ("image", "mask") and not is_pil(given.item):
         if kind.layout and _is_interleaved(given):

@@ -36,26 +36,26 @@ class Watched(abc.ABC):
         self.was_a_peek |= was_open and self.is_look and is_in_a_call_of_next()
 
 
-Pass = TypeVar("Pass", bound=Watched)
+AnyPass = TypeVar("AnyPass", bound=Watched)
 
 #: How often a look may leave a resumed or named start for the next pass. There is a limit because
 #: some programs take every batch with `next(iter(loader))`.
 MOST_LOOKS = 2
 
 
-class Passes(Generic[Pass]):
+class Passes(Generic[AnyPass]):
     """The latest pass, and the one inside which it began.
 
     Either may be the look: an iterator that was made before the loop may still be alive.
     """
 
     def __init__(self) -> None:
-        self._outer: Pass | None = None
-        self._inner: Pass | None = None
+        self._outer: AnyPass | None = None
+        self._inner: AnyPass | None = None
         self._mark = (0, False)
         self._is_first_inside = self._is_by_next = False
 
-    def add(self, new: Pass) -> None:
+    def add(self, new: AnyPass) -> None:
         current = self.counted
         is_idle = current is self._outer and self._progress() == self._mark
         self._outer, self._inner = current if current and current.is_open else None, new
@@ -63,16 +63,16 @@ class Passes(Generic[Pass]):
         self._is_by_next = self._outer is not None and is_in_a_call_of_next()
 
     @property
-    def latest(self) -> Pass | None:
+    def latest(self) -> AnyPass | None:
         """Leaves out a pass after which the outer one went on."""
         return self._inner if self._progress() == self._mark else self._outer
 
     @property
-    def newest(self) -> Pass | None:
+    def newest(self) -> AnyPass | None:
         return self._inner
 
     @property
-    def counted(self) -> Pass | None:
+    def counted(self) -> AnyPass | None:
         outer, inner = self._outer, self.latest
         if outer is None or inner is None or inner is outer or not outer.is_open:
             return inner

@@ -19,7 +19,7 @@ from dlstore.views.rows import Rows
 from dlstore.views.shards import Shards
 
 
-def as_reader(values: Any, subject: str) -> Reader:
+def column_reader(values: Any, subject: str) -> Reader:
     """An array of numbers stays one. Anything else is packed into a store in memory."""
     is_column = isinstance(values, Sized) and getattr(values, "ndim", 1) > 0
     if not is_column or isinstance(values, str | bytes | Mapping | set | frozenset):
