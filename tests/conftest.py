@@ -1,7 +1,9 @@
 import os
 import signal
+import tempfile
 from pathlib import Path
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.remote.fixtures import *  # noqa: F403
@@ -29,3 +31,10 @@ untimed = settings(deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.register_profile("repeatable", untimed, derandomize=True)
 settings.register_profile("thorough", untimed, derandomize=False, max_examples=5000)
 settings.load_profile("repeatable")
+
+
+@pytest.fixture
+def disk_folder():
+    """Unlike tmp_path it is never in memory, other users can reach it, and it is not kept."""
+    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
+        yield Path(folder)

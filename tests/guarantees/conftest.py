@@ -1,6 +1,5 @@
 import os
 import subprocess
-import tempfile
 from pathlib import Path
 
 import pytest
@@ -22,10 +21,3 @@ def fault_hook(tmp_path_factory):
 def other_systems(tmp_path_factory):
     """For LD_PRELOAD, after any sanitizer's library."""
     return f"{os.environ.get('LD_PRELOAD', '')} {compiled('other_systems', tmp_path_factory)}"
-
-
-@pytest.fixture
-def disk_folder():
-    """Unlike tmp_path it is never in memory, other users can reach it, and it is not kept."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        yield Path(folder)

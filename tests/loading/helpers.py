@@ -1,12 +1,11 @@
 import io
 import subprocess
-import sys
-import textwrap
 
 import numpy as np
 from PIL import Image
 
 from dlstore import ImageFile
+from tests.store.helpers import python_command
 
 
 def labels_of(batches):
@@ -14,7 +13,7 @@ def labels_of(batches):
 
 
 def run_python(code, *arguments, **options):
-    command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]
+    command = python_command(code, *arguments)
     result = subprocess.run(command, capture_output=True, text=True, timeout=500, **options)
     assert result.returncode == 0, result.stderr
     return result

@@ -6,7 +6,9 @@ import pytest
 import torch
 
 from dlstore import ArenaDataset, Sampler
-from tests.sampling.helpers import JOBS, flat, free_port, run_together, write_store
+from tests.remote.servers import free_port
+from tests.sampling.helpers import JOBS, flat, run_together
+from tests.store.helpers import write
 
 COUNT = 203
 EVERY_RECORD = list(range(COUNT))
@@ -14,7 +16,7 @@ EVERY_RECORD = list(range(COUNT))
 
 def folder_with_store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("job")
-    write_store(folder / "store.dls", ({"id": index} for index in range(COUNT)))
+    write(folder / "store.dls", ({"id": index} for index in range(COUNT)))
     return folder
 
 
@@ -27,7 +29,7 @@ def read_ranks(folder, world_size):
 def saw(tmp_path_factory):
     folder, port = folder_with_store(tmp_path_factory), free_port()
     digits = ((np.full((28, 28), index % 10, np.uint8), index % 10) for index in range(1024))
-    write_store(folder / "digits.dls", digits, names=("image", "label"))
+    write(folder / "digits.dls", digits, names=("image", "label"))
     torchrun = ["-m", "torch.distributed.run", "--nnodes=2", "--nproc-per-node=2"]
     torchrun += ["--master-addr=127.0.0.1", "--local-addr=127.0.0.1", f"--master-port={port}"]
     job = [JOBS / "torchrun_job.py", folder]

@@ -9,7 +9,8 @@ from dlstore import ArenaDataset, BucketBatchSampler, Loader, Sampler, TokenBatc
 from dlstore.sampling import pace
 from dlstore.sampling.items import Items
 from dlstore.support.resources import cache_room
-from tests.sampling.helpers import flat, write_store
+from tests.sampling.helpers import flat
+from tests.store.helpers import write
 
 COUNT, SIZE = 1000, 16 << 10
 WINDOW = 128  # records
@@ -51,7 +52,7 @@ def watching(monkeypatch):
 @pytest.fixture(scope="module")
 def path(tmp_path_factory):
     records = (index.to_bytes(2) * (SIZE // 2) for index in range(COUNT))
-    return write_store(tmp_path_factory.mktemp("ahead") / "a.dls", records)
+    return write(tmp_path_factory.mktemp("ahead") / "a.dls", records)
 
 
 def sampler_of(dataset, shuffle=True, **options):
@@ -150,7 +151,7 @@ def test_a_subclass_with_its_own_numbering_is_no_error(path):
 @pytest.mark.parametrize("engine", ["io_uring", "threads"])
 def test_a_cold_store_is_read_once(path, engine, monkeypatch):
     monkeypatch.setenv("DLSTORE_IO", engine)
-    cold = write_store(path.with_name(f"{engine}.dls"), ArenaDataset(path))
+    cold = write(path.with_name(f"{engine}.dls"), ArenaDataset(path))
     with open(cold, "rb") as file:
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     ds = Watched(cold)

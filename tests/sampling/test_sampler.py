@@ -10,14 +10,15 @@ from torch.utils.data import ConcatDataset, DataLoader, DistributedSampler, Subs
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from dlstore import ArenaDataset, Sampler
-from tests.sampling.helpers import flat, write_store
+from tests.sampling.helpers import flat
+from tests.store.helpers import write
 
 FORK = {"num_workers": 1, "multiprocessing_context": "fork"}
 
 
 @pytest.fixture
 def ds(tmp_path):
-    return ArenaDataset(write_store(tmp_path / "a.dls", range(100)))
+    return ArenaDataset(write(tmp_path / "a.dls", range(100)))
 
 
 def epochs(ds, count):
@@ -39,14 +40,14 @@ def test_the_default_seed_follows_torch_and_the_dataset(ds, tmp_path):
         torch.manual_seed(seed)
         return list(Sampler(dataset, **options))
 
-    other = ArenaDataset(write_store(tmp_path / "b.dls", range(1, 101)))
+    other = ArenaDataset(write(tmp_path / "b.dls", range(1, 101)))
     assert order(ds, 1) == order(ds, 1) != order(ds, 2)
     assert order(ds, 1) != order(other, 1)
     assert order(ds, 1, rank=0, world_size=2) == order(ds, 2, rank=0, world_size=2)
 
 
 def test_a_state_fits_only_its_own_records(ds, tmp_path):
-    other = ArenaDataset(write_store(tmp_path / "b.dls", range(1, 101)))
+    other = ArenaDataset(write(tmp_path / "b.dls", range(1, 101)))
     saved = Sampler(Subset(ds, [1, 2, 3])).state_dict()
     Sampler(Subset(ds, np.arange(1, 4))).load_state_dict(saved)
     for wrong in Subset(other, [1, 2, 3]), Subset(ds, [1, 2, 4]), ds:
@@ -113,7 +114,7 @@ def test_stateful_dataloader(ds, workers, drop_last, stop):
 
 def labelled(path, labels):
     records = ((bytes(1000), int(label)) for label in labels)
-    return ArenaDataset(write_store(path, records, names=("image", "label")))
+    return ArenaDataset(write(path, records, names=("image", "label")))
 
 
 def test_block_shuffle_warns_of_a_store_sorted_by_label(tmp_path):

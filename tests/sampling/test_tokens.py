@@ -8,7 +8,8 @@ from torch.utils.data import Subset
 from torchdata.stateful_dataloader import StatefulDataLoader
 
 from dlstore import ArenaDataset, Loader, TokenBatchSampler
-from tests.sampling.helpers import flat, write_store
+from tests.sampling.helpers import flat
+from tests.store.helpers import write
 
 LENGTHS = np.random.default_rng(0).lognormal(4, 0.8, 5000).astype(int).clip(1, 1000)
 
@@ -65,7 +66,7 @@ def test_lengths_come_from_a_field(tmp_path, field):
     records = (
         {"array": np.zeros((n, 2)), "number": n, "text": "é" * n, "list": [0] * n} for n in lengths
     )
-    path = write_store(tmp_path / "a.dls", records if field else map(np.zeros, lengths))
+    path = write(tmp_path / "a.dls", records if field else map(np.zeros, lengths))
     part = Subset(ArenaDataset(path), range(50, 200))
     assert list(TokenBatchSampler(part, 2000, field, seed=0)) == list(make(lengths[50:]))
 

@@ -1,6 +1,4 @@
 import itertools
-import tempfile
-from pathlib import Path
 
 import pytest
 
@@ -28,10 +26,3 @@ def dataset_of(tmp_path):
         return ArenaDataset(write(path, records, compression=compression, names=names), **options)
 
     return dataset_of
-
-
-@pytest.fixture
-def disk_folder():
-    """A folder whose files can leave the page cache. /tmp is often in memory."""
-    with tempfile.TemporaryDirectory(dir="/var/tmp") as folder:
-        yield Path(folder)

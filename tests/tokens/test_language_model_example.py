@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from tests.sampling.helpers import free_port
+from tests.remote.servers import free_port
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "language_model.py"
 TEXTS = {"web": "the quick brown fox jumps over a lazy dog", "code": "def f ( x ) : return x"}

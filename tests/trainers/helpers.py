@@ -1,7 +1,8 @@
 import json
 from pathlib import Path
 
-from tests.sampling.helpers import free_port, run_together
+from tests.remote.servers import free_port
+from tests.sampling.helpers import run_together
 
 EVERY_RECORD = list(range(37))
 

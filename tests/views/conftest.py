@@ -1,3 +1,3 @@
-from tests.store.conftest import dataset_of, disk_folder
+from tests.store.conftest import dataset_of
 
-__all__ = ["dataset_of", "disk_folder"]
+__all__ = ["dataset_of"]
