@@ -36,6 +36,7 @@ static int before_event(const char *event, PyObject *arguments, void *kept)
         return 0;
     if (!PyArg_ParseTuple(arguments, "yy", &name, &value))
         return -1;
+    PY_LOCK(kept);
     if (!*name || strchr(name, '=') || getenv(name))
         return 0;
     PY_SCOPED PyObject *made = PyBytes_FromFormat("%s=%s", name, value);
