@@ -20,7 +20,7 @@ from dlstore.ops.chain import Chain
 from dlstore.ops.choices import Choice, leaves
 from dlstore.ops.core import make_core
 from dlstore.ops.foreign import MIXERS, family_of, name_of
-from dlstore.ops.samples import Value, as_array, present, varying
+from dlstore.ops.samples import Value, as_array, as_value, varying
 from dlstore.values.images import is_pil
 
 #: Takes some fields of a sample, and its random key. It counts each callable's nanoseconds.
@@ -51,7 +51,7 @@ def check_callable(item: Any) -> None:
 
 
 def is_geometric(item: Any) -> bool:
-    """As far as a name can tell, for one of ours or of torchvision's."""
+    """As far as a name can tell, for what runs in Python. In C, `Chain.moves` tells."""
     if name_of(item) in ("Compose", "RandomApply", "RandomChoice", "RandomOrder"):
         return any(map(is_geometric, item.transforms))
     names = (
@@ -123,7 +123,7 @@ class _LateOps:
                 )
         chains = list(map(Chain, sources))
         for (draw, op), chain in itertools.product(self._ops, chains):
-            chain.add(op, draw, [source.name for source in sources], sources)
+            chain.add(op, draw, [source.name for source in sources], chains)
         return make_core([[chain] for chain in chains]), chains
 
     def __call__(self, values: Sequence[Value], key: int, costs: Counter[str]) -> Sequence[Value]:
@@ -145,9 +145,11 @@ class _LateOps:
         pipeline, chains = self._compiled[signature]
         results, outputs = list(values), cast(list[Any], pipeline.run(tuple(arrays), key))
         for at, array, chain in zip(fields, outputs, chains, strict=True):
-            results[at] = result = present(array, chain.mode, chain.planar, chain.output_kind)
+            results[at] = result = as_value(array, chain.mode, chain.planar, chain.output_kind)
             if chain.mode == "P":
-                results[at] = result._replace(item=images.dressed(result.item, values[at].item))
+                results[at] = result._replace(
+                    item=images.with_info_of(result.item, values[at].item)
+                )
         return results
 
 

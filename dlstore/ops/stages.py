@@ -18,7 +18,7 @@ from dlstore.ops.chain import Chain
 from dlstore.ops.core import make_core
 from dlstore.ops.mixed_batches import LabelError, Share
 from dlstore.ops.plan import CopyStage, MixStage, Plan, SampleStage, Track
-from dlstore.ops.samples import Value, as_array, is_tensor, present, varying
+from dlstore.ops.samples import Value, as_array, as_value, is_tensor, varying
 from dlstore.ops.structure import Batched, PadToBatch
 from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind
@@ -58,7 +58,7 @@ class _Column(NamedTuple):
         sample = self.samples[row]
         if self.are_values or not self.are_arrays:
             return sample if self.are_values else Value(sample)
-        return present(sample, self.mode, self.planar, self.kind)
+        return as_value(sample, self.mode, self.planar, self.kind)
 
     def items(self) -> list[Any]:
         items = [each.item for each in self.samples] if self.are_values else self.samples
@@ -89,7 +89,7 @@ class _Copies:
         return [value._replace(item=clone(value.item)) for _ in range(self._count)]
 
 
-class _Step(NamedTuple):
+class _StageCall(NamedTuple):
     inputs: list[Track]
     call: Any
     outputs: list[Track]
@@ -110,7 +110,7 @@ class Stages:
         self._phases: list[Any] = []
         for is_mix, group in itertools.groupby(plan.stages, lambda s: isinstance(s, MixStage)):
             stages = list(group)
-            self._phases += stages if is_mix else [list(map(_step_of, stages))]
+            self._phases += stages if is_mix else [list(map(_call_of, stages))]
 
     def run(self, given: dict[Track, Any], batch: Batch) -> list[Any]:
         """`given` has what was read for each of the plan's sources. Gives each field's value."""
@@ -126,25 +126,25 @@ class Stages:
             if isinstance(phase, MixStage):
                 _mix(phase, columns, batch)
             else:
-                _run_steps(phase, columns, self._files, batch)
+                _run_calls(phase, columns, self._files, batch)
         made = [[_finish(t, columns[t], batch) for t in tracks] for tracks in self._plan.results]
         pairs = zip(made, self._plan.has_views, strict=True)
         return [views if has_views else views[0] for views, has_views in pairs]
 
 
-def _step_of(stage: Any) -> _Step:
+def _call_of(stage: Any) -> _StageCall:
     if isinstance(stage, CopyStage):
-        return _Step([stage.source], _Copies(len(stage.views)), stage.views)
+        return _StageCall([stage.original], _Copies(len(stage.views)), stage.views)
     assert isinstance(stage, SampleStage)
-    names = [track.source.name for track in stage.tracks]
-    are_arrays = [isinstance(track.source.start, Chain) for track in stage.tracks]
-    return _Step(stage.tracks, Calls(stage.items, names, are_arrays), stage.tracks)
+    names = [track.field.name for track in stage.tracks]
+    are_arrays = [track.source is not None for track in stage.tracks]
+    return _StageCall(stage.tracks, Calls(stage.items, names, are_arrays), stage.tracks)
 
 
-def _run_steps(
-    steps: Any, columns: dict[Track, _Column], files: dict[Track, int], batch: Batch
+def _run_calls(
+    calls: Any, columns: dict[Track, _Column], files: dict[Track, int], batch: Batch
 ) -> None:
-    sources = {track: columns[track] for step in steps for track in step.inputs if track in columns}
+    sources = {track: columns[track] for each in calls for track in each.inputs if track in columns}
     rows = []
     for row, key in enumerate(batch.keys):
         batch.check()
@@ -152,16 +152,16 @@ def _run_steps(
         try:
             for track in (each for each in files if each in sources and sources[each].mode):
                 header = images.open_header(bytes(batch.read(files[track], row)))
-                image = images.dressed(values[track].item, header, track.starts_in_python)
+                image = images.with_info_of(values[track].item, header, track.starts_in_python)
                 values[track] = values[track]._replace(item=image)
-            for inputs, call, outputs in steps:
+            for inputs, call, outputs in calls:
                 results = call([values.pop(track) for track in inputs], key, batch.costs)
                 values.update(zip(outputs, results, strict=True))
         except Exception as error:
             batch.blame(error, row)
             raise
         rows.append(values)
-    for track in (track for step in steps for track in step.outputs):
+    for track in (track for each in calls for track in each.outputs):
         columns[track] = _Column([row[track] for row in rows if track in row], are_values=True)
 
 
@@ -174,7 +174,7 @@ def _mix(stage: Any, columns: dict[Track, _Column], batch: Batch) -> None:
         numbers = as_array(labels.samples)
         soft = stage.mixing.run(pixels, images.planar, numbers, batch.keys[0], batch.share)
     except MisfitError as misfit:
-        names = [track.source.name for track in tracks]
+        names = [track.field.name for track in tracks]
         raise ValueError(f"{stage.mixing.op!r} does not fit the fields {names}: {misfit}") from None
     except LabelError as stray:
         error = ValueError(f"{stage.mixing.op!r} does not fit a record: {stray}")
@@ -188,7 +188,7 @@ def _finish(track: Track, column: _Column, batch: Batch) -> Any:
     if isinstance(track.batch_op, Batched):
         function, started = track.batch_op.function, time.perf_counter_ns()
         result = function([column.value(row).item for row in range(len(batch.keys))])
-        batch.costs[label_of(function, [track.source.name])] += time.perf_counter_ns() - started
+        batch.costs[label_of(function, [track.field.name])] += time.perf_counter_ns() - started
         return result
     if track.batch_op and track.in_python:
         return _run_batch_op(track, column)
@@ -196,7 +196,7 @@ def _finish(track: Track, column: _Column, batch: Batch) -> Any:
         return batch.listed(list(map(as_array, column.items())))
     if track.channels_last:
         return _channels_last(track, column)
-    is_number = not column.are_arrays and track.source.schema.dtype is not None
+    is_number = not column.are_arrays and track.field.schema.dtype is not None
     is_list = track.is_collated_late and isinstance(column.samples, list)
     stacks = is_list and len({each.shape for each in column.samples}) == 1
     return (
@@ -208,7 +208,7 @@ def _channels_last(track: Track, column: _Column) -> Any:
     try:
         samples, _, planar, *_ = column.stacked()
     except MisfitError as misfit:
-        name = describe(track.source.name)
+        name = describe(track.field.name)
         raise ValueError(f"ChannelsLast() does not fit {name}: {misfit}") from None
     if samples.ndim != 4:
         return samples
@@ -219,7 +219,7 @@ def _channels_last(track: Track, column: _Column) -> Any:
 
 def _run_batch_op(track: Track, column: _Column) -> Any:
     """On what the callables gave, which is known only now."""
-    arrays, op, name = list(map(as_array, column.items())), track.batch_op, track.source.name
+    arrays, op, name = list(map(as_array, column.items())), track.batch_op, track.field.name
     first = max(arrays, key=np.size)
     # An empty list says nothing of its dtype or its inner axes.
     empty = np.empty((0, *first.shape[1:]), first.dtype)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Iterable, Iterator, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,8 @@ from dlstore.store.shards import Shard
 from dlstore.support.lazy import cached_property
 from dlstore.values.indices import Indices, Selection, as_indices
 from dlstore.values.kinds import Kind
+
+Found = TypeVar("Found", bound="View")
 
 
 class Piece(NamedTuple):
@@ -98,6 +100,13 @@ class View:
         hasher.update(repr(chosen).encode() if isinstance(chosen, range) else chosen.data)
         return hasher.digest()
 
+    def find(self, kind: type[Found]) -> Iterator[Found]:
+        """The views of that kind that it is made of, itself included."""
+        if isinstance(self, kind):
+            yield self
+        for source in self.sources:
+            yield from source.find(kind)
+
     def selected(self) -> tuple[View, Selection]:
         """A view that is no selection, and which of its records these are."""
         return self, range(len(self))
@@ -130,6 +139,15 @@ class View:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return type(self), self._arguments
+
+
+def overlaps(records: range, lengths: Iterable[int]) -> Iterator[tuple[int, range]]:
+    """Of parts that follow each other, those that consecutive records lie in, and where."""
+    start, stop = records.start, records.stop
+    for number, length in enumerate(lengths):
+        if own := range(length)[max(start, 0) : max(stop, 0)]:
+            yield number, own
+        start, stop = start - length, stop - length
 
 
 def hash_of(*parts: object) -> bytes:
