@@ -16,7 +16,7 @@ from dlstore.building.kinds import kinds_of
 from dlstore.building.recipes import code_of
 from dlstore.building.settings import Settings
 from dlstore.sources.base import Entry
-from dlstore.sources.walking import scan
+from dlstore.sources.folders.walking import scan
 from dlstore.store.kinds import for_manifest
 from dlstore.store.writer import StoreWriter
 from dlstore.support.files import open_regular

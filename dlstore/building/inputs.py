@@ -24,7 +24,7 @@ from dlstore.mixture import NEEDS_OUR_ORDER
 from dlstore.remote.urls import Url, is_url
 from dlstore.sources import objects, stores
 from dlstore.sources.base import Format, Option, Source
-from dlstore.sources.layouts import Layout
+from dlstore.sources.guessing.layouts import Layout
 from dlstore.sources.number_types import TYPES, Dtypes, dtypes_of
 from dlstore.store.kinds import by_path, field_of
 from dlstore.store.metadata import stated

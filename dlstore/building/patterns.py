@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlstore.sources.base import Doubt
-from dlstore.sources.parts import is_description, split_word
-from dlstore.sources.walking import HIDDEN, litter_in
+from dlstore.sources.folders.parts import is_description, split_word
+from dlstore.sources.folders.walking import HIDDEN, litter_in
 from dlstore.support.text import listed
 
 

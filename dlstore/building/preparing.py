@@ -12,8 +12,8 @@ from dlstore.building.image_check import check_image, undecoded_image
 from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings
 from dlstore.sources.base import BadEntry, Doubt, Entry, LazyFile, LazyRecord, Source
-from dlstore.sources.image_fields import image_header
-from dlstore.sources.tiff import is_beyond_pillow, parse_tiff
+from dlstore.sources.images.names import image_header
+from dlstore.sources.images.tiff import is_beyond_pillow, parse_tiff
 from dlstore.store.kinds import values_at
 from dlstore.values.encoding import as_plain
 from dlstore.values.images import (

@@ -14,8 +14,8 @@ import numpy as np
 from dlstore.building.image_check import undecoded_image
 from dlstore.cli._stores import fields_of, label_field
 from dlstore.cli._values import as_json, spelled
-from dlstore.sources.merging import unmerged
-from dlstore.sources.tiff import TIFF_SUFFIXES, as_tiff
+from dlstore.sources.archives.merging import unmerged
+from dlstore.sources.images.tiff import TIFF_SUFFIXES, as_tiff
 from dlstore.values.images import ImageFile
 from dlstore.views.reader import Reader
 

@@ -1,4 +1,4 @@
-"""The formats that `build` reads: each is the `FORMAT` of a module in this package.
+"""The formats that `build` reads: each is the `FORMAT` of a module in or below this package.
 
 All of these modules are imported to recognise a source, so they import their libraries late,
 through `require`.
@@ -21,10 +21,8 @@ from dlstore.sources.base import Format, Option
 @functools.cache
 def formats() -> Mapping[str, Format]:
     """All formats by name, in the order in which they are tried."""
-    modules = (
-        importlib.import_module(f"{__name__}.{found.name}")
-        for found in pkgutil.iter_modules(__path__)
-    )
+    names = [found.name for found in pkgutil.walk_packages(__path__, f"{__name__}.")]
+    modules = map(importlib.import_module, names)
     found = [module.FORMAT for module in modules if hasattr(module, "FORMAT")]
     found.sort(key=lambda format: (-format.precedence, format.name))
     return {format.name: format for format in found}

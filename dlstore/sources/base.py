@@ -127,7 +127,7 @@ class Option(NamedTuple):
 
 @dataclass(frozen=True)
 class Format:
-    """A kind of source. Each is the `FORMAT` of a module in this package."""
+    """A kind of source. Each is the `FORMAT` of a module in or below this package."""
 
     #: The value of `--format`.
     name: str

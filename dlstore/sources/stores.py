@@ -13,7 +13,7 @@ from typing import Any
 from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
 from dlstore.errors import CorruptError, Error, is_remote
 from dlstore.sources.base import BadEntry, Entry, Format, Source
-from dlstore.sources.walking import list_folder
+from dlstore.sources.folders.walking import list_folder
 from dlstore.store.kinds import field_of
 from dlstore.support.text import counted, describe_error
 from dlstore.views.combining import projected

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from dlstore import SourceError
-from dlstore.sources import stored_arrays
+from dlstore.sources.arrays import stored_arrays
 from tests.building.helpers import build, write_idx
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (50, 7, 5), np.uint8)

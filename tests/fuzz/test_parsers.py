@@ -15,7 +15,7 @@ import dlstore
 from dlstore import ArenaDataset, Loader, Mix, TokenBatchSampler
 from dlstore.remote.providers.base import BadUrl
 from dlstore.remote.urls import Url
-from dlstore.sources.lmdb_pages import is_whole
+from dlstore.sources.tables.lmdb_pages import is_whole
 from dlstore.values.kinds import parse_kind
 from tests.fuzz import stores
 from tests.fuzz.changes import search, with_other_content, with_other_value

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import dlstore
-from dlstore.sources.arrow_times import iso_texts
+from dlstore.sources.tables.arrow_times import iso_texts
 from tests.sources.reading import read
 
 FIRST, LAST = datetime.min, datetime.max

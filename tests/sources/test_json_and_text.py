@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import dlstore
 from dlstore import SourceError
-from dlstore.sources import json_stream
+from dlstore.sources.text import json_stream
 from tests.sources.reading import read, save
 
 if sys.version_info >= (3, 14):

@@ -19,9 +19,10 @@ from hypothesis import strategies as st
 
 import dlstore
 from dlstore import SourceError
-from dlstore.sources import json_stream, limits
-from dlstore.sources.json_ends import EndFinder
-from dlstore.sources.parquet_batches import read_batches
+from dlstore.sources import limits
+from dlstore.sources.tables.parquet_batches import read_batches
+from dlstore.sources.text import json_stream
+from dlstore.sources.text.json_ends import EndFinder
 from tests.sources.reading import read, save
 
 # Before a long text, after it, its place, and the records around it.

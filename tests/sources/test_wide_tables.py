@@ -5,7 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from dlstore.sources import arrow_tables, csv, csv_columns
+from dlstore.sources.tables import arrow_tables
+from dlstore.sources.text import csv, csv_columns
 from tests.sources.reading import read, save
 
 

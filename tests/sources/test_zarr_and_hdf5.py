@@ -12,7 +12,7 @@ import zarr
 
 import dlstore
 from dlstore import SourceError
-from dlstore.sources import array_groups
+from dlstore.sources.arrays import array_groups
 from tests.sources.reading import read, save
 
 X = np.arange(10 * 4 * 3, dtype=">f4").reshape(10, 4, 3)

@@ -1,0 +1,1 @@
+"""Tar and zip files: of ordinary files, or as a WebDataset."""

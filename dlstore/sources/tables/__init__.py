@@ -1,0 +1,1 @@
+"""Binary tables and databases: Parquet, Arrow, Delta, MDS and LMDB."""

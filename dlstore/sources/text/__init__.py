@@ -1,0 +1,1 @@
+"""Formats that are text: CSV, JSON, JSON Lines and plain lines."""
