@@ -442,7 +442,7 @@ PyObject *py_read_record(const py_reading *reading, uint64_t index)
 PyObject *py_read_section(PyObject *view, const dls_store *store, dls_section_id id)
 {
     static PyObject *open_image;
-    if (!py_helper("dlstore.values.images", "open_image", &open_image))
+    if (!py_helper("dlstore.values.pillow", "open_image", &open_image))
         return NULL;
     DLS_CLEANUP(dls_scratch_free) dls_scratch scratch = {0};
     dls_record record;

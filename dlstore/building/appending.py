@@ -10,6 +10,7 @@ from dlstore.building.folders import Folder
 from dlstore.building.identity import Identity
 from dlstore.building.inputs import Input
 from dlstore.building.kinds import kinds_of
+from dlstore.building.sets import is_store_name
 from dlstore.building.settings import Settings, SettingsError
 from dlstore.errors import FormatError
 from dlstore.store import metadata
@@ -72,7 +73,7 @@ class Append:
     def _open(self) -> Storage | None:
         """The stores that the folder opens with, or would if any were complete."""
         names = self._folder.names()
-        stores = [name for name in names if name.endswith(".dls") and not name.startswith(".")]
+        stores = list(filter(is_store_name, names))
         if not stores:
             return None
         try:

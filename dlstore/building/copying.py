@@ -108,11 +108,11 @@ class Copy:
         there = set(folder.names(self.files[0].name if self._is_one_file else ""))
         in_place = self._find_in_place(there)
         members = {g.set.file(n) for g in self._groups if g.set for n in g.set.numbers(there)}
-        doomed = sorted((there & names | members) - in_place)
-        if doomed and not self._overwrite:
-            why = "has other contents" if doomed[0] in names else "is from a longer set"
+        replaced = sorted((there & names | members) - in_place)
+        if replaced and not self._overwrite:
+            why = "has other contents" if replaced[0] in names else "is from a longer set"
             message = f"exists, and {why}; --overwrite replaces it"
-            raise FileExistsError(errno.EEXIST, message, folder.path(doomed[0]))
+            raise FileExistsError(errno.EEXIST, message, folder.path(replaced[0]))
         others = sorted(n for n in there - names - members - {MARKER} if n.endswith(".dls"))
         if others and not self._is_one_file:
             self.notes.append(f"The folder also holds {listed(others, 3)}, which open with it.")
@@ -124,12 +124,12 @@ class Copy:
         staged = {f.name for f in missing if f.staged_name in waiting and self._is_staged(f)}
         self.kept = in_place | staged
         # In a bucket a move is a copy, so files go straight to places where they disturb nothing.
-        is_direct = folder.is_remote and not staged and (self._is_one_file or not doomed + others)
+        is_direct = folder.is_remote and not staged and (self._is_one_file or not replaced + others)
         if is_direct:
-            self._make_way(missing)
+            self._mark_unfinished(missing)
         self._transfer([f for f in missing if f.name not in staged], is_direct, shows_progress)
         if not is_direct:
-            self._make_way(missing)
+            self._mark_unfinished(missing)
             self._move_into_place(in_place)
 
     def _check_source(self) -> None:
@@ -176,7 +176,7 @@ class Copy:
     def _is_staged(self, file: File) -> bool:
         return file.has_header(self._staging.header(file.staged_name))
 
-    def _make_way(self, missing: Sequence[File]) -> None:
+    def _mark_unfinished(self, missing: Sequence[File]) -> None:
         names = {file.name for file in missing}
         if sum(any(file.name in names for file in group.files) for group in self._groups) > 1:
             with self.folder.new_file(MARKER, True) as marker:

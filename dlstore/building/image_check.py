@@ -10,7 +10,8 @@ from typing import TYPE_CHECKING
 from dlstore import _core
 from dlstore.errors import CorruptError
 from dlstore.sources.base import Doubt
-from dlstore.values.images import MAX_PIXELS, RELABEL, is_deep, orientation_of
+from dlstore.values.images import MAX_PIXELS, RELABEL
+from dlstore.values.pillow import is_deep, orientation_of
 
 if TYPE_CHECKING:
     from PIL import Image

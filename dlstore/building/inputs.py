@@ -11,26 +11,22 @@ from typing import Any
 
 from dlstore import sources
 from dlstore.building.patterns import expand, split_notes
-from dlstore.building.settings import (
-    Settings,
-    SettingsError,
-    as_settings_error,
-    flag,
-    parse_entries,
-)
+from dlstore.building.settings import Settings, SettingsError, as_settings_error, parse_entries
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import FormatError, SourceError
 from dlstore.mixture import NEEDS_OUR_ORDER
 from dlstore.remote.urls import Url, is_url
-from dlstore.sources import objects, stores
+from dlstore.sources import objects, stores, user_code
 from dlstore.sources.base import Format, Option, Source
-from dlstore.sources.guessing.layouts import Layout
+from dlstore.sources.commands import flag
+from dlstore.sources.guessing.layouts import LayoutGuess
 from dlstore.sources.number_types import TYPES, Dtypes, dtypes_of
 from dlstore.store.kinds import by_path, field_of
 from dlstore.store.metadata import stated
 from dlstore.store.shards import Shard
 from dlstore.store.storage import Storage
 from dlstore.support.lazy import cached_property
+from dlstore.support.text import abridged
 from dlstore.views import lineage
 from dlstore.wrappers import holds_mix
 
@@ -96,8 +92,8 @@ def _open(given: Any, settings: Settings, types: Mapping[str, Any] | None = None
         has_url = any(map(is_url, items))
     if has_url:
         return _open_remote(list(map(os.fspath, items)), settings)
-    if len(named) == 1 and isinstance(named[0], str) and objects.is_reference(named[0]):
-        return _open_object(objects.resolve(named[0]), named[0], settings)
+    if len(named) == 1 and isinstance(named[0], str) and user_code.is_reference(named[0]):
+        return _open_object(objects.resolve_records(named[0]), named[0], settings)
 
     return _open_paths(list(map(os.fspath, items)), settings, types or {})
 
@@ -120,14 +116,10 @@ def _open_paths(patterns: Sequence[str], settings: Settings, types: Mapping[str,
         format = sources.formats()[name]
         source = open_as(format, paths, settings.options)
     else:
-        format, source = Layout(paths, settings.options, open_as, settings.link).open()
+        format, source = LayoutGuess(paths, settings.options, open_as, settings.link).open()
     source.passed_over.update(passed_over)
     source.notes += split_notes(patterns, paths)
-    return Input(source, format.name, _label(paths), paths)
-
-
-def _label(places: Sequence[object]) -> str:
-    return str(places[0]) + (f" and {len(places) - 1:,} more" if len(places) > 1 else "")
+    return Input(source, format.name, abridged(paths, 1), paths)
 
 
 def _open_remote(items: Sequence[str], settings: Settings) -> Input:
@@ -148,8 +140,10 @@ def _open_remote(items: Sequence[str], settings: Settings) -> Input:
                 raise
             raise SourceError(f"{error}; {_ONLY_STORES}") from error
     ds = ArenaDataset(parts) if len(parts) > 1 else parts[0]
-    source = stores.open_store(ds, _label(places))
-    return Input(source, "store", _label(places), remote_shards=reader_of(ds).view.shards)
+    label = abridged(places, 1)
+    return Input(
+        stores.open_store(ds, label), "store", label, remote_shards=reader_of(ds).view.shards
+    )
 
 
 def _open_object(records: Any, label: str, settings: Settings) -> Input:

@@ -13,13 +13,14 @@ from dlstore.building.settings import Settings
 from dlstore.building.shuffling import Shuffler
 from dlstore.sources.base import Entry, Source
 from dlstore.support import resources
-from dlstore.values.images import copy_of, is_pil
+from dlstore.values.images import is_pil
+from dlstore.values.pillow import copy_of
 
 Wanted = Callable[[int], bool]
 
 
 def read_items(
-    source: Source, settings: Settings, wanted: Wanted | None, shuffler: Shuffler | None = None
+    source: Source, settings: Settings, wanted: Wanted | None, shuffler: Shuffler | None
 ) -> Generator[Item, None, None]:
     """With a shuffler they come in its order, and it holds only their positions or file names."""
     prepare = Preparer(source, settings)

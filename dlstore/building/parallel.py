@@ -21,10 +21,9 @@ from concurrent.futures import (
 from contextlib import closing
 from typing import Any, TypeVar
 
-from dlstore.building.preparing import Item
+from dlstore.building.preparing import Item, unstorable
 from dlstore.errors import SourceError
-from dlstore.sources.base import BadEntry
-from dlstore.sources.objects import exit_as_error
+from dlstore.sources.user_code import exit_as_error
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -114,5 +113,4 @@ def _pickled(item: Item) -> bytes:
     try:
         return pickle.dumps(item, pickle.HIGHEST_PROTOCOL)
     except Exception as error:
-        bad = BadEntry(item.entry.place, f"the record cannot be stored: {error}")
-        return pickle.dumps(Item(item.position, bad))
+        return pickle.dumps(unstorable(item.position, item.entry, error))

@@ -11,7 +11,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from dlstore.sources.base import Doubt
-from dlstore.sources.folders.parts import is_description, split_word
+from dlstore.sources.folders.parts import is_description
+from dlstore.sources.folders.splits import split_word
 from dlstore.sources.folders.walking import HIDDEN, litter_in
 from dlstore.support.text import listed
 

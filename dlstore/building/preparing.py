@@ -12,28 +12,27 @@ from dlstore.building.image_check import check_image, undecoded_image
 from dlstore.building.kinds import kinds_of
 from dlstore.building.settings import Settings
 from dlstore.sources.base import BadEntry, Doubt, Entry, LazyFile, LazyRecord, Source
-from dlstore.sources.images.names import image_header
+from dlstore.sources.images.content import image_header
 from dlstore.sources.images.tiff import is_beyond_pillow, parse_tiff
 from dlstore.store.kinds import values_at
+from dlstore.support.text import describe_error
 from dlstore.values.encoding import as_plain
 from dlstore.values.images import (
     UPRIGHT,
     ImageFile,
     is_pil,
     linked_image,
-    lossless_image,
     marked_image,
-    orientation_of,
-    original_file,
     stored_mode,
 )
+from dlstore.values.nested import PLAIN
+from dlstore.values.pillow import lossless_image, orientation_of, original_file
 
 DECODED = "stored as PNG, at several times the size of the JPEG files that they were made from"
 MADE_UPRIGHT = "turned upright, as Hugging Face's datasets does, and so stored as PNG"
 ARRAY = "stored as arrays with the bands last, being TIFF files that Pillow has no mode for"
 ARRAY_NOT_RESIZED = Doubt(f"{ARRAY}, and so not resized")
 
-_PLAIN = frozenset({type(None), bool, int, float, str, bytes})
 _LEAVES = frozenset({LazyFile, ImageFile, np.ndarray})
 
 
@@ -141,7 +140,7 @@ class Preparer:
 def replace_leaves(value: Any, field: str, change: Callable[[str, Any], Any]) -> Any:
     """The value, with `change(field, leaf)` for each leaf that is not a plain number or string."""
     kind = type(value)
-    if kind in _PLAIN:
+    if kind in PLAIN:
         return value
     if kind is dict:
         if _all_plain(value.values()):
@@ -150,7 +149,7 @@ def replace_leaves(value: Any, field: str, change: Callable[[str, Any], Any]) ->
     if kind is list or kind is tuple:
         if _all_plain(value):
             return value
-        return kind([v if type(v) in _PLAIN else replace_leaves(v, field, change) for v in value])
+        return kind([v if type(v) in PLAIN else replace_leaves(v, field, change) for v in value])
     if kind not in _LEAVES and (plain := as_plain(value)) is not value:
         return replace_leaves(plain, field, change)
     return change(field, value)
@@ -171,7 +170,7 @@ def _turned(data: bytes, mode: str) -> ImageFile | None:
 
 
 def _all_plain(values: Iterable[Any]) -> bool:
-    return _PLAIN.issuperset(map(type, values))
+    return PLAIN.issuperset(map(type, values))
 
 
 def _read(path: str) -> bytes:
@@ -181,5 +180,9 @@ def _read(path: str) -> bytes:
 
 def _cause(error: Exception, place: str) -> str:
     if isinstance(error, OSError) and error.strerror:
-        return error.strerror if error.filename == place else f"{error.filename}: {error.strerror}"
+        return error.strerror if error.filename == place else describe_error(error)
     return str(error)
+
+
+def unstorable(position: int, entry: Entry | BadEntry, error: Exception) -> Item:
+    return Item(position, BadEntry(entry.place, f"the record cannot be stored: {error}"))

@@ -13,14 +13,8 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from dlstore.building.image_check import undecoded_image
-from dlstore.values.images import (
-    RELABEL,
-    ImageFile,
-    is_deep,
-    marked_image,
-    orientation_kept,
-    stored_mode,
-)
+from dlstore.values.images import RELABEL, ImageFile, marked_image, stored_mode
+from dlstore.values.pillow import is_deep, orientation_kept
 
 DEFAULT_QUALITY = 90
 

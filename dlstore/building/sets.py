@@ -14,6 +14,11 @@ from dlstore.store.storage import Storage
 from dlstore.support.text import describe_error, listed
 
 
+def is_store_name(name: str) -> bool:
+    """Whether a file of this name opens with its folder."""
+    return name.endswith(".dls") and not name.startswith(".")
+
+
 def set_name_of(name: str) -> str:
     """Empty unless the name is that of a shard."""
     return found[1] if (found := re.fullmatch(r"(.+)-\d{5,}\.dls", name)) else ""
@@ -21,7 +26,7 @@ def set_name_of(name: str) -> str:
 
 def notes_on_joining(folder: Folder, name: str) -> Iterator[str]:
     """For a single store that was put beside shards, which are opened by their folder's name."""
-    if not name.endswith(".dls") or name.startswith("."):
+    if not is_store_name(name):
         return
     with suppress(OSError):  # One may write where one may not list.
         others = (other for other in folder.names() if other != name and other[0] != ".")

@@ -12,6 +12,7 @@ from typing import Any
 from dlstore import sources
 from dlstore.remote import session
 from dlstore.remote.cache import Folder
+from dlstore.sources.commands import flag
 from dlstore.support.text import size_in_bytes
 from dlstore.values.kinds import Kind, parse_kinds
 
@@ -147,10 +148,6 @@ def _is_pair_of_integers(value: object) -> bool:
     return len(value) == 2 and all(isinstance(n, Integral) for n in value)
 
 
-def flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
-
-
 def parse_entries(name: str, form: str, given: Any) -> dict[Any, Any]:
     """A dict, from one or from texts of the form NAME=VALUE."""
     if isinstance(given, Mapping):
@@ -183,7 +180,6 @@ def parse_size(text: str) -> int:
 
 
 def parse_shard(text: str) -> tuple[int, int]:
-    found = re.fullmatch(r"(\d+)/(\d+)", text)
-    if not found:
+    if not (found := re.fullmatch(r"(\d+)/(\d+)", text)):
         raise SettingsError(f"--shard takes I/N, such as 0/8, not {text!r}")
     return int(found[1]), int(found[2])

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import errno
-import re
 from contextlib import suppress
 
 from dlstore.building.appending import Append
@@ -13,7 +12,7 @@ from dlstore.building.identity import identify
 from dlstore.building.inputs import Input
 from dlstore.building.recipes import recipe_of
 from dlstore.building.report import Report
-from dlstore.building.sets import SetFiles
+from dlstore.building.sets import SetFiles, is_store_name, set_name_of
 from dlstore.building.settings import Settings
 from dlstore.errors import Error
 from dlstore.store.shards import DEFAULT_SET_NAME, ShardPlace, in_complete_sets
@@ -41,8 +40,8 @@ class ShardSet(SetFiles):
             self._warn_if_it_renumbers()
 
     def _warn_if_it_renumbers(self) -> None:
-        stores = [n for n in self.folder.names() if n.endswith(".dls") and not n.startswith(".")]
-        sets = {re.sub(r"(-\d{5,})?\.dls$", "", name) for name in stores}
+        stores = filter(is_store_name, self.folder.names())
+        sets = {set_name_of(name) or name.removesuffix(".dls") for name in stores}
         if self.name not in sets and (later := sorted(name for name in sets if name > self.name)):
             warn(
                 f"the new set {self.name!r} sorts before {listed(later, 3)} in {self.folder}, so "

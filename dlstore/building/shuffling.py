@@ -87,11 +87,8 @@ class Shuffler:
         finer = Shuffler(self._keys, self._new_bucket, self._used_bits)
         try:
             for index, position in enumerate(source_index(bucket.view)):
-                finer.add(
-                    bucket.stored(index, keep_links=True),
-                    int(position),
-                    bucket.view.core.name(index),
-                )
+                record = bucket.stored(index, keep_links=True)
+                finer.add(record, int(position), bucket.view.core.name(index))
             del bucket
             yield from finer.drain()
         finally:

@@ -17,15 +17,21 @@ from dlstore.building import batched, positions
 from dlstore.building.inputs import Input
 from dlstore.building.items import Wanted, copied
 from dlstore.building.parallel import map_in_processes
-from dlstore.building.preparing import Item, Preparer, replace_leaves
+from dlstore.building.preparing import Item, Preparer, replace_leaves, unstorable
 from dlstore.building.settings import Settings
 from dlstore.errors import CorruptError, SourceError, is_remote
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.number_types import Dtypes, typed
-from dlstore.sources.objects import describe, generators_preserved, raise_for_exit, seed_generators
+from dlstore.sources.user_code import (
+    describe,
+    generators_preserved,
+    raise_for_exit,
+    seed_generators,
+)
 from dlstore.store.kinds import RECORDS_SEARCHED
 from dlstore.values.encoding import convert
-from dlstore.values.images import FileKeepingPickler, ImageFile, open_image, stored_mode
+from dlstore.values.images import ImageFile, stored_mode
+from dlstore.values.pillow import FileKeepingPickler, open_image
 
 # Without `batched`, a task has as many records as fit these. The output does not depend on it.
 _TASK_BYTES = 1 << 20
@@ -37,7 +43,7 @@ Task = list[tuple[int, Any]]
 
 
 class _Done(NamedTuple):
-    #: As from `_frozen`.
+    #: As from `_pickled`.
     items: list[bytes | Item]
     dropped: int
     #: How many records the next task should have.
@@ -87,7 +93,7 @@ def transformed_items(
         for done in results:
             size = settings.records_per_batch or min(done.fitting, 2 * size)
             source.passed_over["records that the transform dropped"] += done.dropped
-            yield from _thawed(done.items)
+            yield from _unpickled(done.items)
 
     with closing(results):
         for item in _check_types(items(), input.result_types):
@@ -115,11 +121,11 @@ class _Worker:
             ahead = source.read_ahead(at for at, _ in chosen)
             if self._entry_at:
                 return ((at, None) for at in ahead)
-            return ((at, self._packed(at, source.entry_at(at))) for at in ahead)
+            return ((at, self._for_worker(at, source.entry_at(at))) for at in ahead)
         entries = enumerate(source.entries())
-        return choose((at, self._packed(at, e)) for at, e in entries if not share or share(at))
+        return choose((at, self._for_worker(at, e)) for at, e in entries if not share or share(at))
 
-    def _packed(self, position: int, entry: Entry | BadEntry) -> Any:
+    def _for_worker(self, position: int, entry: Entry | BadEntry) -> Any:
         source = self._source
         if source.may_hold_files and not (source.runs_user_code or source.reads_in_any_order):
             entry = self._load(Item(position, entry)).entry
@@ -145,7 +151,7 @@ class _Worker:
         items: list[bytes | Item]
         if self._settings.batched:
             made, dropped = self._map_batch(task)
-            items = _frozen(made) if self._settings.workers else [*made]
+            items = _pickled(made) if self._settings.workers else [*made]
         else:
             results = [self._map_one(*pair) for pair in task]
             items, dropped = list(itertools.chain(*results)), results.count([])
@@ -167,16 +173,18 @@ class _Worker:
         if isinstance(entry, BadEntry):
             return entry
         try:
-            return Entry(replace_leaves(entry.record, "", self._opened), entry.place, entry.name)
+            return Entry(
+                replace_leaves(entry.record, "", self._as_argument), entry.place, entry.name
+            )
         except (CorruptError, RecursionError) as error:
             return BadEntry(entry.place, str(error))
 
-    def _opened(self, _: str, value: Any) -> Any:
+    def _as_argument(self, _: str, value: Any) -> Any:
         if isinstance(value, ImageFile):
             return open_image(value.data, stored_mode(value))
         return np.array(value) if isinstance(value, np.ndarray) else value
 
-    def _closed(self, _: str, value: Any) -> Any:
+    def _as_result(self, _: str, value: Any) -> Any:
         if type(value) is np.ndarray:
             return value
         self._may_hold_images = True
@@ -194,7 +202,7 @@ class _Worker:
             records = result if isinstance(result, Iterator) else [result]
             kept = enumerate(record for record in records if record is not None)
             # Each at once, since the transform may reuse its buffers for the next.
-            return [x for k, r in kept for x in _frozen([self._finished(position, k, r, entry)])]
+            return [x for k, r in kept for x in _pickled([self._finished(position, k, r, entry)])]
         except SystemExit as exit:
             raise_for_exit(f"the transform, on {entry.place}", exit)
         except SourceError:
@@ -258,16 +266,16 @@ class _Worker:
             if part >= positions.MOST_PARTS:
                 raise ValueError(f"one call gave more than {positions.MOST_PARTS:,} records")
             position, self._may_hold_images = positions.of_part(position, part), False
-            entry = Entry(replace_leaves(record, "", self._closed), origin.place, origin.name)
+            entry = Entry(replace_leaves(record, "", self._as_result), origin.place, origin.name)
         except (TypeError, ValueError, RecursionError) as error:
-            return _unstorable(position, origin, error)
+            return unstorable(position, origin, error)
         if self._dtypes and type(entry.record) is dict:  # `typed` changes it in place.
             entry = entry._replace(record=dict(entry.record))
         item = Item(position, typed(entry, self._dtypes) if self._dtypes else entry)
         return self._prepare(item) if self._may_hold_images else item
 
 
-def _frozen(items: list[Item]) -> list[bytes | Item]:
+def _pickled(items: list[Item]) -> list[bytes | Item]:
     """A copy for the main process. Plain tuples are far quicker to pickle than named ones."""
     if all(type(item.entry) is Entry for item in items):
         try:
@@ -275,11 +283,11 @@ def _frozen(items: list[Item]) -> list[bytes | Item]:
             return [pickle.dumps(rows, pickle.HIGHEST_PROTOCOL)]
         except Exception as error:
             if len(items) == 1:
-                return [_unstorable(items[0].position, items[0].entry, error)]
-    return [*items] if len(items) == 1 else [x for item in items for x in _frozen([item])]
+                return [unstorable(items[0].position, items[0].entry, error)]
+    return [*items] if len(items) == 1 else [x for item in items for x in _pickled([item])]
 
 
-def _thawed(items: list[bytes | Item]) -> Iterator[Item]:
+def _unpickled(items: list[bytes | Item]) -> Iterator[Item]:
     for item in items:
         if isinstance(item, Item):
             yield item
@@ -299,10 +307,6 @@ def _check_types(items: Iterator[Item], dtypes: Dtypes) -> Iterator[Item]:
         yield item
     if unseen and count:
         raise SourceError(f"--types: the transform gives no column {min(unseen)!r}")
-
-
-def _unstorable(position: int, entry: Entry | BadEntry, error: Exception) -> Item:
-    return Item(position, BadEntry(entry.place, f"the record cannot be stored: {error}"))
 
 
 def _failed(position: int, entry: Entry | BadEntry, error: Exception) -> Item:

@@ -17,6 +17,7 @@ from dlstore.cli._values import as_json, spelled
 from dlstore.sources.archives.merging import unmerged
 from dlstore.sources.images.tiff import TIFF_SUFFIXES, as_tiff
 from dlstore.values.images import ImageFile
+from dlstore.values.tensors import is_numpys_own
 from dlstore.views.reader import Reader
 
 #: The endings that mean the same to WebDataset as the one that a value is encoded under.
@@ -115,7 +116,7 @@ def _encode(value: Any) -> tuple[str, bytes]:
         case ImageFile():
             data = value.data
             return _image_kind(data), data
-        case np.ndarray() if value.dtype.isbuiltin != 2:  # .npy cannot name bfloat16 and the like.
+        case np.ndarray() if is_numpys_own(value.dtype):  # .npy cannot name bfloat16 and the like.
             buffer = io.BytesIO()
             np.save(buffer, value, allow_pickle=False)
             return "npy", buffer.getvalue()

@@ -7,7 +7,7 @@ import json
 from contextlib import suppress
 from typing import Any
 
-from dlstore.cli import UsageError
+from dlstore.cli import UsageError, as_usage_error
 from dlstore.remote.session import Session, Settings
 from dlstore.remote.urls import Url, is_url
 
@@ -40,19 +40,15 @@ def settings(args: argparse.Namespace, is_source: bool = False) -> Settings:
     options = dict(map(_parse_option, pairs)) if pairs else None
     remote = Settings(options, given("cache") != "False" and given("cache"), given("cache_size"))
     if any(remote):
-        try:
+        with as_usage_error(TypeError, ValueError):
             Session.open(remote)  # It checks the values.
-        except (TypeError, ValueError) as error:
-            raise UsageError(str(error)) from None
     return remote
 
 
 def place(text: str, remote: Settings) -> str | Url:
     """As a `Url` it prints without its secrets."""
-    try:
+    with as_usage_error(ValueError):
         return Url.parse(text, remote.storage_options) if is_url(text) else text
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def _parse_option(text: str) -> tuple[str, Any]:

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
-from dlstore.values.images import ImageFile, open_image, stored_mode
+from dlstore.values.images import ImageFile, stored_mode
+from dlstore.values.pillow import open_image
 
 MOST_RECORDS = 1000
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from numbers import Integral
 from typing import Any
 
-from dlstore.cli import UsageError, _remote
+from dlstore.cli import _remote, as_usage_error
 from dlstore.cli._values import spelled
 from dlstore.dataset import ArenaDataset
 from dlstore.store import outputs
@@ -33,10 +33,8 @@ def open_store(args: argparse.Namespace) -> ArenaDataset:
 
 
 def local_output(path: str, command: str) -> None:
-    try:
+    with as_usage_error(ValueError):
         outputs.local_output(path, f"{command} writes only local files, and not to a URL")
-    except ValueError as error:
-        raise UsageError(str(error)) from None
 
 
 def field_schemas(reader: Reader) -> dict[Hashable, Schema]:

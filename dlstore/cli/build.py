@@ -12,12 +12,12 @@ from dlstore.building.settings import (
     CHOICES,
     Settings,
     SettingsError,
-    flag,
     parse_kinds_flag,
     parse_shard,
     parse_size,
 )
-from dlstore.cli import UsageError, _remote
+from dlstore.cli import _remote, as_usage_error
+from dlstore.sources.commands import flag
 
 HELP = "pack files, folders or a Python dataset into a store"
 
@@ -80,13 +80,11 @@ def run(args: argparse.Namespace) -> int:
     from dlstore.building.report import Report
     from dlstore.building.runner import run_build
 
-    try:
+    with as_usage_error(SettingsError):
         settings = _settings(args)
         first_here = os.environ.get("LOCAL_RANK", "0") == "0"
         report = Report(None if args.quiet else sys.stdout, progress=first_here and not args.quiet)
         run_build(args.source, args.out, settings, report).close()
-    except SettingsError as error:
-        raise UsageError(str(error)) from error
     return 0
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import time
 
-from dlstore.cli import UsageError, _remote
+from dlstore.cli import UsageError, _remote, as_usage_error
 from dlstore.store.outputs import parse_output
 from dlstore.store.shards import absolute, in_complete_sets
 from dlstore.store.storage import Storage
@@ -30,10 +30,8 @@ def run(args: argparse.Namespace) -> int:
     began = time.monotonic()
     reading, writing = _remote.settings(args, is_source=True), _remote.settings(args)
     given = _remote.place(args.source, reading)
-    try:
+    with as_usage_error(ValueError):
         out = parse_output(args.out, writing.storage_options)
-    except ValueError as error:
-        raise UsageError(str(error)) from None
     source = Storage.open(given, "read", True, remote=reading)
     is_one_file = source.shards[0].path == (
         absolute(given) if isinstance(given, str) else str(given)
@@ -47,12 +45,11 @@ def run(args: argparse.Namespace) -> int:
     copy.run(shows_progress=not args.quiet)
 
     sent = [file.shard.file_size for file in copy.files if file.name not in copy.kept]
-    kept = [f"Kept {counted(len(copy.kept), 'file')} that had been copied before."] * bool(
-        copy.kept
-    )
+    if copy.kept:
+        copy.notes.append(f"Kept {counted(len(copy.kept), 'file')} that had been copied before.")
     where = copy.folder.path(copy.files[0].name) if is_one_file else copy.folder
     took = f"{time.monotonic() - began:.1f} s"
     result = f"Copied {counted(len(sent), 'file')}, {format_size(sum(sent))}, to {where} in {took}"
-    for line in [] if args.quiet else [*copy.notes, *kept, result]:
+    for line in [] if args.quiet else [*copy.notes, result]:
         print(printable(line))
     return 0

@@ -11,7 +11,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import CorruptError
-from dlstore.values.images import MAX_PIXELS, RELABEL, converted, decoding_errors
+from dlstore.values.images import MAX_PIXELS, RELABEL
+from dlstore.values.pillow import converted, decoding_errors
 
 if TYPE_CHECKING:
     from PIL.Image import Image

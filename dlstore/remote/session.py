@@ -95,10 +95,7 @@ class Session:
 
 
 def download(
-    url: Url,
-    file: IO[bytes],
-    progress: Callable[[int], object] | None = None,
-    settings: Settings = Settings(),  # noqa: B008
+    url: Url, file: IO[bytes], progress: Callable[[int], object] | None, settings: Settings
 ) -> None:
     """A whole object, past the cache. `progress` is told each increase in bytes."""
     Session.open(settings._replace(cache=False, cache_size=None)).download(url, file, progress)

@@ -6,7 +6,9 @@ import itertools
 import os
 import re
 import shlex
+from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
 
 def quoted(word: str | Path) -> str:
@@ -40,3 +42,13 @@ def unpack_command(archive: Path) -> str:
     tool = "python3 -m zipfile -e {} {}" if is_zip else "tar --force-local -xf {} -C {}"
     unpack = tool.format(path_argument(archive), folder)
     return f"mkdir {folder} && {unpack} && {build_command(folder, 'store')}"
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def as_flags(options: Mapping[str, Any]) -> Iterator[str]:
+    for name, value in options.items():
+        for item in value if isinstance(value, list) else [value]:
+            yield from [f"{flag(name)}={item}"] if item.startswith("-") else [flag(name), item]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -60,6 +60,11 @@ def size_in_bytes(text: str) -> int | None:
 
 def listed(items: Iterable[object], most: int = 8) -> str:
     """Gives "'a', 'b', 'c' and 12 more"."""
+    return abridged(items, most, repr)
+
+
+def abridged(items: Iterable[object], most: int = 12, spell: Callable[[object], str] = str) -> str:
+    """Gives "a, b, c and 12 more"."""
     every = list(items)
     rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(map(repr, every[:most])) + rest
+    return ", ".join(map(spell, every[:most])) + rest

@@ -13,7 +13,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from dlstore.values.images import ImageFile, is_pil, lossless_image, original_file, stored_parts
+from dlstore.values.images import ImageFile, is_pil, stored_parts
+from dlstore.values.pillow import lossless_image, original_file
 from dlstore.values.tensors import to_array
 
 _SUGGESTIONS: dict[type | tuple[type, ...], str] = {

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from dlstore.store.schema import Path, Schema
-from dlstore.values.images import RELABEL, converted, open_image, open_unconverted
+from dlstore.values.images import RELABEL
+from dlstore.values.pillow import converted, open_image, open_unconverted
 from dlstore.views.fields import FieldNames
 
 Decode = bool | str | Mapping[Any, str]

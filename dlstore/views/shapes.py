@@ -10,8 +10,8 @@ import numpy as np
 from dlstore import _core
 from dlstore.errors import CorruptError
 from dlstore.store.schema import Path
-from dlstore.values.images import ORIENTATION_TAG, decoding_errors
 from dlstore.values.indices import Indices, as_indices, chunks
+from dlstore.values.pillow import ORIENTATION_TAG, decoding_errors
 from dlstore.views.base import View
 from dlstore.views.fields import name_of
 

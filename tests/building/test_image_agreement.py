@@ -9,7 +9,7 @@ from PIL import Image
 import dlstore
 from dlstore import ImageFile, Loader, SourceError, ops
 from dlstore.building.image_check import check_image
-from dlstore.values.images import open_image
+from dlstore.values.pillow import open_image
 from tests.building.helpers import build, encoded, picture, run, write_files
 from tests.ops.helpers import compiled
 

@@ -11,7 +11,7 @@ from pycocotools import mask as rle
 from pycocotools.coco import COCO
 
 from dlstore import ArenaDataset, SourceError
-from dlstore.building import runner
+from dlstore.building.packing import Packing
 from dlstore.dataset import reader_of
 from tests.building.helpers import build, encoded, picture, run, write_files
 
@@ -122,9 +122,9 @@ def test_an_image_id_with_a_point_becomes_an_integer(tmp_path):
 
 def test_masks_stay_compact_and_photographs_untouched(tmp_path, capsys, monkeypatch):
     path, raw = write(tmp_path, *[thing()] * 50), 50 * HEIGHT * WIDTH
-    buckets, new_bucket = [], runner._Build._new_bucket
+    buckets, new_bucket = [], Packing._new_bucket
     monkeypatch.setattr(
-        runner._Build, "_new_bucket", lambda self: buckets.append(new_bucket(self)) or buckets[-1]
+        Packing, "_new_bucket", lambda self: buckets.append(new_bucket(self)) or buckets[-1]
     )
     done = run(capsys, "build", path, tmp_path / "a.dls", "--arrays", "--masks", "--shuffle")
     assert "compressed with lz4" in done.out

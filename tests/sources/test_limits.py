@@ -20,7 +20,7 @@ from hypothesis import strategies as st
 import dlstore
 from dlstore import SourceError
 from dlstore.sources import limits
-from dlstore.sources.tables.parquet_batches import read_batches
+from dlstore.sources.tables.parquet import read_batches
 from dlstore.sources.text import json_stream
 from dlstore.sources.text.json_ends import EndFinder
 from tests.sources.reading import read, save

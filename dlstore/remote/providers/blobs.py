@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import math
 import os
 import time
@@ -180,14 +179,9 @@ class Blobs(Bucket):
             pages = walk(name_starts_with=prefix or None).by_page(token)
             return [*next(pages, ())], pages.continuation_token
 
-        token = None
-        while True:
-            blobs, token = self._call(prefix, functools.partial(page, token))
-            for blob in blobs:
-                if not blob.name.endswith("/"):
-                    yield Entry(blob.name, blob.size, blob.etag, bucket.to_ns(blob.last_modified))
-            if not token:
-                return
+        for blob in self._listed(prefix, page):
+            if not blob.name.endswith("/"):
+                yield Entry(blob.name, blob.size, blob.etag, bucket.to_ns(blob.last_modified))
 
     def _metadata(self, key: str) -> dict[str, str]:
         return dict(self._ask("get_blob_properties", key).metadata)

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import os
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from datetime import datetime
-from typing import BinaryIO, TypeVar
+from typing import Any, BinaryIO, TypeVar
 
 from dlstore.remote.providers.base import Service
 from dlstore.remote.providers.failures import Failure
@@ -97,6 +98,14 @@ class Bucket(Service):
         with contextlib.suppress(FileNotFoundError, PermissionError):
             return self._metadata(key)
         return None
+
+    def _listed(self, prefix: str, page: Callable[[str | None], Any]) -> Iterator[Any]:
+        """The items of all pages. `page` takes a token, and gives its items and the next one."""
+        items, token = self._call(prefix, lambda: page(None))
+        yield from items
+        while token:
+            items, token = self._call(prefix, functools.partial(page, token))
+            yield from items
 
     def _metadata(self, key: str) -> dict[str, str]:
         raise NotImplementedError

@@ -123,16 +123,9 @@ class Gcs(Bucket):
             )
             return [*next(found.pages)], found.next_page_token
 
-        token = None
-        while True:
-            blobs, token = self._call(prefix, functools.partial(page, token))
-            for blob in blobs:
-                if blob.name > after and not blob.name.endswith("/"):
-                    yield Entry(
-                        blob.name, blob.size, str(blob.generation), bucket.to_ns(blob.updated)
-                    )
-            if not token:
-                return
+        for blob in self._listed(prefix, page):
+            if blob.name > after and not blob.name.endswith("/"):
+                yield Entry(blob.name, blob.size, str(blob.generation), bucket.to_ns(blob.updated))
 
     def _blob(self, key: str) -> Any:
         blob = self._client.blob(key)

@@ -8,11 +8,12 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Option
-from dlstore.sources.images.content import has_image_name
-from dlstore.sources.images.names import image_header, is_mask_name
+from dlstore.sources.images.content import has_image_name, image_header
+from dlstore.sources.images.names import is_mask_name
 from dlstore.support.text import listed
-from dlstore.values.images import ImageFile, is_deep, marked_image
+from dlstore.values.images import ImageFile, marked_image
 from dlstore.values.kinds import Kind
+from dlstore.values.pillow import is_deep
 
 MERGE = Option(
     "merge",

@@ -7,25 +7,19 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import groupby
 from os.path import basename, commonpath, dirname
 from pathlib import Path
 from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.archives.members import TAR_SUFFIXES, Member, first_members, members
+from dlstore.sources.arrays.zarr import ZARR_MARKERS
 from dlstore.sources.base import BadEntry, Doubt, Entry, Format, Source
-from dlstore.sources.commands import build_command, unpack_command
+from dlstore.sources.commands import unpack_command
 from dlstore.sources.compressed import Damaged, suffix_of
 from dlstore.sources.folders.files import file_value
-from dlstore.sources.folders.parts import (
-    SPLIT,
-    choose_split,
-    find_parts,
-    is_description,
-    is_split,
-    split_word,
-)
+from dlstore.sources.folders.parts import find_parts, is_description
+from dlstore.sources.folders.splits import SPLIT, choose_split, is_split, split_word
 from dlstore.sources.folders.walking import litter_in
 from dlstore.sources.images.content import has_image_name, is_image
 from dlstore.sources.images.names import is_mask_name
@@ -34,10 +28,19 @@ from dlstore.values.images import marked_image
 
 _SUFFIXES = (*TAR_SUFFIXES, ".zip")
 # Sources in their own right, which are of no use as bytes.
-_TABLES = (".csv", ".tsv", ".jsonl", ".parquet", ".arrow", ".h5", ".hdf5", ".mdb", *_SUFFIXES)
-_LABELS = re.compile(r"(?i)(label|annot|metadata|caption|instances)[^/]*(\.json|\.txt|/)")
+TABLE_SUFFIXES = (
+    ".csv",
+    ".tsv",
+    ".jsonl",
+    ".parquet",
+    ".arrow",
+    ".h5",
+    ".hdf5",
+    ".mdb",
+    *_SUFFIXES,
+)
+LABELS_NAME = re.compile(r"(?i)(label|annot|metadata|caption|instances)[^/]*(\.json|\.txt|/)")
 _SHARD = re.compile(r"(?i)\d+$|part|shard|chunk|batch|im(a?g|age)")
-_SAMPLED = 128
 
 
 def _name(member: Member) -> str:
@@ -98,8 +101,8 @@ class _Contents:
                         self.images[folder] += 1
                         continue
                     self.others[folder] += 1
-                    tables += suffix_of(name) in _TABLES
-                    self.has_labels |= bool(tables or _LABELS.search(name))
+                    tables += suffix_of(name) in TABLE_SUFFIXES
+                    self.has_labels |= bool(tables or LABELS_NAME.search(name))
         if 2 * tables > self.images.total() + self.others.total():
             raise SourceError(
                 f"{archives[0]} holds tables or archives, which are read once it is unpacked: "
@@ -186,68 +189,15 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         names=("image", "label") if contents.only_images else None,
         classes=contents.classes,
         passed_over=passed_over,
-        notes=[Doubt(_unpacking_note(archives[0]))] if needs_note else [],
+        notes=[Doubt(unpacking_note(archives[0]))] if needs_note else [],
     )
 
 
-def _unpacking_note(archive: Path) -> str:
+def unpacking_note(archive: Path) -> str:
     return (
         f"{archive} may hold labels, masks or tables, which are matched and read only in a folder. "
         f"To unpack it, run: {unpack_command(archive)}"
     )
-
-
-class TarSample:
-    """What a tar's first members say of whether it is a WebDataset."""
-
-    def __init__(self, tar: Path) -> None:
-        self._tar = tar
-        found = [m for m in first_members(tar, _SAMPLED) if not is_description(basename(m[0]))]
-        self._names = [name for name, _ in found]
-        self._images = [name for name, head in found if is_image(name, head)]
-        keys = Counter(map(_key, self._names))
-        #: Whether most members have a partner that is no image, as a label or a caption is.
-        shared = {_key(name) for name in set(self._names) - set(self._images)}
-        self._has_records = 2 * sum(keys[key] for key in shared if keys[key] > 1) > len(found)
-
-    @property
-    def is_misread(self) -> bool:
-        """Whether these are plain pictures, with names that WebDataset's rule cannot divide."""
-        if self._has_records or 2 * len(self._images) <= len(self._names):
-            return False
-        fields = [basename(name).partition(".")[2] for name in self._images]
-        keys = [key for key, _ in groupby(map(_key, self._images))]
-        if not all(fields):
-            return True
-        if 2 * sum(bool(re.search(r"\d.*\.", field)) for field in fields) <= len(fields):
-            return False
-        # Several views of a scene repeat their fields under numbered keys: 7.0.jpg and 7.1.jpg.
-        is_numbered = all(re.search(r"\d", basename(key)) for key in keys)
-        repeats = 2 * len(set(fields)) <= len(fields) or (len(keys) == 1 and len(fields) < _SAMPLED)
-        return not (is_numbered and repeats and len(keys) == len(set(keys)))
-
-    def notes(self, source: Path) -> Iterator[str]:
-        """For one that is read as a WebDataset."""
-        if self._has_records:
-            return
-        others = set(self._names) - set(self._images)
-        has_masks = any(is_mask_name(dirname(name)) for name in self._images)
-        if has_masks or any(suffix_of(n) in _TABLES or _LABELS.search(n) for n in others):
-            yield _unpacking_note(self._tar)
-        elif self._images or len({dirname(name) for name in self._names}) > 1:
-            steps = [step for name in self._names for step in name.split("/")[:-1]]
-            split = next(filter(is_split, steps), "") if source == self._tar else ""
-            command = build_command(
-                source, "files", "--format", "archive", *(("--split", split) if split else ())
-            )
-            yield (
-                "This may be a tar of ordinary files. For a record for each, with its folder or "
-                f"its tar as its class, run: {command}"
-            )
-
-
-def _key(name: str) -> str:
-    return f"{dirname(name)}/{basename(name).partition('.')[0]}"
 
 
 def _recognises(path: Path) -> bool:
@@ -258,7 +208,7 @@ def _recognises(path: Path) -> bool:
         suppress(zipfile.BadZipFile, NotImplementedError, ValueError),
         zipfile.ZipFile(path) as file,
     ):
-        return {"zarr.json", ".zgroup", ".zarray"}.isdisjoint(file.namelist())
+        return set(ZARR_MARKERS).isdisjoint(file.namelist())
     return True
 
 

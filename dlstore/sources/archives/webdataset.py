@@ -19,7 +19,8 @@ from dlstore.sources.arrays.npy import parse_array
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.commands import quoted
 from dlstore.sources.compressed import Damaged
-from dlstore.sources.folders.parts import SPLIT, find_parts, holds_parts
+from dlstore.sources.folders.parts import find_parts, holds_parts
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.images.content import is_image
 from dlstore.sources.images.names import mask_note
 from dlstore.sources.number_types import TYPES, named_types
@@ -43,11 +44,18 @@ _TYPES: dict[str, Callable[[bytes], Any]] = {"int": int, "str": bytes.decode, "b
 _SAMPLED = 256
 
 
-def _split_name(name: str) -> tuple[str, str]:
+def key_and_field(name: str) -> tuple[str, str]:
     """The key ends at the first dot of the file's own name."""
     folder, slash, own = name.rpartition("/")
     stem, _, field = own.partition(".")
     return folder + slash + stem, field.lower()
+
+
+def _gunzipped(data: bytes) -> bytes:
+    try:
+        return limits.expanded("its content", lambda: gzip.GzipFile(fileobj=io.BytesIO(data)))
+    except (OSError, EOFError, zlib.error) as error:
+        raise ValueError(f"damaged gzip data ({error})") from error
 
 
 class _TarPass:
@@ -74,7 +82,7 @@ class _TarPass:
         size, is_refused = 0, False
         try:
             for member in filter(self._is_field, members(path, self._source.passed_over)):
-                key, field = _split_name(member.name)
+                key, field = key_and_field(member.name)
                 if key != current:
                     if current is not None and not is_refused:
                         yield self._entry(current, fields, place, number)
@@ -136,21 +144,13 @@ class _TarPass:
             return BadEntry(place, str(error))
 
     def _decode(self, field: str, data: bytes) -> Any:
-        if field in self._types and not field.endswith(".gz"):
-            return _TYPES[self._types[field]](data)
         inner, _, kind = field.rpartition(".")
+        if kind == "gz" and (inner or field not in self._types):
+            data = _gunzipped(data)
+        if field in self._types:
+            return _TYPES[self._types[field]](data)
         if kind == "gz":
-            try:
-                data = limits.expanded(
-                    "its content", lambda: gzip.GzipFile(fileobj=io.BytesIO(data))
-                )
-            except (OSError, EOFError, zlib.error) as error:
-                raise ValueError(f"damaged gzip data ({error})") from error
-            return (
-                _TYPES[self._types[field]](data)
-                if field in self._types
-                else self._decode(inner, data)
-            )
+            return self._decode(inner, data)
         if kind in _NUMBERS:
             return self._number_or_text(field, data)
         if kind in _DECODERS:
@@ -198,7 +198,7 @@ def _types(tars: Sequence[Path], options: Mapping[str, Any], notes: list[str]) -
         if not field or kind not in _TYPES:
             raise SourceError(f"--types takes MEMBER=TYPE ({', '.join(_TYPES)}), as in cls=str")
     for name, head in first_members(tars[0], _SAMPLED):
-        field = _split_name(name)[1]
+        field = key_and_field(name)[1]
         is_text = head.strip() and not _NUMBER.fullmatch(head)
         if is_text and field.rpartition(".")[2] in _NUMBERS and field not in types:
             types[field] = "str"

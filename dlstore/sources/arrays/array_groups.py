@@ -18,16 +18,16 @@ import numpy as np
 
 from dlstore.errors import SourceError
 from dlstore.sources.arrays.array_values import plain, rows_of
-from dlstore.sources.arrays.stored_arrays import abridged
-from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.column_notes import ColumnNotes
 from dlstore.sources.folders.parts import in_files
 from dlstore.sources.limits import ROW, TooLarge, out_of_memory
-from dlstore.support.text import describe_error, listed
+from dlstore.support.text import abridged, describe_error, listed
 
 # Rows are read this many bytes at a time, or up to the larger figure to unpack each chunk once.
 _BLOCK, _LARGEST_BLOCK = 8 << 20, 64 << 20
 _MOST_ARRAYS = 1000
+KEYS = Option("keys", "the arrays to pack, separated by commas", lambda text: text.split(","))
 
 
 @dataclass

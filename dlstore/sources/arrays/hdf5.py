@@ -11,10 +11,9 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
-from dlstore.sources.arrays.array_groups import Tree, collect, open_arrays
-from dlstore.sources.arrays.npz import KEYS
+from dlstore.sources.arrays.array_groups import KEYS, Tree, collect, open_arrays
 from dlstore.sources.base import Format
-from dlstore.sources.folders.part_folders import with_folders
+from dlstore.sources.folders.parts import with_folders
 
 _MAGIC = b"\x89HDF\r\n\x1a\n"
 

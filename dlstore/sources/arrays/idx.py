@@ -13,7 +13,7 @@ import numpy as np
 from dlstore.errors import SourceError
 from dlstore.sources.arrays.stored_arrays import StoredArray, archive_errors
 from dlstore.sources.base import Entry, Format, Source
-from dlstore.sources.folders.part_folders import with_folders
+from dlstore.sources.folders.parts import with_folders
 
 _DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

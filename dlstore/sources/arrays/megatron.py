@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
-from dlstore.sources.folders.parts import SPLIT, find_parts, sample_paths
+from dlstore.sources.folders.parts import find_parts, sample_paths
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.number_types import DTYPE, converted, parse_dtype
 from dlstore.support.lazy import cached_property
 from dlstore.support.text import counted, listed

@@ -14,10 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
-from dlstore.sources.arrays.stored_arrays import StoredArray, abridged, archive_errors, describe_all
+from dlstore.sources.arrays.stored_arrays import StoredArray, archive_errors, describe_all
 from dlstore.sources.base import Entry, Format, Option, Source
-from dlstore.sources.folders.part_folders import with_folders
-from dlstore.support.text import format_size
+from dlstore.sources.folders.parts import with_folders
+from dlstore.support.text import abridged, format_size
 
 # NumPy's own limit stops at some 500 fields.
 _LARGEST_HEADER = 4 << 20

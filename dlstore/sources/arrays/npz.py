@@ -11,10 +11,11 @@ from pathlib import Path
 from typing import IO, Any
 
 from dlstore.errors import SourceError
+from dlstore.sources.arrays.array_groups import KEYS
 from dlstore.sources.arrays.npy import as_fields, read_header
 from dlstore.sources.arrays.stored_arrays import StoredArray, archive_errors, describe_all
-from dlstore.sources.base import Format, Option, Source
-from dlstore.sources.folders.part_folders import with_folders
+from dlstore.sources.base import Format, Source
+from dlstore.sources.folders.parts import with_folders
 from dlstore.support.text import listed
 
 _OpenZip = Callable[[Path], zipfile.ZipFile]
@@ -84,5 +85,4 @@ def _recognises(path: Path) -> bool:
     return path.is_file() and path.suffix.lower() == ".npz"
 
 
-KEYS = Option("keys", "the arrays to pack, separated by commas", lambda text: text.split(","))
 FORMAT = with_folders(Format("npz", _recognises, _open, [KEYS]))

@@ -8,7 +8,7 @@ import math
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
 from dlstore.sources.limits import MAPPED_ROW, TooLarge
+from dlstore.support.text import abridged
 
 # Arrays that are read side by side share this many bytes, but each has at least the smaller figure.
 _BLOCK_SIZE, _LEAST_BLOCK_SIZE = 4 << 20, 4 << 10
@@ -113,10 +114,6 @@ class StoredArray:
 
 def describe_all(arrays: Mapping[str, StoredArray]) -> str:
     return abridged([f"{name} {array.describe()}" for name, array in arrays.items()])
-
-
-def abridged(items: Sequence[str], most: int = 12) -> str:
-    return ", ".join(items[:most]) + (f" and {len(items) - most:,} more" if items[most:] else "")
 
 
 def _rows_of(block: NDArray[Any]) -> Iterator[Any]:

@@ -10,17 +10,16 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
-from dlstore.sources.arrays.array_groups import Tree, collect, open_arrays
-from dlstore.sources.arrays.npz import KEYS
+from dlstore.sources.arrays.array_groups import KEYS, Tree, collect, open_arrays
 from dlstore.sources.base import Format
-from dlstore.sources.folders.part_folders import with_folders
+from dlstore.sources.folders.parts import with_folders
 
-_MARKERS = ("zarr.json", ".zgroup", ".zarray")
+ZARR_MARKERS = ("zarr.json", ".zgroup", ".zarray")
 
 
 def _recognises(path: Path) -> bool:
     zipped = path.name.lower().endswith(".zarr.zip")
-    return zipped or any((path / marker).is_file() for marker in _MARKERS)
+    return zipped or any((path / marker).is_file() for marker in ZARR_MARKERS)
 
 
 def _load(path: Path, keys: Sequence[str]) -> Tree:

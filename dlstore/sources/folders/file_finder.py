@@ -12,7 +12,7 @@ from itertools import islice
 from urllib.parse import unquote
 
 from dlstore.sources.commands import quoted
-from dlstore.sources.folders.parts import split_word
+from dlstore.sources.folders.splits import split_word
 from dlstore.sources.folders.walking import list_folder, scan
 from dlstore.sources.images.content import has_image_name
 from dlstore.support.lazy import cached_property
@@ -122,6 +122,14 @@ class FileFinder:
             self._notes.append(f"Not all names are the files' own: {given!r} means {found[0]!r}.")
             self._notes = None
         return os.path.join(self.root, found[0]), found[0]
+
+    def count(self, names: Iterable[object]) -> int:
+        """How many of them it finds."""
+        count = 0
+        for name in names:
+            with suppress(ValueError):
+                count += bool(self.find(name))
+        return count
 
     def _search(self, text: str) -> tuple[list[str], str]:
         """The files that it may mean, from the root, and the folders of it that they lack."""

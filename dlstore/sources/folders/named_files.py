@@ -11,7 +11,7 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Option
 from dlstore.sources.folders.file_finder import FileFinder
 from dlstore.sources.folders.files import lazy_file
-from dlstore.sources.folders.parts import split_word
+from dlstore.sources.folders.splits import split_word
 
 FILES = Option("files", "pack the files that this column names, in place of the names", many=True)
 ROOT = Option("root", "the folder that file names in the source start from (default: its own)")

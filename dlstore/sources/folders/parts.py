@@ -1,33 +1,26 @@
-"""Finds the files of a data set that comes as a folder of parts, and keeps its splits apart."""
+"""Finds the files of a data set that comes as a folder of parts."""
 
 from __future__ import annotations
 
+import dataclasses
 import os
 import re
 from collections import Counter
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from contextlib import suppress
-from itertools import islice
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from dlstore.errors import SourceError
-from dlstore.sources.base import Option
+from dlstore.sources.base import Format, Source
 from dlstore.sources.compressed import open_bytes, suffix_of
+from dlstore.sources.folders.splits import SPLIT, of_one_split, require_folder
 from dlstore.sources.folders.table_logs import committed
-from dlstore.sources.folders.walking import litter, walk
+from dlstore.sources.folders.walking import leave_out, list_folder, litter, sample, walk
 from dlstore.sources.images.content import is_image_file
-from dlstore.support.text import counted, listed
-
-SPLIT = Option("split", "the split to pack from a folder that holds several, such as train")
+from dlstore.support.text import counted
 
 # What lies beside the data: descriptions, statistics, scripts and markers such as _SUCCESS.
 COMPANIONS = frozenset({"", ".json", ".md", ".txt", ".py", ".yaml", ".yml", ".lock", ".idx"})
-_SPLIT_WORD = re.compile(
-    r"(?<![a-z])(train(ing)?|val(id(ation)?)?|dev|eval|test(ing)?|t10k|unsupervised)(?![a-z])"
-)
-# What `datasets.Dataset.map` leaves beside the data.
-_MAP_CACHE = re.compile(r"cache-[0-9a-f]{16}")
 _DESCRIPTION = re.compile(
     r"(?i)(read_?me|licen[cs]e|copying|citation|changelog|(md5|sha\d+)sums?|checksums?)"
     r"(\.(txt|md|rst|cff|html|pdf))?|readme[-_.]\w+\.(txt|md)|dataset_(infos?|dict)\.json"
@@ -35,11 +28,15 @@ _DESCRIPTION = re.compile(
 )
 # Hadoop's and Spark's text files have no extension.
 _BARE_PART = re.compile(r"part-([mr]-)?\d{5}(\.(gz|bz2|zst))?")
-_HUB_PART = re.compile(r"(\w+)-\d{5}-of-\d{5}\b")
 
 
 def is_description(name: str) -> bool:
     return _DESCRIPTION.fullmatch(name) is not None
+
+
+def is_no_data(name: str) -> bool:
+    """For guessing a layout. A store there is most likely an earlier build's output."""
+    return bool(litter(name)) or is_description(name) or name.endswith(".dls")
 
 
 def part_suffix(path: str | Path) -> str:
@@ -61,16 +58,8 @@ def holds_parts(path: Path, suffixes: Collection[str], beside: Collection[str] =
 
 def sample_paths(folder: Path) -> Iterator[str]:
     """Some of the files under a folder, at a cost that does not grow with it."""
-    folders = [str(folder)]
-    for path in islice(folders, 30):
-        with suppress(OSError), os.scandir(path) as entries:
-            for entry in islice(entries, 100):
-                if entry.name.startswith("__") or litter(entry.name):
-                    continue
-                if entry.is_dir():
-                    folders.insert(folders.index(path) + 1, entry.path)
-                else:
-                    yield entry.path
+    found = sample(folder, lambda entry: entry.name.startswith("__"))
+    return (entry.path for entry in found if not entry.name.startswith("__"))
 
 
 def find_parts(
@@ -92,22 +81,15 @@ def find_parts(
                 found.append(file)
             else:
                 passed_over["files of other kinds"] += 1
-        found = committed(without_copies(found, passed_over), path, passed_over)
+        found = committed(_without_copies(found, passed_over), path, passed_over)
         if (path / "_SUCCESS").exists():  # Spark leaves an empty file for an empty partition.
-            written = [file for file in found if file.stat().st_size]
-            passed_over["empty parts"] += len(found) - len(written)
-            found = written
+            found = leave_out(found, lambda f: not f.stat().st_size, "empty parts", passed_over)
         if ".parquet" in suffixes:
             found = _without_private(found, path, passed_over)
         if not found:
             raise SourceError(f"{path}: no {' or '.join(suffixes)} files here")
         parts += of_one_split(path, found, options, passed_over)
     return parts
-
-
-def require_folder(paths: Sequence[Path], options: Mapping[str, Any]) -> None:
-    if options.get("split") and not any(path.is_dir() for path in paths):
-        raise SourceError("--split chooses among the files of a folder; name the folder instead")
 
 
 def _without_private(files: list[Path], folder: Path, passed_over: Counter[str]) -> list[Path]:
@@ -122,7 +104,7 @@ def _without_private(files: list[Path], folder: Path, passed_over: Counter[str])
     return kept or files
 
 
-def without_copies(files: Sequence[Path], passed_over: Counter[str]) -> list[Path]:
+def _without_copies(files: Sequence[Path], passed_over: Counter[str]) -> list[Path]:
     """Leaves out a.csv.gz beside the a.csv that was unpacked from it."""
     every = set(files)
 
@@ -132,46 +114,7 @@ def without_copies(files: Sequence[Path], passed_over: Counter[str]) -> list[Pat
         with open_bytes(file) as packed, plain.open("rb") as unpacked:
             return packed.read(1 << 20) == unpacked.read(1 << 20)
 
-    kept = [file for file in files if not is_copy(file)]
-    if len(kept) < len(files):
-        passed_over["compressed copies of other parts"] += len(files) - len(kept)
-    return kept
-
-
-def of_one_split(
-    folder: Path, files: Sequence[Path], options: Mapping[str, Any], passed_over: Counter[str]
-) -> list[Path]:
-    splits: dict[str, list[Path]] = {}
-    for file in sorted(files, key=_by_number):
-        splits.setdefault(split_of(file.relative_to(folder)), []).append(file)
-    chosen = splits[choose_split(folder, splits, options)]
-    _refuse_subsets(folder, chosen)
-    if len(chosen) < len(files):
-        passed_over["files of other splits"] += len(files) - len(chosen)
-    return chosen
-
-
-def choose_split(folder: Path, splits: Collection[str], options: Mapping[str, Any]) -> str:
-    split: str | None = options.get("split")
-    if split is None and len(splits) == 1:
-        return next(iter(splits))
-    if split is None or split not in splits:
-        problem = "mixes splits" if split is None else f"has no split named {split!r}"
-        raise SourceError(
-            f"{folder} {problem}; choose one with --split ({', '.join(sorted(splits))}), "
-            "or name the files to pack"
-        )
-    return split
-
-
-def _refuse_subsets(folder: Path, parts: list[Path]) -> None:
-    """The Hub keeps each subset, such as a language, in a folder beside its card."""
-    subsets = {part.relative_to(folder).parent for part in parts if _HUB_PART.match(part.name)}
-    if len(subsets) > 1 and (folder / "README.md").is_file():
-        raise SourceError(
-            f"{folder} holds several subsets ({listed(sorted(map(str, subsets)))}); "
-            "name the folders to pack"
-        )
+    return leave_out(files, is_copy, "compressed copies of other parts", passed_over)
 
 
 def in_files(files: Sequence[object]) -> str:
@@ -179,26 +122,42 @@ def in_files(files: Sequence[object]) -> str:
     return f" in {counted(len(files), 'file')}" if len(files) > 1 else ""
 
 
-def split_of(name: Path) -> str:
-    if _MAP_CACHE.match(name.name):
-        return "cache"
-    if (part := _HUB_PART.match(name.name)) and part[1] not in ("data", "part", "shard"):
-        return part[1]
-    # A folder such as "split=train" is a column of a partitioned table.
-    return split_word("/".join(step for step in name.parts if "=" not in step)) or "other"
+def with_folders(format: Format, *suffixes: str) -> Format:
+    """Lets a format that opens only files, or only its own folders, open a folder of those.
+
+    A name with one of the suffixes is a part, even if it is too damaged to be recognised.
+    """
+
+    def is_part(path: Path) -> bool:
+        return path.suffix.lower() in suffixes or format.recognises(path)
+
+    def open_parts(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
+        passed_over: Counter[str] = Counter()
+        folders = [path for path in paths if path.is_dir() and not format.recognises(path)]
+        require_folder(folders, options)
+        parts = []
+        for path in paths:
+            if path not in folders:
+                parts.append(path)
+            elif found := _without_copies(list(_parts(path, is_part, passed_over)), passed_over):
+                parts += of_one_split(path, found, options, passed_over)
+            else:
+                raise SourceError(f"{path}: nothing here is of the format {format.name}")
+        source = format.open(parts, options)
+        source.passed_over.update(passed_over)
+        return source
+
+    return dataclasses.replace(format, open=open_parts, options=(*format.options, SPLIT))
 
 
-def split_word(name: str) -> str:
-    word = _SPLIT_WORD.search(name.lower())
-    return word[0].replace("t10k", "test") if word else ""
-
-
-def is_split(name: str) -> bool:
-    """Whether a folder of this name is one: "train" and "val2017", but not "test_tube"."""
-    rest = _SPLIT_WORD.sub("", lower := name.lower(), count=1)
-    return rest != lower and bool(re.fullmatch(r"[\W\d_]*(set|data|images|seg)?[\W\d_]*", rest))
-
-
-def _by_number(path: Path) -> list[str | int]:
-    """Puts part-2 before part-10."""
-    return [int(s) if i % 2 else s for i, s in enumerate(re.split("([0-9]+)", str(path)))]
+def _parts(
+    folder: Path, is_part: Callable[[Path], bool], passed_over: Counter[str]
+) -> Iterator[Path]:
+    files, folders = list_folder(folder, passed_over)
+    for path in (folder / name for name in (*files, *folders)):
+        if is_part(path):
+            yield path
+        elif path.is_dir():
+            yield from _parts(path, is_part, passed_over)
+        else:
+            passed_over["files of other kinds"] += 1

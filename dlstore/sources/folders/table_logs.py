@@ -12,6 +12,7 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.commands import build_command
+from dlstore.sources.folders.walking import leave_out
 
 DELTA = "Delta"
 #: What shows each kind of table in its folder, and how its library gives Arrow batches.
@@ -65,16 +66,13 @@ def committed(files: Sequence[Path], folder: Path, passed_over: Counter[str]) ->
     logs = {place: _databricks_log(place) for place in {file.parent for file in files}}
     streamed = _streaming_log(folder / "_spark_metadata")
 
-    def is_committed(file: Path) -> bool:
+    def is_dead(file: Path) -> bool:
         dead, transaction = logs[file.parent], _TRANSACTION.search(file.name)
         if file.name in dead or (transaction and transaction[1] in dead):
-            return False
-        return streamed is None or file.name in streamed
+            return True
+        return streamed is not None and file.name not in streamed
 
-    kept = list(filter(is_committed, files))
-    if len(kept) < len(files):
-        passed_over["files that were replaced or never committed"] += len(files) - len(kept)
-    return kept
+    return leave_out(files, is_dead, "files that were replaced or never committed", passed_over)
 
 
 def _databricks_log(folder: Path) -> set[str]:

@@ -6,7 +6,9 @@ import heapq
 import os
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from itertools import islice
 from pathlib import Path
 
 from dlstore.sources.base import BadEntry
@@ -102,6 +104,32 @@ def walk(root: Path, passed_over: Counter[str]) -> Iterator[Path]:
         if isinstance(found, BadEntry):
             raise found.error()
         yield root / found
+
+
+def sample(root: Path, is_whole: Callable[[os.DirEntry[str]], bool]) -> Iterator[os.DirEntry[str]]:
+    """Some of what is under a folder, at a bounded cost. A folder that `is_whole` is not opened."""
+    folders = [str(root)]
+    for folder in islice(folders, 30):
+        with suppress(OSError), os.scandir(folder) as entries:
+            for entry in islice(entries, 100):
+                if litter(entry.name):
+                    continue
+                if entry.is_dir() and not is_whole(entry):
+                    folders.insert(folders.index(folder) + 1, entry.path)
+                else:
+                    yield entry
+
+
+def leave_out(
+    files: Sequence[Path],
+    is_left_out: Callable[[Path], object],
+    why: str,
+    passed_over: Counter[str],
+) -> list[Path]:
+    kept = [file for file in files if not is_left_out(file)]
+    if len(kept) < len(files):
+        passed_over[why] += len(files) - len(kept)
+    return kept
 
 
 def common_root(paths: Sequence[Path]) -> str:

@@ -17,9 +17,9 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry
 from dlstore.sources.compressed import open_bytes, suffix_of
 from dlstore.sources.folders.file_finder import FileFinder
-from dlstore.sources.folders.parts import is_split, split_word
-from dlstore.sources.guessing.pairs import IMAGES_NAME, is_mask_folder
+from dlstore.sources.folders.splits import is_split, split_word
 from dlstore.sources.guessing.survey import TABLE_ENDINGS, Survey
+from dlstore.sources.images.names import IMAGES_NAME, is_mask_folder
 from dlstore.sources.text.json_stream import JsonStream
 from dlstore.sources.text.text_files import TextFile
 
@@ -83,10 +83,8 @@ def outer_label_tables(survey: Survey) -> Iterator[Labels]:
     """Those beside a flat folder of images, as train.csv is beside train_images."""
     if survey.top or not any(series.are_images for series in survey.series):
         return
-    parent, finder = (
-        Path(os.path.normpath(survey.root / "..")),
-        FileFinder(str(survey.root), searches=False),
-    )
+    parent = Path(os.path.normpath(survey.root / ".."))
+    finder = FileFinder(str(survey.root), searches=False)
     tables = list[Path]()
     for folder in (parent, parent / "annotations"):
         with suppress(OSError), os.scandir(folder) as entries:
@@ -201,8 +199,4 @@ def _found(column: str, rows: list[dict[str, Any]], finder: FileFinder) -> int:
     values = [row.get(column) for row in rows]
     if not _NAMING_COLUMN.search(column) and column != "column1":
         values = [value for value in values if isinstance(value, str) and not value.isdigit()]
-    count = 0
-    for value in values:
-        with suppress(ValueError):
-            count += bool(finder.find(value))
-    return count
+    return finder.count(values)

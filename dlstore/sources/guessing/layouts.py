@@ -13,16 +13,18 @@ from typing import Any
 from dlstore import sources
 from dlstore.errors import SourceError
 from dlstore.sources.archives.members import TAR_SUFFIXES
-from dlstore.sources.archives.plain import TarSample
 from dlstore.sources.base import Doubt, Format, Source
-from dlstore.sources.commands import build_command, path_argument
+from dlstore.sources.commands import as_flags, build_command, path_argument
 from dlstore.sources.compressed import suffix_of
-from dlstore.sources.folders.parts import is_split, sample_paths, split_word
+from dlstore.sources.folders.parts import sample_paths
+from dlstore.sources.folders.splits import is_split, split_word
 from dlstore.sources.folders.table_logs import refusal, tables_of
 from dlstore.sources.guessing.labels import Labels, label_tables, outer_label_tables
-from dlstore.sources.guessing.pairs import IMAGES_NAME, Pairing, is_mask_folder, pairings
+from dlstore.sources.guessing.pairs import Pairing, pairings
 from dlstore.sources.guessing.parts import PartsGuess
 from dlstore.sources.guessing.survey import Survey
+from dlstore.sources.guessing.tars import TarSample
+from dlstore.sources.images.names import IMAGES_NAME, is_mask_folder
 from dlstore.support.text import listed
 
 #: Opens paths in a format, with options as the user would give them.
@@ -32,7 +34,7 @@ _MOST_NOTES = 4
 
 
 @dataclass
-class Layout:
+class LayoutGuess:
     paths: Sequence[Path]
     options: Mapping[str, Any]
     opener: Opener
@@ -137,16 +139,9 @@ def _labels_note(labels: Labels, root: Path) -> str:
             f"{labels.table} may hold labels, but was not read for them, and no column of it was "
             "found to name the files. If one does, make it the source, with --files COLUMN."
         )
-    flags = [
-        word
-        for name, value in labels.options.items()
-        for item in (value if isinstance(value, list) else [value])
-        for flag in [f"--{name.replace('_', '-')}"]
-        for word in ([f"{flag}={item}"] if item.startswith("-") else [flag, item])
-    ]
     purpose = split_word(os.path.relpath(labels.table.parent, root)) or "labelled"
     what = "holds COCO annotations" if labels.is_coco else "names the files here"
-    command = build_command(labels.table, purpose, *flags)
+    command = build_command(labels.table, purpose, *as_flags(labels.options))
     return f"{labels.table} {what}, but was not read for its labels. For that, run: {command}"
 
 

@@ -9,13 +9,10 @@ from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
-from dlstore.sources.folders.parts import is_split, split_word
+from dlstore.sources.folders.splits import is_split, split_word
 from dlstore.sources.guessing.survey import Series, Survey
-from dlstore.sources.images.names import is_mask_name
+from dlstore.sources.images.names import IMAGES_NAME, is_mask_folder, is_mask_name
 
-IMAGES_NAME = re.compile(
-    r"(?i)(?<![a-z])(jpe?g|png|left)?(images?|imgs?|photos?|rgb)(tr)?(?![a-z])"
-)
 _SIDECARS = {".txt": "text", ".caption": "text", ".xml": "annotation", ".json": "annotation"}
 
 
@@ -34,10 +31,6 @@ def pairings(survey: Survey) -> list[Pairing]:
                 for pairing in _pair(survey, images, partner):
                     found.setdefault(tuple(pairing.folders.values()), pairing)
     return list(found.values())
-
-
-def is_mask_folder(name: str) -> bool:
-    return is_mask_name(name) or bool(re.search(r"(?i)ground.?truth|manual", name))
 
 
 def _pair(survey: Survey, images: Series, partner: Series) -> Iterator[Pairing]:

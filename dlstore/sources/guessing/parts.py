@@ -7,22 +7,16 @@ import os
 import re
 from collections.abc import Iterator
 from contextlib import closing, suppress
-from itertools import islice
 from pathlib import Path
 
 from dlstore import sources
 from dlstore.errors import SourceError
 from dlstore.sources.base import Doubt, Entry, Format
-from dlstore.sources.commands import build_command
+from dlstore.sources.commands import as_flags, build_command
 from dlstore.sources.compressed import open_bytes, suffix_of
-from dlstore.sources.folders.parts import (
-    COMPANIONS,
-    is_description,
-    is_split,
-    part_suffix,
-    split_of,
-)
-from dlstore.sources.folders.walking import litter
+from dlstore.sources.folders.parts import COMPANIONS, is_no_data, part_suffix
+from dlstore.sources.folders.splits import is_split, split_of
+from dlstore.sources.folders.walking import sample
 from dlstore.sources.images.content import is_image_file
 
 _BY_SUFFIX = {
@@ -63,9 +57,9 @@ class PartsGuess:
         for name in sorted(found.keys() - {"", _COMPANION}, key=lambda n: (n in _BESIDE, n)):
             self._parts = found[name]
             self._others = total - len(self._parts)
-            self._strangers = sum(len(found[n]) for n in found.keys() - {name, *_BESIDE})
+            self._of_other_formats = sum(len(found[n]) for n in found.keys() - {name, *_BESIDE})
             is_most = len(self._parts) + _FEW * self._are_named_as_parts() >= self._others
-            if is_most and self._strangers < len(self._parts):
+            if is_most and self._of_other_formats < len(self._parts):
                 self.format = sources.formats().get(self._json_format() if name == "json" else name)
                 break
 
@@ -90,20 +84,15 @@ class PartsGuess:
     @property
     def is_certain(self) -> bool:
         """Whether to read them as parts even if that fails."""
-        if not self.format or self.format.name == "archive" or self._are_packed_arrays():
+        if not self.format or self.format.name == "archive" or self._are_compressed_arrays():
             return False
         if self.format.name in ("npy", "zarr") and not self._is_one_series():
             return False
         return self.format.name in (*_FOLDERS, "idx") or self._are_named_as_parts()
 
-    def _are_packed_arrays(self) -> bool:
+    def _are_compressed_arrays(self) -> bool:
         part = self._parts[0]
-        return suffix_of(part) in (
-            ".npy",
-            ".npz",
-            ".h5",
-            ".hdf5",
-        ) and part.suffix.lower() != suffix_of(part)
+        return suffix_of(part) in (".npy", ".npz", ".h5", ".hdf5") and _is_compressed(part)
 
     def _is_one_series(self) -> bool:
         """Not so x0.npy and y0.npy, or x/0.npy and y/0.npy, which may be fields."""
@@ -136,7 +125,7 @@ class PartsGuess:
         assert self.format
         name, flags = self.format.name, self._flags()
         few = [p for p in self._parts if flags.get("split") in (None, self._split(p))]
-        if self._are_packed_arrays():
+        if self._are_compressed_arrays():
             return False, Doubt(
                 "The files are kept as bytes; decompress them to pack their arrays."
             )
@@ -160,13 +149,12 @@ class PartsGuess:
         if any(map(_is_row_of_pixels, values)):
             return False, ""
         has_rows = len(self._parts) == 1 or any(not getattr(v, "shape", ()) for v in values)
-        is_packed = name == "text" and all(p.suffix.lower() != suffix_of(p) for p in self._parts)
+        is_compressed = name == "text" and all(map(_is_compressed, self._parts))
         is_named = all(_LIKELY_PART_NAME.search(part.name) for part in self._parts)
-        is_likely = (name not in _SAMPLES and (has_rows or is_named)) or is_packed
+        is_likely = (name not in _SAMPLES and (has_rows or is_named)) or is_compressed
         are_samples = len(self._parts) >= _MANY and few[0].stat().st_size < _SMALL
-        is_alone = not self._strangers and self._others <= len(self._parts) // 2 + 1
-        arguments = (word for flag, value in flags.items() for word in (f"--{flag}", value))
-        command = build_command(self._folder, "rows", "--format", name, *arguments)
+        is_alone = not self._of_other_formats and self._others <= len(self._parts) // 2 + 1
+        command = build_command(self._folder, "rows", "--format", name, *as_flags(flags))
         note = f"Each file became one record. If they are parts of one source, run: {command}"
         if are_samples or self._has_classes():
             return False, note
@@ -176,6 +164,10 @@ class PartsGuess:
         """For when they are packed as parts."""
         command = build_command(self._folder, "files", "--format", "files")
         return f"For a record for each file, run: {command}"
+
+
+def _is_compressed(part: Path) -> bool:
+    return part.suffix.lower() != suffix_of(part)
 
 
 def _is_row_of_pixels(value: object) -> bool:
@@ -209,14 +201,10 @@ def _format_of(path: Path) -> str:
 
 def _sample(folder: Path) -> Iterator[Path]:
     """Some of the files, and of the folders that are sources themselves, at a bounded cost."""
-    folders, formats = [folder], [sources.formats()[name] for name in _FOLDERS]
-    for place in islice(folders, 30):
-        with suppress(OSError), os.scandir(place) as entries:
-            for entry in islice(entries, 100):
-                path = Path(entry)
-                if litter(entry.name) or is_description(entry.name) or path.suffix == ".dls":
-                    continue
-                if entry.is_dir() and not any(format.recognises(path) for format in formats):
-                    folders.insert(folders.index(place) + 1, path)
-                elif entry.is_dir() or entry.is_file():
-                    yield path
+    formats = [sources.formats()[name] for name in _FOLDERS]
+
+    def is_whole(entry: os.DirEntry[str]) -> bool:
+        return is_no_data(entry.name) or any(format.recognises(Path(entry)) for format in formats)
+
+    found = (entry for entry in sample(folder, is_whole) if not is_no_data(entry.name))
+    return (Path(entry) for entry in found if os.path.isdir(entry) or os.path.isfile(entry))

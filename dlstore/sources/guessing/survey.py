@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from dlstore.sources.folders.parts import is_description
+from dlstore.sources.folders.parts import is_no_data
 from dlstore.sources.folders.walking import litter
 from dlstore.sources.images.content import is_image_file
 from dlstore.sources.images.names import is_mask_name
@@ -69,12 +69,12 @@ class Survey:
                 for name in tables
                 if counts[name.rpartition(".")[2]] <= _FEW or name.startswith("metadata.")
             )
-            if not (litter(name) or is_description(name))
+            if not is_no_data(name)
         ]
         ends = {*heapq.nsmallest(_MOST_NAMES, files), *heapq.nlargest(_MOST_NAMES, files)}
         found: dict[tuple[str, str], Series] = {}
         for name in sorted(ends):
-            if not (litter(name) or is_description(name) or name.endswith(".dls")):
+            if not is_no_data(name):
                 affixes = _affixes(name)
                 found.setdefault(affixes, Series(folder, *affixes)).names.append(name)
         for series in heapq.nlargest(6, found.values(), key=lambda series: len(series.names)):

@@ -9,7 +9,6 @@ import os
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -148,11 +147,7 @@ class _Annotations:
 
 
 def _found(names: list[Any], root: str) -> int:
-    finder, count = FileFinder(root, searches=False), 0
-    for name in names:
-        with suppress(ValueError):
-            count += bool(finder.find(name))
-    return count
+    return FileFinder(root, searches=False).count(names)
 
 
 def _name_of(image: dict[str, Any]) -> Any:

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from dlstore.errors import SourceError
 from dlstore.sources.base import LazyFile, Option
 from dlstore.sources.images.coco_masks import MaskDrawer, is_degenerate, polygons_of, whole_number
-from dlstore.sources.images.names import image_header
+from dlstore.sources.images.content import image_header
 from dlstore.support.text import counted, listed
 from dlstore.values.kinds import Kind, parse_kinds
 

@@ -6,13 +6,21 @@ the build's check refuses it if it is something else.
 
 from __future__ import annotations
 
+import io
+import logging
 import os
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 #: Those that torchvision's `ImageFolder` reads.
-TORCHVISION_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
+_TORCHVISION_SUFFIXES = (".jpg", ".jpeg", ".png", ".ppm", ".bmp", ".pgm", ".tif", ".tiff", ".webp")
 #: Files that lie beside images by the million, and are not opened only to be passed over.
-SIDECAR_SUFFIXES = (".txt", ".json", ".xml", ".caption", ".cls", ".npy", ".npz", ".md")
+_SIDECAR_SUFFIXES = (".txt", ".json", ".xml", ".caption", ".cls", ".npy", ".npz", ".md")
 
 _HEAD = 256
 _SIGNATURE = re.compile(
@@ -29,9 +37,14 @@ _NOT_TIFF = re.compile(
 # What an editor leaves of a.jpg.
 _BACKUP = re.compile(r"\.\w+(\.bak|\.orig|\.old|_original)$")
 
+# Before it refuses a many-band TIFF, Pillow logs an error: a line on stderr for each file.
+logging.getLogger("PIL.TiffImagePlugin").addFilter(
+    lambda record: not str(record.msg).startswith("More samples per pixel")
+)
+
 
 def has_image_name(name: str) -> bool:
-    return name.lower().endswith(TORCHVISION_SUFFIXES)
+    return name.lower().endswith(_TORCHVISION_SUFFIXES)
 
 
 def is_image(name: str, data: bytes) -> bool:
@@ -45,9 +58,9 @@ def is_image(name: str, data: bytes) -> bool:
 
 def is_image_file(path: str) -> bool:
     """Opens the file only where its name leaves a doubt."""
-    if (name := path.lower()).endswith(TORCHVISION_SUFFIXES):
+    if (name := path.lower()).endswith(_TORCHVISION_SUFFIXES):
         return True
-    if name.endswith(SIDECAR_SUFFIXES):
+    if name.endswith(_SIDECAR_SUFFIXES):
         return False
     try:
         descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
@@ -57,3 +70,17 @@ def is_image_file(path: str) -> bool:
             os.close(descriptor)
     except OSError:
         return False
+
+
+@contextmanager
+def image_header(file: str | bytes) -> Iterator[Image.Image | None]:
+    """Pillow's image, not decoded. None for a bad file, which the build's own check describes."""
+    from PIL import Image
+
+    try:
+        image = Image.open(file if isinstance(file, str) else io.BytesIO(file))
+    except Exception:
+        yield None
+    else:
+        with image:
+            yield image

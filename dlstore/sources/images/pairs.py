@@ -12,13 +12,13 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import Entry, Format, LazyFile, Option, Source
 from dlstore.sources.folders.files import lazy_file
 from dlstore.sources.folders.walking import common_root
-from dlstore.sources.images.content import is_image_file
-from dlstore.sources.images.names import image_header, is_mask_name, mask_note
+from dlstore.sources.images.content import image_header, is_image_file
+from dlstore.sources.images.names import is_mask_name, mask_note
 from dlstore.sources.images.pair_matching import Side, match, unmatched_notes
 from dlstore.store.kinds import by_path
 from dlstore.support.text import counted, listed
-from dlstore.values.images import is_deep
 from dlstore.values.kinds import Kind
+from dlstore.values.pillow import is_deep
 
 PAIR = Option(
     "pair",

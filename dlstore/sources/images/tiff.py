@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.sources import require
-from dlstore.sources.images.names import image_header
+from dlstore.sources.images.content import image_header
 from dlstore.sources.limits import ROW
 
 _SIGNATURES = b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"
@@ -48,8 +48,7 @@ def parse_tiff(data: bytes) -> NDArray[Any]:
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
             series = file.series[0]
-            if series.nbytes > ROW.most():
-                raise ROW.refusal("its array", series.nbytes)
+            ROW.check("its array", series.nbytes)
             values: NDArray[Any] = series.asarray(maxworkers=1)
     except Exception as error:
         remedy = "; run: pip install imagecodecs" * ("imagecodecs" in str(error))

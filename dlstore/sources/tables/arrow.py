@@ -11,7 +11,8 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import Doubt, Format, Source
-from dlstore.sources.folders.parts import choose_split, find_parts, holds_parts
+from dlstore.sources.folders.parts import find_parts, holds_parts
+from dlstore.sources.folders.splits import choose_split
 from dlstore.sources.tables import arrow_tables
 from dlstore.sources.tables.arrow_tables import (
     MappedFile,

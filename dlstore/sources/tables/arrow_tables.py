@@ -14,16 +14,17 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources import require
-from dlstore.sources.base import BadEntry, Entry, Option, Source
+from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.folders.named_files import FILES, ROOT, NamedFiles
-from dlstore.sources.folders.parts import SPLIT, in_files
+from dlstore.sources.folders.parts import in_files
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.limits import out_of_memory
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.tables.arrow_values import Converter, class_names
+from dlstore.sources.tables.columns import COLUMNS, choose_columns
 from dlstore.sources.tables.pandas_index import add_ranges
 from dlstore.support.text import counted, listed
 
-COLUMNS = Option("columns", "the columns to pack, separated by commas", lambda t: t.split(","))
 OPTIONS = (COLUMNS, FILES, ROOT, SPLIT, TYPES)
 #: Rows are converted in batches of about this many bytes, and at most this many rows.
 _BATCH_BYTES, _BATCH_ROWS = 2 << 20, 2048
@@ -103,15 +104,12 @@ def open_tables(
 ) -> Source:
     notes = add_ranges(tables, options.get("columns"))
     first, features = tables[0], _features(tables[0].schema)
-    names = list(dict.fromkeys(options.get("columns") or first.names))
+    names = choose_columns([(table.path, table.names) for table in tables], options, passed_over)
     classes = class_names({name: features.get(name) for name in names})
     for table in tables:
-        _check_columns(table, first, names, chosen="columns" in options)
         own = _features(table.schema)
         if classes != class_names({name: own.get(name) for name in names}):
             raise SourceError(f"{first.path} and {table.path} name their classes differently")
-    if left_out := len(first.names) - len(names):
-        passed_over["columns that were not named"] += left_out
     converter = Converter(dtypes := dtypes_of(options))
 
     def entries() -> Iterator[Entry | BadEntry]:
@@ -139,22 +137,6 @@ def open_tables(
         if key not in (b"huggingface", b"pandas", b"ARROW:schema"):
             source.metadata.setdefault(key.decode(errors="replace"), _text_if_possible(value))
     return with_types(source, dtypes)
-
-
-def _check_columns(table: Table, first: Table, names: list[str], chosen: bool) -> None:
-    counts = Counter(table.names)
-    for name in names:
-        if counts[name] != 1:
-            problem = "repeats the" if counts[name] else "has no"
-            raise SourceError(
-                f"{table.path} {problem} column {name!r}; choose among {listed(table.names, 30)} "
-                "with --columns A,B"
-            )
-    if not chosen and len(counts) > len(names):
-        extra = counts - Counter(names)
-        raise SourceError(
-            f"{table.path} has {listed(extra)}, which {first.path} lacks; choose with --columns A,B"
-        )
 
 
 def _features(schema: Any) -> dict[str, Any]:

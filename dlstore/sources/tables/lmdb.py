@@ -12,8 +12,7 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import Entry, Format, Option, Source
-from dlstore.sources.folders.part_folders import with_folders
-from dlstore.sources.folders.parts import in_files
+from dlstore.sources.folders.parts import in_files, with_folders
 from dlstore.sources.tables.lmdb_pages import MAGIC, is_whole
 from dlstore.support.text import counted, listed
 

@@ -20,12 +20,13 @@ from dlstore.errors import SourceError
 from dlstore.sources import require
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import Damaged, open_bytes
-from dlstore.sources.folders.parts import SPLIT, of_one_split, sample_paths
+from dlstore.sources.folders.parts import sample_paths
+from dlstore.sources.folders.splits import SPLIT, of_one_split, require_folder
 from dlstore.sources.folders.walking import walk
 from dlstore.sources.limits import MEMBER, TooLarge
 from dlstore.sources.number_types import TYPES, Dtypes, dtypes_of, typed
 from dlstore.sources.tables import mds_values
-from dlstore.sources.tables.arrow_tables import COLUMNS
+from dlstore.sources.tables.columns import COLUMNS, choose_columns
 from dlstore.support.text import counted, listed
 
 _INDEX = "index.json"
@@ -61,7 +62,7 @@ class _Shard:
         is_packed = self.path != folder / raw["basename"]
         self._compression = entry["compression"].partition(":")[0] if is_packed else None
 
-    def check_size(self) -> None:
+    def check(self, names: list[str]) -> None:
         if not self.path.is_file():
             raise SourceError(f"{self.path} is missing, though {_INDEX} lists it")
         if (size := self.path.stat().st_size) != (expected := self.files[self.path]):
@@ -71,6 +72,12 @@ class _Shard:
             )
         if 4 * self.count > min(self._size, 1 << 32):  # Offsets have 32 bits.
             raise SourceError(f"{self.path} cannot hold the {self.count:,} samples in {_INDEX}")
+        for name in names:
+            if not self.columns[name].decode:
+                raise SourceError(
+                    f"{self.path}: column {name!r} has the unknown encoding "
+                    f"{self.columns[name].encoding!r}; leave it out with --columns"
+                )
 
     def samples(self) -> list[bytes] | str:
         """Or what is wrong with it."""
@@ -140,10 +147,7 @@ def _shards_under(
     if not path.is_dir():
         if _SHARD_NAME.search(path.name):
             raise SourceError(f"{path} is one shard; name the folder that has its {_INDEX}")
-        if "split" in options:
-            raise SourceError(
-                "--split chooses among the files of a folder; name the folder instead"
-            )
+        require_folder([path], options)
         return _shards_in(path)
     files = list(walk(path, passed_over))
     folders = {file.parent for file in files if file.name == _INDEX}
@@ -158,24 +162,6 @@ def _shards_under(
     if unlisted := sum(f not in known and not chosen.isdisjoint(f.parents) for f in present):
         passed_over[f"shards that {_INDEX} does not list"] += unlisted
     return shards
-
-
-def _check_columns(shard: _Shard, first: _Shard, names: list[str], chosen: bool) -> None:
-    for name in names:
-        if name not in shard.columns:
-            raise SourceError(
-                f"{shard.path} has no column {name!r}; choose among {listed(shard.columns, 30)} "
-                "with --columns A,B"
-            )
-        if not shard.columns[name].decode:
-            raise SourceError(
-                f"{shard.path}: column {name!r} has the unknown encoding "
-                f"{shard.columns[name].encoding!r}; leave it out with --columns"
-            )
-    if not chosen and (extra := sorted(shard.columns.keys() - names)):
-        raise SourceError(
-            f"{shard.path} has {listed(extra)}, which {first.path} lacks; choose with --columns A,B"
-        )
 
 
 def _record(shard: _Shard, sample: bytes, names: list[str], dtypes: Dtypes) -> dict[str, Any]:
@@ -198,12 +184,9 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     shards = [shard for path in paths for shard in _shards_under(path, options, passed_over)]
     if not shards:
         raise SourceError(f"{paths[0]}: the data set has no samples")
-    names = list(dict.fromkeys(options.get("columns") or shards[0].columns))
+    names = choose_columns([(s.path, list(s.columns)) for s in shards], options, passed_over)
     for shard in shards:
-        shard.check_size()
-        _check_columns(shard, shards[0], names, "columns" in options)
-    if left_out := len(shards[0].columns) - len(names):
-        passed_over["columns that were not named"] += left_out
+        shard.check(names)
     dtypes = dtypes_of(options)
     for name in dtypes.keys() - names:
         raise SourceError(f"--types: no column {name!r}; the columns are {listed(names, 30)}")

@@ -13,7 +13,8 @@ from dlstore.sources import number_types
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.column_notes import ColumnNotes
 from dlstore.sources.folders.named_files import FILES, ROOT
-from dlstore.sources.folders.parts import SPLIT, has_suffix, in_files
+from dlstore.sources.folders.parts import has_suffix, in_files
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.text.csv_columns import TYPES, Column, forced
 from dlstore.sources.text.csv_dialect import Row
 from dlstore.sources.text.csv_layout import CsvLayout

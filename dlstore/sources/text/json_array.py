@@ -9,7 +9,8 @@ from typing import Any
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
 from dlstore.sources.folders.named_files import FILES, ROOT
-from dlstore.sources.folders.parts import SPLIT, has_suffix, in_files
+from dlstore.sources.folders.parts import has_suffix, in_files
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.text import json_lines
 from dlstore.sources.text.json_stream import JsonStream

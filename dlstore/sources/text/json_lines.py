@@ -13,7 +13,8 @@ from typing import Any
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.compressed import suffix_of
 from dlstore.sources.folders.named_files import FILES, ROOT
-from dlstore.sources.folders.parts import SPLIT, has_suffix, holds_parts, in_files
+from dlstore.sources.folders.parts import has_suffix, holds_parts, in_files
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.limits import out_of_memory
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
 from dlstore.sources.text.json_stream import STRICT, explain

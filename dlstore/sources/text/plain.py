@@ -8,7 +8,8 @@ from typing import Any
 
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Format, Option, Source
-from dlstore.sources.folders.parts import SPLIT, has_suffix, in_files
+from dlstore.sources.folders.parts import has_suffix, in_files
+from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.text.text_files import ENCODING, TextFile, TextParts
 
 _SUFFIXES = (".txt", ".text")

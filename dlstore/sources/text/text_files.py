@@ -19,6 +19,7 @@ from dlstore.sources.folders.named_files import NamedFiles
 from dlstore.sources.folders.partitions import partitions, with_partition
 from dlstore.sources.folders.parts import find_parts
 from dlstore.sources.limits import LINE, TooLarge, joined
+from dlstore.support.text import abridged
 
 ENCODING = Option("encoding", "the encoding of text, such as cp1251 (default: detected)")
 
@@ -180,15 +181,11 @@ def encoding_notes(files: list[TextFile], options: Mapping[str, Any]) -> list[st
     guessed = [file for file in files if file.encoding == "Windows-1252"]
     if not guessed or options.get("encoding"):
         return []
-    others = f" and {len(guessed) - 1:,} more" if len(guessed) > 1 else ""
+    paths = abridged([file.path for file in guessed], 1)
     word = re.search(r"(?<!\w)\w*[^\0-\x7f]\w*", guessed[0].head())
     example = f", as in {word[0][:40]!r}" if word else ""
-    return [
-        Doubt(
-            f"{guessed[0].path}{others}: not UTF-8, so read as Windows-1252{example}; "
-            "if that is wrong, pass --encoding."
-        )
-    ]
+    note = f"{paths}: not UTF-8, so read as Windows-1252{example}"
+    return [Doubt(f"{note}; if that is wrong, pass --encoding.")]
 
 
 def _non_ascii(path: Path, blocks: int) -> bytes:
