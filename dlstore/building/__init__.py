@@ -61,38 +61,13 @@ def build(
 
     `append` adds the records to the folder `out`, after those that are there.
     """
+    given = dict(locals())  # The keywords, which `Settings` has under the same names.
     # Imported here to keep the other commands quick to start.
     from dlstore.building.report import Report
     from dlstore.building.runner import run_build
-    from dlstore.building.settings import Settings, parse_shard, parse_size
+    from dlstore.building.settings import Settings
 
-    settings = Settings(
-        format=format,
-        compress=compress or compression,
-        shuffle=shuffle,
-        seed=0 if seed is None else seed,
-        workers=workers,
-        overwrite=overwrite,
-        on_error=on_error,
-        link=link,
-        shard_size=parse_size(shard_size) if isinstance(shard_size, str) else shard_size,
-        shard=parse_shard(shard) if isinstance(shard, str) else shard,
-        set_name=set_name,
-        short_side=short_side,
-        quality=quality,
-        check_images=check_images,
-        names=names,
-        metadata=metadata or {},
-        kinds=parse_kinds(kinds),
-        storage_options=storage_options,
-        source_storage_options=source_storage_options,
-        cache=cache,
-        cache_size=cache_size,
-        transform=transform,
-        batched=batched,
-        batch_size=batch_size,
-        append=append,
-        options={name: value for name, value in options.items() if value is not None},
-    )
+    given |= {"compress": compress or compression, "metadata": metadata or {}}
+    settings = Settings.of(given | {"kinds": parse_kinds(kinds)}, options)
     report = Report(None if quiet else sys.stderr, progress=not quiet)
     return run_build(source, out, settings, report)

@@ -73,6 +73,12 @@ class Input:
         return merged, list(stated(merged, {"stated": keys}))
 
 
+def paths_in(given: Any) -> Sequence[str | os.PathLike[str]]:
+    """Empty where the source is a Python object."""
+    items = given if isinstance(given, list | tuple) else [given]
+    return items if all(isinstance(item, str | os.PathLike) for item in items) else ()
+
+
 def open_input(given: Any, settings: Settings) -> Input:
     options = dict(settings.options)
     if not settings.has_transform or (types := options.pop("types", None)) is None:
@@ -84,17 +90,14 @@ def open_input(given: Any, settings: Settings) -> Input:
 
 
 def _open(given: Any, settings: Settings, types: Mapping[str, Any] | None = None) -> Input:
-    named = [given] if isinstance(given, str | os.PathLike) else given
-    items = named if isinstance(named, list | tuple) else ()
-    if not items or not all(isinstance(item, str | os.PathLike) for item in items):
+    if not (items := paths_in(given)):
         return _open_object(given, type(given).__name__, settings)
     with as_settings_error():
         has_url = any(map(is_url, items))
     if has_url:
         return _open_remote(list(map(os.fspath, items)), settings)
-    if len(named) == 1 and isinstance(named[0], str) and user_code.is_reference(named[0]):
-        return _open_object(objects.resolve_records(named[0]), named[0], settings)
-
+    if len(items) == 1 and isinstance(items[0], str) and user_code.is_reference(items[0]):
+        return _open_object(objects.resolve_records(items[0]), items[0], settings)
     return _open_paths(list(map(os.fspath, items)), settings, types or {})
 
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Generator, Iterator
 from contextlib import suppress
 from typing import Any
 
+from dlstore.building.parallel import load_in_processes, map_on_threads
 from dlstore.building.preparing import Item, Preparer, replace_leaves
 from dlstore.building.settings import Settings
 from dlstore.building.shuffling import Shuffler
@@ -25,8 +26,6 @@ def read_items(
     """With a shuffler they come in its order, and it holds only their positions or file names."""
     prepare = Preparer(source, settings)
     if settings.workers and source.runs_user_code and (entry_at := source.entry_at):
-        from dlstore.building.parallel import load_in_processes
-
         yield from load_in_processes(
             lambda position: prepare(Item(position, entry_at(position))),
             _positions(source, wanted, shuffler),
@@ -38,8 +37,6 @@ def read_items(
     if not source.may_hold_files:
         yield from items
     elif threads := _thread_count(settings):
-        from dlstore.building.parallel import map_on_threads
-
         items = map(copied, items) if source.runs_user_code else items
         yield from map_on_threads(prepare, items, threads)
     else:

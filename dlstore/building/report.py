@@ -33,7 +33,7 @@ class Report:
         #: What there is to tell of images, of how many, and where the first is.
         self.outcomes: Counter[str] = Counter()
         self._first_places: dict[str, str] = {}
-        self.has_reader = stream is not None
+        self.is_quiet = stream is None
         self._skipped = 0
         self._stream = stream
         self._progress = progress
@@ -60,7 +60,7 @@ class Report:
 
     def skip(self, bad: BadEntry) -> None:
         self._skipped += 1
-        print_above_progress(printable(f"Skipped {bad.place}: {bad.cause}"), sys.stderr)
+        self.caution(f"Skipped {bad.place}: {bad.cause}")
 
     def caution(self, message: str) -> None:
         print_above_progress(printable(message), sys.stderr)

@@ -14,7 +14,7 @@ from typing import Any
 
 from dlstore.building.destinations import check_single_output
 from dlstore.building.folders import Folder, folder_and_name, folder_at
-from dlstore.building.inputs import Input, open_input
+from dlstore.building.inputs import Input, open_input, paths_in
 from dlstore.building.kinds import check_resizing
 from dlstore.building.packing import Packing, no_records
 from dlstore.building.report import Report
@@ -55,7 +55,7 @@ def run_build(
             cleanup.enter_context(user_code.generators_preserved())
         report.found(input)
         ds = ArenaDataset(Packing(input, settings, folder, report, cleanup).run(name))
-    if not settings.is_sharded and report.has_reader:
+    if not (settings.is_sharded or report.is_quiet):
         input.source.notes.extend(notes_on_joining(folder, name))
     shown = str(folder) if settings.is_sharded else folder.path(name)
     if isinstance(place, str) and os.path.realpath(place) == os.path.realpath(shown):
@@ -84,9 +84,7 @@ def _anchored(given: Any) -> Any:
         is_pattern = glob.escape(text) != text and not os.path.lexists(text)
         return os.path.join(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), text)
 
-    if isinstance(given, list | tuple) and all(isinstance(x, str | os.PathLike) for x in given):
-        return list(map(anchor, given))
-    return anchor(given) if isinstance(given, str | os.PathLike) else given
+    return list(map(anchor, paths_in(given))) or given
 
 
 def _with_possible_workers(settings: Settings, input: Input) -> Settings:

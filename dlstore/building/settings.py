@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from numbers import Integral
 from typing import Any
 
@@ -75,6 +75,16 @@ class Settings:
     append: bool = False
     #: Those of the source's format.
     options: Mapping[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any], options: Mapping[str, Any]) -> Settings:
+        """From the keywords or the flags that are named as its fields. None is the default."""
+        values = {f.name: given[f.name] for f in fields(cls) if given.get(f.name) is not None}
+        for name, parse in (("shard_size", _parse_size), ("shard", _parse_shard)):
+            if isinstance(values.get(name), str):
+                values[name] = parse(values[name])
+        values["options"] = {name: value for name, value in options.items() if value is not None}
+        return cls(**values)
 
     def __post_init__(self) -> None:
         self._check_values()
@@ -173,13 +183,13 @@ def parse_kinds_flag(items: Sequence[str]) -> dict[Hashable, Kind]:
         raise SettingsError(f"--kinds: {error}") from error
 
 
-def parse_size(text: str) -> int:
+def _parse_size(text: str) -> int:
     if (size := size_in_bytes(text)) is None:
         raise SettingsError(f"{text!r} is not a size such as 512MiB or 2GB")
     return size
 
 
-def parse_shard(text: str) -> tuple[int, int]:
+def _parse_shard(text: str) -> tuple[int, int]:
     if not (found := re.fullmatch(r"(\d+)/(\d+)", text)):
         raise SettingsError(f"--shard takes I/N, such as 0/8, not {text!r}")
     return int(found[1]), int(found[2])

@@ -3,19 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import dataclasses
 import os
 import sys
 
 from dlstore import sources
-from dlstore.building.settings import (
-    CHOICES,
-    Settings,
-    SettingsError,
-    parse_kinds_flag,
-    parse_shard,
-    parse_size,
-)
+from dlstore.building.settings import CHOICES, Settings, SettingsError, parse_kinds_flag
 from dlstore.cli import _remote, as_usage_error
 from dlstore.sources.commands import flag
 
@@ -89,17 +81,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _settings(args: argparse.Namespace) -> Settings:
-    given = {name: value for name, value in vars(args).items() if value is not None}
-    values = {f.name: given[f.name] for f in dataclasses.fields(Settings) if f.name in given}
-    if shard := args.shard or _shard_from_torchrun():
-        values["shard"] = parse_shard(shard)
-    if args.shard_size is not None:
-        values["shard_size"] = parse_size(args.shard_size)
-    if args.kinds:
-        values["kinds"] = parse_kinds_flag(args.kinds)
-    values["storage_options"] = _remote.settings(args).storage_options
-    values["source_storage_options"] = _remote.settings(args, is_source=True).storage_options
-    return Settings(**values, options={n: given[n] for n in sources.options() if n in given})
+    given = vars(args) | {
+        "shard": args.shard or _shard_from_torchrun(),
+        "kinds": args.kinds and parse_kinds_flag(args.kinds),
+        **_remote.settings(args)._asdict(),
+        "source_storage_options": _remote.settings(args, is_source=True).storage_options,
+    }
+    return Settings.of(given, {name: given[name] for name in sources.options()})
 
 
 def _shard_from_torchrun() -> str | None:

@@ -195,7 +195,7 @@ def _label_lines(ds: ArenaDataset, counts: _Counts) -> Iterator[str]:
     if total := len(counts.labels):
         least, most = int(counts.sizes.min()), int(counts.sizes.max())
         each = f"{least:,} to {most:,} records" if least < most else counted(most, "record")
-        yield f"{counted(total, 'class', 'classes')} of {each}"
+        yield f"{counted(total, 'class')} of {each}"
         labels = _described(ds, counts, _MOST_LABELS)
         digits = max(len(str(label["label"])) for label in labels)
         names = aligned(f"{label['label']:>{digits}} {label['class'] or ''}" for label in labels)

@@ -8,8 +8,8 @@ from typing import Any
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import SHORTEST_WATCH, Job
 from dlstore.doctor.recording import Memory, Process
-from dlstore.doctor.words import joined_with_and, paragraph, plural
-from dlstore.support.text import printable
+from dlstore.doctor.words import joined_with_and, paragraph
+from dlstore.support.text import counted, printable
 
 _ROWS_PER_ROLE = 5
 _ROW = "{:>7} {:<6}{:>6}{:>7}{:>7}{:>8}{:>8}{:>7}{:>7}{:>7}{:>8}"
@@ -20,9 +20,9 @@ _HEADER = """\
 
 def as_text(job: Job, findings: list[Finding]) -> str:
     root = job.recording.processes[0]
-    workers = plural(job.workers_at_once, "worker") if job.workers else "no workers"
+    workers = counted(job.workers_at_once, "worker") if job.workers else "no workers"
     title = (
-        f"Process {root.pid} ({printable(root.name)}): {workers} on {plural(job.cores, 'core')}, "
+        f"Process {root.pid} ({printable(root.name)}): {workers} on {counted(job.cores, 'core')}, "
         f"over {job.seconds:.1f} s.{' It has ended.' if root.ended else ''}"
     )
     parts = [paragraph(title), "\n".join(_table(job)), findings_as_text(findings)]
@@ -79,7 +79,7 @@ def notes(job: Job) -> Iterator[str]:
     if hidden:
         what = joined_with_and(sorted({what for process in hidden for what in process.denied}))
         yield (
-            f"Not allowed to see the {what} of {plural(len(hidden), 'process')}, so findings "
+            f"Not allowed to see the {what} of {counted(len(hidden), 'process')}, so findings "
             "may be missing. Run doctor as the job's own user."
         )
     elif job.workers and not any(worker.memory for worker in job.workers):

@@ -5,13 +5,6 @@ import textwrap
 WIDTH = 79
 
 
-def plural(count: float, noun: str) -> str:
-    """Such as `1 core`, `1.5 cores` or `3 processes`."""
-    number = f"{count:,.1f}".removesuffix(".0")
-    ending = "" if number == "1" else "es" if noun.endswith("s") else "s"
-    return f"{number} {noun}{ending}"
-
-
 def joined_with_and(items: list[str]) -> str:
     """Such as `a, b and c`."""
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))

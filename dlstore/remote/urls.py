@@ -7,8 +7,8 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 
-from dlstore.remote.provider import Address, Entry, Options, Provider
-from dlstore.remote.providers.base import SCHEMES, BadUrl, locate
+from dlstore.remote.provider import Address, Entry, Options
+from dlstore.remote.providers.base import SCHEMES, BadUrl, Service, locate
 
 _URL = re.compile(r"(\w+::)*\w[\w+]+://")
 _MANGLED = re.compile(rf"({'|'.join(SCHEMES)}):/(?!/)", re.IGNORECASE)
@@ -38,7 +38,7 @@ class Url:
     root: str
     #: Never percent-encoded.
     key: str
-    provider: Provider = field(compare=False, repr=False)
+    provider: Service = field(compare=False, repr=False)
 
     @classmethod
     def parse(cls, text: str | Url, options: Options = None) -> Url:

@@ -61,12 +61,14 @@ def _recognise_one(path: Path) -> Format:
     )
 
 
-def require(module: str, extra: str) -> ModuleType:
-    """Imports an optional library, which pip knows as `extra`."""
+def require(module: str, extra: str = "") -> ModuleType:
+    """Imports an optional library. `extra` is its name for pip, if not that of its package."""
+    package = module.partition(".")[0]
+    extra = extra or package
     try:
         return importlib.import_module(module)
     except ImportError as error:
-        absent = isinstance(error, ModuleNotFoundError) and error.name == module.partition(".")[0]
+        absent = isinstance(error, ModuleNotFoundError) and error.name == package
         problem = "is not installed" if absent else f"cannot be imported ({error})"
         raise SourceError(
             f"this source needs {extra}, which {problem}; run: pip install {extra}"

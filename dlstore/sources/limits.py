@@ -36,6 +36,11 @@ class Limit(NamedTuple):
         if size > self.most():
             raise self.refusal(what, size)
 
+    def check_source(self, place: object, what: str, size: int, remedy: str = "") -> None:
+        """For a piece that cannot be skipped."""
+        if size > self.most():
+            raise SourceError(f"{place}: {self.refusal(what, size)}{remedy}")
+
     def refusal(self, what: str, size: int | None = None) -> TooLarge:
         """`size` is None where the measuring stopped at the limit."""
         stated = self._stated()

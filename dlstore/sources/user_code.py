@@ -85,9 +85,8 @@ def describe(error: Exception) -> str:
     """An exception from the user's code, with the line that raised it."""
     text = f"{type(error).__name__}: {error}"
     frame = traceback.extract_tb(error.__traceback__)[-1]
-    ours = os.path.dirname(frame.filename) == os.path.dirname(__file__)
-    is_hidden = ours or frame.filename.startswith("<frozen")
-    return text if is_hidden else f"{text} ({frame.filename}, line {frame.lineno})"
+    ours = frame.filename.startswith((os.path.dirname(__file__) + "/", "<frozen"))
+    return text if ours else f"{text} ({frame.filename}, line {frame.lineno})"
 
 
 def seed_generators(seed: int) -> None:

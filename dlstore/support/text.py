@@ -35,9 +35,11 @@ def describe_error(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """Gives "1 record" or "60,000 records"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """Gives "1 record", "60,000 records", "1.5 cores" or "3 classes"."""
+    number = f"{count:,.1f}".removesuffix(".0") if isinstance(count, float) else f"{count:,}"
+    plural = plural or noun + ("es" if noun.endswith("ss") else "s")
+    return f"{number} {noun if number == '1' else plural}"
 
 
 def format_size(size: float) -> str:

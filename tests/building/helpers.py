@@ -1,5 +1,4 @@
 import gzip
-import io
 import struct
 from typing import NamedTuple
 
@@ -8,6 +7,8 @@ from PIL import Image
 
 from dlstore.building import build as _build
 from dlstore.cli import main
+from dlstore.dataset import reader_of
+from tests.sources.reading import save, saved
 
 
 def build(source, out, **options):
@@ -35,15 +36,12 @@ def picture(seed=0, size=(40, 30), mode="RGB"):
 
 
 def encoded(image, format="JPEG", **options):
-    buffer = io.BytesIO()
-    image.save(buffer, format, **options)
-    return buffer.getvalue()
+    return saved(image.save, format, **options)
 
 
 def write_files(root, files):
     for name, data in files.items():
-        (root / name).parent.mkdir(parents=True, exist_ok=True)
-        (root / name).write_bytes(data)
+        save(root / name, data)
     return root
 
 
@@ -68,3 +66,7 @@ def damage(path, marker):
     data = bytearray(path.read_bytes())
     data[data.index(marker)] ^= 1
     path.write_bytes(data)
+
+
+def names(ds):
+    return [reader_of(ds).view.core.name(index) for index in range(len(ds))]

@@ -6,7 +6,6 @@ import shlex
 import subprocess
 
 from dlstore import ArenaDataset
-from dlstore.dataset import reader_of
 from tests.building.helpers import run
 
 
@@ -25,7 +24,3 @@ def pasted(capsys, text, containing=""):
     words = subprocess.run(["bash", "-c", script], capture_output=True, check=True).stdout
     assert words.startswith(b"build\0"), shlex.quote(command)
     return built(capsys, *map(os.fsdecode, words.split(b"\0")[1:-1]))[0]
-
-
-def names(ds):
-    return [reader_of(ds).view.core.name(index) for index in range(len(ds))]

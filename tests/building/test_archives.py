@@ -11,16 +11,13 @@ from pathlib import Path
 import pytest
 
 from dlstore import SourceError
-from tests.building.helpers import build, encoded, picture, read_files, run, write_files
-from tests.building.pasting import built, names, pasted
-from tests.sources.test_webdataset import tar
+from tests.building.helpers import build, encoded, names, picture, read_files, run, write_files
+from tests.building.pasting import built, pasted
+from tests.sources.reading import tar
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 JPEG = encoded(picture())
-
-
-@pytest.fixture(autouse=True)
-def _here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def write(name, files):

@@ -10,9 +10,11 @@ import pytest
 from PIL import Image
 
 from dlstore import SourceError
-from tests.building.helpers import build, encoded, picture, write_files
-from tests.building.pasting import built, names
-from tests.sources.test_webdataset import tar
+from tests.building.helpers import build, encoded, names, picture, write_files
+from tests.building.pasting import built
+from tests.sources.reading import tar
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 JPEG = encoded(picture())
 FORMATS = {"a.jfif": "JPEG", "b.gif": "GIF", "c": "PNG", "d.dat": "WEBP", "e.dib": "BMP"}
@@ -21,11 +23,6 @@ if ".avif" in Image.registered_extensions():
     FORMATS["j.avif"] = "AVIF"
 IMAGES = {name: encoded(picture(), format) for name, format in FORMATS.items()}
 OTHERS = {"k.dng": IMAGES["h.x"], "l.bin": b"BMW is a car maker", "m.jpg.bak": JPEG, "n": b""}
-
-
-@pytest.fixture(autouse=True)
-def _here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def table(*values, **options):

@@ -9,6 +9,7 @@ from tests.building.helpers import (
     build,
     encoded,
     image_folder,
+    names,
     picture,
     read_files,
     run,
@@ -16,10 +17,6 @@ from tests.building.helpers import (
 )
 
 JPEG = encoded(picture())
-
-
-def names(ds):
-    return [reader_of(ds).view.core.name(index) for index in range(len(ds))]
 
 
 def test_classes_labels_and_order_are_those_of_torchvision(tmp_path):

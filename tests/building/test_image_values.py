@@ -13,7 +13,7 @@ from PIL import Image, ImageOps
 import dlstore
 from dlstore import ArenaDataset, ImageFile, Loader, SourceError, Writer, ops
 from tests.building.helpers import build, encoded, image_folder, picture, run, write_files
-from tests.sources.test_webdataset import tar
+from tests.sources.reading import saved, tar
 
 RAMP = np.linspace(300, 60000, 64 * 64).reshape(64, 64).astype(np.uint16)
 
@@ -61,8 +61,7 @@ def test_a_conversion_that_loses_values_warns(values):
 
 
 def tiff(values, **options):
-    tifffile.imwrite(file := io.BytesIO(), values, **options)
-    return file.getvalue()
+    return saved(tifffile.imwrite, values, **options)
 
 
 @pytest.mark.parametrize(

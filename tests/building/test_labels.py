@@ -7,15 +7,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from tests.building.helpers import build, encoded, picture, run, write_files
-from tests.building.pasting import built, names, pasted
+from tests.building.helpers import build, encoded, names, picture, run, write_files
+from tests.building.pasting import built, pasted
+
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 JPEG, MASK = encoded(picture()), encoded(picture(mode="L"), "PNG")
-
-
-@pytest.fixture(autouse=True)
-def _here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def write(files, root="my data"):

@@ -1,6 +1,5 @@
 """`--merge`."""
 
-import io
 import tarfile
 
 import numpy as np
@@ -9,6 +8,8 @@ from PIL import Image
 
 from dlstore import ArenaDataset, SourceError
 from tests.building.helpers import build, encoded, picture, read_files, run
+from tests.sources import reading
+from tests.sources.reading import save
 
 MERGE = {"image": "jpg,png,webp"}
 JPEG, PNG = encoded(picture(mode="L")), encoded(picture(mode="RGBA"), "PNG")
@@ -25,12 +26,7 @@ MEMBERS = {
 
 
 def write_tar(path, members):
-    with tarfile.open(path, "w") as tar:
-        for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            tar.addfile(member, io.BytesIO(data))
-    return path
+    return save(path, reading.tar(*members.items()))
 
 
 def test_one_field_holds_whichever_member_a_record_has(tmp_path, capsys):

@@ -18,10 +18,7 @@ from dlstore import SourceError
 from tests.building.helpers import build, run, write_files, write_idx
 from tests.building.pasting import built, pasted
 
-
-@pytest.fixture(autouse=True)
-def _here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
 
 
 def write_part(name, values):

@@ -16,12 +16,9 @@ from dlstore import ArenaDataset, SourceError
 from tests.building.helpers import build, run, write_files
 from tests.building.pasting import pasted
 
+pytestmark = pytest.mark.usefixtures("in_tmp_path")
+
 ROWS = [{"x": x, "a part": "a b" if x % 2 else "c/d", "items": [{"n": x}]} for x in range(6)]
-
-
-@pytest.fixture(autouse=True)
-def _here(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
 
 
 def rows(source, **options):

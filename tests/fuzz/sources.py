@@ -4,7 +4,6 @@ import gzip
 import io
 import json
 import struct
-import tarfile
 import zipfile
 from collections.abc import Callable
 from datetime import datetime
@@ -16,7 +15,8 @@ import pyarrow.feather
 import pyarrow.parquet as pq
 import tifffile
 
-from tests.sources.reading import png
+from tests.sources import reading
+from tests.sources.reading import png, saved
 from tests.sources.written.make import HERE
 
 
@@ -41,11 +41,6 @@ class Sample(NamedTuple):
     options: dict[str, Any] = {}  # noqa: RUF012
 
 
-def saved(save, *values, **options):
-    save(file := io.BytesIO(), *values, **options)
-    return file.getvalue()
-
-
 def parquet(table, **options):
     return saved(lambda file: pq.write_table(table, file, compression="none", **options))
 
@@ -59,12 +54,7 @@ def described(key, document, columns):
 
 
 def tar(members):
-    with tarfile.open(fileobj=(file := io.BytesIO()), mode="w") as archive:
-        for name, data in members.items():
-            member = tarfile.TarInfo(name)
-            member.size = len(data)
-            archive.addfile(member, io.BytesIO(data))
-    return file.getvalue()
+    return reading.tar(*members.items())
 
 
 def with_tar_checksums(data):

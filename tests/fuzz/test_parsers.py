@@ -1,4 +1,4 @@
-"""The parsers that test_mutations.py and test_sources.py do not reach, on input that is changed at random."""
+"""The parsers that test_mutations.py and test_sources.py do not reach, on changed input."""
 
 import functools
 import io

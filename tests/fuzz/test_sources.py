@@ -47,10 +47,10 @@ def build_all(scratch):
     folder = Path(scratch, "the-source")
     attempts = {n: functools.partial(build_changed, folder, s) for n, s in samples().items()}
     attempts = {n: a for n, a in attempts.items() if n in os.environ.get("ONLY", n).split(",")}
-    for attempt in attempts.values():
-        attempt(None)
-    logging.disable()  # tifffile's
-    with contextlib.redirect_stderr(io.StringIO()):  # the lists of what was skipped
+    with contextlib.redirect_stderr(io.StringIO()):  # doubts, and the lists of what was skipped
+        for attempt in attempts.values():
+            attempt(None)
+        logging.disable()  # tifffile's
         search(attempts, ROUNDS)
 
 

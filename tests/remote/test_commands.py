@@ -108,3 +108,13 @@ def test_info_fetches_little_of_a_large_set(unlisted, capsys):
     assert [count["records"] for count in facts["label_counts"]] == [201] * 3
     sizes = [int(line.split()[9]) for line in web.log.read_text().splitlines()]
     assert sum(sizes) < 201 * 20_000
+
+
+@pytest.mark.parametrize("command", [["build", "b.dls"], ["export", "b.jsonl"]])
+def test_no_command_takes_false_for_the_name_of_a_cache(
+    command, bucket, tmp_path, capsys, monkeypatch
+):
+    build(RECORDS, url := bucket.url + "a.dls")
+    monkeypatch.chdir(tmp_path)
+    assert run(capsys, command[0], url, command[1], "--cache", "False").status == 0
+    assert (tmp_path / command[1]).exists() and not (tmp_path / "False").exists()

@@ -1,6 +1,7 @@
-"""Opens a source as `build` does, and keeps everything that it gives."""
+"""Makes small sources, opens one as `build` does, and keeps everything that it gives."""
 
 import io
+import tarfile
 from dataclasses import dataclass
 
 from PIL import Image
@@ -43,6 +44,19 @@ def save(path, content, encoding="utf-8"):
 
 
 def png(shade):
+    return saved(Image.new("L", (4, 3), shade).save, "PNG")
+
+
+def tar(*members, compression=""):
     buffer = io.BytesIO()
-    Image.new("L", (4, 3), shade).save(buffer, "PNG")
+    with tarfile.open(None, f"w:{compression}", buffer) as archive:
+        for name, data in members:
+            header = tarfile.TarInfo(name)
+            header.size = len(data)
+            archive.addfile(header, io.BytesIO(data))
     return buffer.getvalue()
+
+
+def saved(save, *values, **options):
+    save(file := io.BytesIO(), *values, **options)
+    return file.getvalue()

@@ -22,7 +22,7 @@ from dlstore import SourceError
 from dlstore.sources import limits
 from dlstore.sources.tables.parquet import read_batches
 from dlstore.sources.text import json_stream
-from dlstore.sources.text.json_ends import EndFinder
+from dlstore.sources.text.json_stream import EndFinder
 from tests.sources.reading import read, save
 
 # Before a long text, after it, its place, and the records around it.

@@ -1,30 +1,11 @@
 import gzip
-import io
-import tarfile
 
 import numpy as np
 import pytest
 
 import dlstore
 from dlstore import SourceError
-from tests.sources.reading import png, read, save
-
-
-def tar(*members, compression=""):
-    buffer = io.BytesIO()
-    with tarfile.open(None, f"w:{compression}", buffer) as archive:
-        for name, data in members:
-            header = tarfile.TarInfo(name)
-            header.size = len(data)
-            archive.addfile(header, io.BytesIO(data))
-    return buffer.getvalue()
-
-
-def npy(array):
-    buffer = io.BytesIO()
-    np.save(buffer, array)
-    return buffer.getvalue()
-
+from tests.sources.reading import png, read, save, saved, tar
 
 THREE = [(f"{key}.{field}", b"1") for key in "abc" for field in ("cls", "txt")]
 
@@ -39,7 +20,7 @@ def test_members_become_their_values(tmp_path, compression):
         "json": b'{"a": null}',
         "txt": "é\n".encode(),
         "txt.gz": gzip.compress(b"packed"),
-        "npy": npy(np.arange(3, dtype=">i2")),
+        "npy": saved(np.save, np.arange(3, dtype=">i2")),
         "wav": b"RIFF",
     }
     data = tar(*((f"{key}.{field}", v) for field, v in members.items()), compression=compression)
@@ -85,7 +66,7 @@ def test_bad_values_name_their_member_and_nothing_is_unpickled(tmp_path):
     members = [
         ("a.cls", b"\xff"),
         ("b.json", b"{"),
-        ("c.npy", npy(np.array([{}]))),
+        ("c.npy", saved(np.save, np.array([{}]))),
         ("d.pyd", b"N."),
     ]
     result = read(save(tmp_path / "a.tar", tar(*members)))

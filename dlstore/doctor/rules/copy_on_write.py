@@ -7,8 +7,7 @@ from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.procfs import PAGE_SIZE
 from dlstore.doctor.recording import Process
-from dlstore.doctor.words import plural
-from dlstore.support.text import format_size
+from dlstore.support.text import counted, format_size
 
 # Any worker copies some tens of MiB: the interpreter's and PyTorch's own objects.
 _HARMLESS = 100 << 20
@@ -27,7 +26,7 @@ def copy_on_write(job: Job) -> Iterator[Finding]:
         "copy-on-write",
         "workers are copying the main process's memory",
         f"A worker has made private copies of {format_size(each)} that it inherited, about "
-        f"{format_size(each * workers)} in {plural(workers, 'worker')}. This is not page cache. "
+        f"{format_size(each * workers)} in {counted(workers, 'worker')}. This is not page cache. "
         "Merely reading a Python object writes its reference count, which copies its page, "
         "and a full garbage collection writes to all of them, in the dataset or not.",
         "Keep no Python object per record. `print(dlstore.audit(dataset))` names the attributes "

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
-from dlstore.doctor.words import plural
+from dlstore.support.text import counted
 
 _SATURATED = 0.85  # of the time, runnable
 _USER_SHARE = 0.6
@@ -22,7 +22,7 @@ def cpu_bound(job: Job) -> Iterator[Finding]:
         yield Finding(
             "cpu-bound",
             "all workers are pinned to one core",
-            f"{plural(count, 'worker')} may run only on CPU {min(cpus)}, of this machine's "
+            f"{counted(count, 'worker')} may run only on CPU {min(cpus)}, of this machine's "
             f"{job.recording.machine_cpus}. Each got {together.cpu / together.time:.0%} of it.",
             "Not a job for dlstore: workers inherit the main process's affinity. Look for "
             "`taskset`, Slurm's `--cpus-per-task`, `OMP_PROC_BIND` and `KMP_AFFINITY`, or call "
@@ -33,8 +33,8 @@ def cpu_bound(job: Job) -> Iterator[Finding]:
         yield Finding(
             "cpu-bound",
             "the workers' own code sets the pace",
-            f"{plural(count, 'worker')} ran or queued for a core {min(each.runnable, 1):.0%} of "
-            f"the time and used {together.cpu:.1f} of {plural(job.cores, 'core')}, "
+            f"{counted(count, 'worker')} ran or queued for a core {min(each.runnable, 1):.0%} of "
+            f"the time and used {together.cpu:.1f} of {counted(job.cores, 'core')}, "
             f"{together.user / together.cpu:.0%} of that in user code.",
             f"{_on_more_workers(job)} Do less for each sample: do fixed steps once, when you "
             "pack the data, and decode and augment in C with "
@@ -49,5 +49,5 @@ def _on_more_workers(job: Job) -> str:
     if used.cpu < _STARVED * min(used.runnable, job.cores):
         return "Other programs are taking this job's cores: stop them, or give each its own."
     if (spare := int(job.cores - used.runnable + 0.25)) > 0:
-        return f"The job leaves {plural(spare, 'core')} unused, so raise `num_workers`."
+        return f"The job leaves {counted(spare, 'core')} unused, so raise `num_workers`."
     return "No core is free, so more workers will not help."

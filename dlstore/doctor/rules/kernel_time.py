@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.recording import Usage
-from dlstore.doctor.words import plural
-from dlstore.support.text import format_size
+from dlstore.support.text import counted, format_size
 
 _SHARE = 0.4  # of the processes' CPU time
 _LEAST_LOAD = 0.25  # of the CPU time they could have: mostly idle workers hold nothing up
@@ -34,7 +33,7 @@ def kernel_time(job: Job) -> Iterator[Finding]:
     yield Finding(
         "kernel-time",
         f"CPU time goes to the kernel, most likely for {source}",
-        f"{who} spent {share:.0%} of {plural(used.cpu, 'core')} in the kernel. " + evidence,
+        f"{who} spent {share:.0%} of {counted(used.cpu, 'core')} in the kernel. " + evidence,
         remedy,
         weight=share * min(_load(job, used), 1),
     )

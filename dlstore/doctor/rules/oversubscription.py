@@ -6,7 +6,8 @@ from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
 from dlstore.doctor.pools import POOLS
 from dlstore.doctor.recording import Process
-from dlstore.doctor.words import joined_with_and, plural
+from dlstore.doctor.words import joined_with_and
+from dlstore.support.text import counted
 
 # Busy threads for each core. Pools spin and wait for each other, so they suffer sooner.
 _POOL_THREADS = 2.0
@@ -20,14 +21,14 @@ def oversubscription(job: Job) -> Iterator[Finding]:
     pooled = job.total(threaded).runnable > busy / 2
     if busy < max(job.cores, 2) * (_POOL_THREADS if pooled else _PLAIN_THREADS):
         return
-    evidence = f"On average {busy:.0f} threads wanted to run, on {plural(job.cores, 'core')}. "
+    evidence = f"On average {busy:.0f} threads wanted to run, on {counted(job.cores, 'core')}. "
     if pooled:
         cause, remedy = _blame_pools(job, threaded)
     else:
-        cause = f"The job has {plural(round(job.total(job.processes).time), 'process')}."
+        cause = f"The job has {counted(round(job.total(job.processes).time), 'process')}."
         remedy = (
             "Not a job for dlstore: lower `num_workers` until all loaders and ranks together "
-            f"have about {plural(max(round(job.cores), 1), 'worker')}."
+            f"have about {counted(max(round(job.cores), 1), 'worker')}."
         )
     summary = "far more busy threads than cores"
     yield Finding("oversubscription", summary, evidence + cause, remedy, 1 - job.cores / busy)
@@ -36,7 +37,7 @@ def oversubscription(job: Job) -> Iterator[Finding]:
 def _blame_pools(job: Job, threaded: list[Process]) -> tuple[str, str]:
     each = job.mean(threaded).runnable
     verb = "has" if len(threaded) == 1 else "each have"
-    cause = f"{plural(len(threaded), 'process')} {verb} {each:.1f} of them"
+    cause = f"{counted(len(threaded), 'process')} {verb} {each:.1f} of them"
     names = [name for name in POOLS if any(name in process.pools for process in threaded)]
     if names:
         others = f" (also in use: {joined_with_and(names[1:])})" if names[1:] else ""

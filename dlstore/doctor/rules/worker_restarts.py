@@ -5,7 +5,7 @@ from statistics import median
 
 from dlstore.doctor.finding import Finding
 from dlstore.doctor.job import Job
-from dlstore.doctor.words import plural
+from dlstore.support.text import counted
 
 _LEAST_ROUNDS = 2
 _SHORT_LIFE = 10.0  # seconds; a restart costs little beside a longer epoch
@@ -24,7 +24,7 @@ def worker_restarts(job: Job) -> Iterator[Finding]:
     yield Finding(
         "worker-restarts",
         "workers are made again and again",
-        f"At least {plural(len(later), 'worker')} started in {job.seconds:.1f} s to replace "
+        f"At least {counted(len(later), 'worker')} started in {job.seconds:.1f} s to replace "
         f"others, and the typical one was seen for {life:.2f} s. A DataLoader starts new workers "
         "for every pass over the data, and the loop waits for them.",
         "Without dlstore: pass `persistent_workers=True`, and call `iter(loader)` once an epoch, "

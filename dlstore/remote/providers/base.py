@@ -16,7 +16,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, NoReturn, TypeVar
 
 from dlstore.errors import Error
-from dlstore.remote.provider import Address, Provider
+from dlstore.remote.provider import Address, Entry
 from dlstore.remote.providers.credentials import Credentials
 from dlstore.remote.providers.failures import (
     CUT,
@@ -110,9 +110,12 @@ def _load(
     return known
 
 
-class Service(Provider):
-    """A subclass gives `_look_up`, `_connect`, `_explain` and `_address`, and makes its requests
-    through `_call`."""
+class Service:
+    """One bucket, container, repository or web server. Its methods may be called from any thread,
+    and after a fork. They raise `OSError`s that name the URL and the cause.
+
+    A subclass gives `list`, `_look_up`, `_connect`, `_explain` and `_address`, and makes its
+    requests through `_call`."""
 
     #: Why it refuses to write, unless it is a `Bucket`.
     READ_ONLY: ClassVar[str] = ""
@@ -188,7 +191,13 @@ class Service(Provider):
     def _is_public(self, name: str) -> bool:
         return name in ("timeout", *self.PUBLIC)
 
+    def spell(self, key: str) -> str:
+        """The key as it is written in a URL."""
+        return key
+
     def address(self, key: str, was_refused: bool) -> Address:
+        """`was_refused` says that the last one was, so the credentials may have run out."""
+
         def sign() -> Address:
             value, seconds = self._credentials.get(self._look_up, was_refused)
             address = self._address(key, value)
@@ -200,15 +209,23 @@ class Service(Provider):
             raise PermissionError(errno.EACCES, cause, self.root + self.spell(key))
         return address
 
+    def list(self, prefix: str, recursive: bool, after: str) -> Iterator[Entry]:
+        """Objects, never folders, in the order of their keys and a page at a time. `after` is a
+        hint that it may ignore. Raises `io.UnsupportedOperation` if the server cannot list."""
+        raise NotImplementedError
+
     def upload(
         self, path: str, key: str, overwrite: bool, progress: Callable[[int], object] | None
     ) -> None:
+        """The object appears whole or not at all. `progress` is told each increase in bytes."""
         self._refuse(key)
 
     def copy(self, source: str, key: str) -> None:
+        """On the server, over any object that is there."""
         self._refuse(key)
 
     def delete(self, key: str) -> None:
+        """An object that is not there is no error."""
         self._refuse(key)
 
     def _refuse(self, key: str) -> NoReturn:

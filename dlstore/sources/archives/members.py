@@ -59,15 +59,12 @@ def first_members(path: Path, count: int) -> list[tuple[str, bytes]]:
     """The names and first bytes of some files. The build itself reports any damage."""
     found = []
     with suppress(SourceError, ValueError):
-        for member in islice(_files(path), count):
+        files = (member for member in members(path, Counter()) if not member.name.endswith("/"))
+        for member in islice(files, count):
             found.append((member.name, member.read(min(member.size, 256))))
             if member.size > limits.UNMEASURED:  # To pass it may mean to decompress it.
                 break
     return found
-
-
-def _files(path: Path) -> Iterator[Member]:
-    return (member for member in members(path, Counter()) if not member.name.endswith("/"))
 
 
 def _zip_members(path: Path) -> Iterator[Member]:

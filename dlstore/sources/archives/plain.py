@@ -181,7 +181,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     has_masks = any(is_mask_name(step) for f in contents.images for step in f.split("/"))
     has_sidecars = contents.images and 2 * contents.others.total() > contents.images.total()
     needs_note = contents.has_labels or has_masks or has_sidecars
-    classes = f" in {counted(len(labels), 'class', 'classes')}" if labels else ""
+    classes = f" in {counted(len(labels), 'class')}" if labels else ""
     return Source(
         f"{counted(len(archives), 'archive')} of {'images' if contents.only_images else 'files'}"
         + classes,

@@ -21,7 +21,7 @@ from dlstore.sources.arrays.array_values import plain, rows_of
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.sources.column_notes import ColumnNotes
 from dlstore.sources.folders.parts import in_files
-from dlstore.sources.limits import ROW, TooLarge, out_of_memory
+from dlstore.sources.limits import ROW, out_of_memory
 from dlstore.support.text import abridged, describe_error, listed
 
 # Rows are read this many bytes at a time, or up to the larger figure to unpack each chunk once.
@@ -97,20 +97,15 @@ def _row_size(array: Any) -> int:
 
 def _check_sizes(path: Path, arrays: Mapping[str, Any]) -> None:
     """A file of a few bytes can state any size, since chunks that were never written are zeros."""
+    remedy = "; choose other arrays with --keys A,B" if len(arrays) > 1 else ""
     for name, array in arrays.items():
-        try:
-            for what, shape in (("row", array.shape[1:]), ("chunk", array.chunks or ())):
-                size = math.prod(shape) * array.dtype.itemsize
-                ROW.check(f"a {what} of {_describe({name: array})}", size)
-        except TooLarge as error:
-            others = "; choose other arrays with --keys A,B" if len(arrays) > 1 else ""
-            raise SourceError(f"{path}: {error}{others}") from None
+        for what, shape in (("row", array.shape[1:]), ("chunk", array.chunks or ())):
+            size = math.prod(shape) * array.dtype.itemsize
+            ROW.check_source(path, f"a {what} of {_describe({name: array})}", size, remedy)
 
 
 def _describe(arrays: Mapping[str, Any]) -> str:
-    return abridged(
-        [f"{name} {a.dtype!s:.200} {list(a.shape)}".strip() for name, a in arrays.items()]
-    )
+    return abridged(f"{key} {a.dtype!s:.200} {list(a.shape)}".strip() for key, a in arrays.items())
 
 
 class _Records:

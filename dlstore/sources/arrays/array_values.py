@@ -47,11 +47,8 @@ def plain(value: Any, name: str, notes: ColumnNotes, text: bool = False) -> Any:
         try:
             return value.decode()
         except UnicodeDecodeError:
-            notes.add(
-                "whose strings stay bytes",
-                name,
-                f"Strings in {name!r} that are not UTF-8 stay bytes.",
-            )
+            note = f"Strings in {name!r} that are not UTF-8 stay bytes."
+            notes.add("whose strings stay bytes", name, note)
     if value is None or type(value) in (bool, int, float, str, bytes):
         return value
     raise SourceError(

@@ -29,7 +29,7 @@ def _recognises(path: Path) -> bool:
 
 
 def _load(path: Path, keys: Sequence[str]) -> Tree:
-    h5py = require("h5py", "h5py")
+    h5py = require("h5py")
     with suppress(ImportError):
         importlib.import_module("hdf5plugin")  # adds Blosc, LZ4, Zstandard and other filters
 

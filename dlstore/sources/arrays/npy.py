@@ -102,26 +102,18 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
             raise SourceError(f"{array.place} has one value and no rows; use --format files")
     if (options.get("combine") or _guess_combination(paths, arrays)) == "rows":
         shapes = arrays[0].describe() if len(arrays) == 1 else f"{len(arrays)} files end to end"
-        return Source(
-            summary=f".npy, {shapes}, a record per row",
-            entries=lambda: _as_rows(arrays),
-            count=sum(array.shape[0] for array in arrays),
-            may_hold_files=False,
-        )
+        summary, count = f".npy, {shapes}, a record per row", sum(a.shape[0] for a in arrays)
+        return Source(summary, lambda: _as_rows(arrays), count, may_hold_files=False)
 
     fields = {path.stem: array for path, array in zip(paths, arrays, strict=True)}
     if len(fields) < len(arrays) or len({array.shape[0] for array in arrays}) > 1:
-        found = abridged([f"{array.place} is {array.describe()}" for array in arrays])
+        found = abridged(f"{array.place} is {array.describe()}" for array in arrays)
         raise SourceError(
             f"files that become fields need one length and different names, but {found}; "
             "--combine rows puts them end to end"
         )
-    return Source(
-        summary=f".npy, a field per file: {describe_all(fields)}",
-        entries=lambda: as_fields(fields),
-        count=arrays[0].shape[0],
-        may_hold_files=False,
-    )
+    summary = f".npy, a field per file: {describe_all(fields)}"
+    return Source(summary, lambda: as_fields(fields), arrays[0].shape[0], may_hold_files=False)
 
 
 def _guess_combination(paths: Sequence[Path], arrays: Sequence[StoredArray]) -> str:

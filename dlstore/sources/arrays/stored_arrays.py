@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import SourceError
-from dlstore.sources.limits import MAPPED_ROW, TooLarge
+from dlstore.sources.limits import MAPPED_ROW
 from dlstore.support.text import abridged
 
 # Arrays that are read side by side share this many bytes, but each has at least the smaller figure.
@@ -69,10 +69,7 @@ class StoredArray:
     def _blocks(self, file: Any, among: int) -> Iterator[NDArray[Any]]:
         count, *row_shape = self.shape
         row_size = math.prod(row_shape) * self.dtype.itemsize
-        try:
-            MAPPED_ROW.check(f"a row of {self.describe()}", row_size if count else 0)
-        except TooLarge as error:
-            raise SourceError(f"{self.place}: {error}") from None
+        MAPPED_ROW.check_source(self.place, f"a row of {self.describe()}", row_size if count else 0)
         share = min(max(_BLOCK_SIZE // among, _LEAST_BLOCK_SIZE), _BLOCK_SIZE)
         step = max(1, share // max(row_size, 64))
         if not row_size or (2 * row_size <= _BLOCK_SIZE and not self.fortran):

@@ -23,7 +23,7 @@ def _recognises(path: Path) -> bool:
 
 
 def _load(path: Path, keys: Sequence[str]) -> Tree:
-    zarr = require("zarr", "zarr")
+    zarr = require("zarr")
     is_old = zarr.__version__.startswith("2.")
     try:
         if is_old:

@@ -51,7 +51,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
 
     parts = [counted(count, "file"), *(f"{n:,} as {kind}" for kind, n in kinds.most_common())]
     if classes:
-        parts.append(f"in {counted(len(classes), 'class', 'classes')}")
+        parts.append(f"in {counted(len(classes), 'class')}")
     return Source(
         summary=", ".join(parts),
         entries=entries,

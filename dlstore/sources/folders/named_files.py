@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -44,19 +44,15 @@ class NamedFiles:
         """The table's entries, with files in place of their names."""
         if not (columns := self._options.get("files")):
             return entries
-        return _with_files(entries, columns, self.finder(table))
+        finder = self.finder(table)
 
-
-def _with_files(
-    entries: Iterable[Entry | BadEntry], columns: list[str], finder: FileFinder
-) -> Iterator[Entry | BadEntry]:
-    for entry in entries:
-        if isinstance(entry, Entry):
+        def attach(entry: Entry | BadEntry) -> Entry | BadEntry:
             try:
-                entry = _attach(entry, columns, finder)
+                return _attach(entry, columns, finder) if isinstance(entry, Entry) else entry
             except ValueError as error:
-                entry = BadEntry(entry.place, str(error))
-        yield entry
+                return BadEntry(entry.place, str(error))
+
+        return map(attach, entries)
 
 
 def _attach(entry: Entry, columns: list[str], finder: FileFinder) -> Entry:

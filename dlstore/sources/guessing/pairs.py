@@ -61,11 +61,8 @@ def _pair(survey: Survey, images: Series, partner: Series) -> Iterator[Pairing]:
             s.folder == images.folder and s.are_images and s is not images and s.is_marked_as_masks
             for s in survey.series
         )
-        image = (
-            ""
-            if is_plain and not has_rival and (here or not there) and _is_most(survey, images)
-            else f"{start}*{end}"
-        )
+        is_all = is_plain and not has_rival and (here or not there) and _is_most(survey, images)
+        image = "" if is_all else f"{start}*{end}"
         own = "" if is_plain and there and partner.are_images else f"{own_start}*{own_end}"
         folders = {
             "image": _place(ours[: len(ours) - classes], image),

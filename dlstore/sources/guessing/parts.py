@@ -9,6 +9,8 @@ from collections.abc import Iterator
 from contextlib import closing, suppress
 from pathlib import Path
 
+import numpy as np
+
 from dlstore import sources
 from dlstore.errors import SourceError
 from dlstore.sources.base import Doubt, Entry, Format
@@ -100,9 +102,8 @@ class PartsGuess:
             return True
         names = {(self._split(p), re.sub(r"\d+", "", p.name)) for p in self._parts}
         is_repeated = len({(self._split(p), p.name) for p in self._parts}) < len(self._parts)
-        return len(names) == len({s for s, _ in names}) and not (
-            is_repeated and self._has_classes()
-        )
+        has_one_name = len(names) == len({split for split, _ in names})
+        return has_one_name and not (is_repeated and self._has_classes())
 
     def _has_classes(self) -> bool:
         tops = {part.relative_to(self._folder).parts[:-1] for part in self._parts}
@@ -126,9 +127,8 @@ class PartsGuess:
         name, flags = self.format.name, self._flags()
         few = [p for p in self._parts if flags.get("split") in (None, self._split(p))]
         if self._are_compressed_arrays():
-            return False, Doubt(
-                "The files are kept as bytes; decompress them to pack their arrays."
-            )
+            note = "The files are kept as bytes; decompress them to pack their arrays."
+            return False, Doubt(note)
         series = {(p.parent, re.sub(r"\d+", "*", glob.escape(p.name))) for p in few}
         if name == "npy" and 1 < len({pattern for _, pattern in series}) <= len(few) // 2:
             place, pattern = min(series)
@@ -171,13 +171,9 @@ def _is_compressed(part: Path) -> bool:
 
 
 def _is_row_of_pixels(value: object) -> bool:
-    shape = getattr(value, "shape", ())
-    return (
-        len(shape) == 2
-        and shape[0] > 4
-        and shape[1] == 3
-        and getattr(value, "dtype", "") == "uint8"
-    )
+    if not isinstance(value, np.ndarray) or value.dtype != np.uint8:
+        return False
+    return value.shape[1:] == (3,) and len(value) > 4
 
 
 def _is_group(part: Path) -> bool:

@@ -62,15 +62,10 @@ class Survey:
         self.top = self.top if folder.parts else folders
         tables = [name for name in files if name.endswith(TABLE_ENDINGS)]
         counts = Counter(name.rpartition(".")[2] for name in tables)
-        self.tables += [
-            folder / name
-            for name in sorted(
-                name
-                for name in tables
-                if counts[name.rpartition(".")[2]] <= _FEW or name.startswith("metadata.")
-            )
-            if not is_no_data(name)
-        ]
+        few = (
+            n for n in tables if counts[n.rpartition(".")[2]] <= _FEW or n.startswith("metadata.")
+        )
+        self.tables += [folder / name for name in sorted(few) if not is_no_data(name)]
         ends = {*heapq.nsmallest(_MOST_NAMES, files), *heapq.nlargest(_MOST_NAMES, files)}
         found: dict[tuple[str, str], Series] = {}
         for name in sorted(ends):
@@ -89,8 +84,7 @@ def _affixes(name: str) -> tuple[str, str]:
     stem, extension = os.path.splitext(name)
     if (word := re.search(r"[-_.][A-Za-z]+$", stem)) and is_mask_name(word[0]):
         return "", word[0] + extension
-    if (word := re.match(r"([A-Za-z]+[-_.])?[A-Za-z]+[-_.]?(?=\d)", stem)) and is_mask_name(
-        word[0]
-    ):
+    word = re.match(r"([A-Za-z]+[-_.])?[A-Za-z]+[-_.]?(?=\d)", stem)
+    if word and is_mask_name(word[0]):
         return word[0], extension
     return "", extension

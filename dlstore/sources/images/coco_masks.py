@@ -16,7 +16,7 @@ _FARTHEST = 1e6
 
 class MaskDrawer:
     def __init__(self) -> None:
-        self._library = require("pycocotools.mask", "pycocotools")
+        self._library = require("pycocotools.mask")
 
     def draw(self, segmentation: Any, height: int, width: int) -> NDArray[np.uint8] | int:
         """Gives 0 for an empty mask. The `ValueError` says what is wrong."""

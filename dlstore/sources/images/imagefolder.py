@@ -78,7 +78,7 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
         )
     return Source(
         summary=f"an image folder, {counted(sizes.total(), 'image')} in "
-        + counted(len(classes), "class", "classes"),
+        + counted(len(classes), "class"),
         entries=entries,
         count=sizes.total(),
         names=("image", "label"),

@@ -37,14 +37,14 @@ def is_beyond_pillow(file: bytes | str) -> bool:
 def as_tiff(values: NDArray[Any]) -> bytes:
     """A file from which `parse_tiff` gives the values again."""
     buffer, layout = io.BytesIO(), "contig" if values.ndim > 2 else None
-    tifffile = require("tifffile", "tifffile")
+    tifffile = require("tifffile")
     tifffile.imwrite(buffer, values, photometric="minisblack", planarconfig=layout)
     return buffer.getvalue()
 
 
 def parse_tiff(data: bytes) -> NDArray[Any]:
     """Any pages, then height, width and bands."""
-    tifffile = require("tifffile", "tifffile")
+    tifffile = require("tifffile")
     try:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
             series = file.series[0]

@@ -27,7 +27,7 @@ _END_OF_STREAM = b"\xff" * 4 + bytes(4)
 
 
 def _table(path: Path, notes: list[str]) -> Table:
-    arrow = require("pyarrow", "pyarrow")
+    arrow = require("pyarrow")
 
     def open_reader(file: MappedFile) -> Any:
         indexed = file.buffer[:6].to_pybytes() == b"ARROW1"
@@ -58,10 +58,11 @@ def _stated(path: Path, pick: Callable[[Any], Any]) -> Any:
 
 
 def _names(names: Any) -> list[str]:
-    for name in (names := list(names)):
+    found: list[str] = list(names)
+    for name in found:
         if not Path(name).name or "\0" in name:
             raise ValueError(f"{name!r} is no name of a file")
-    return names
+    return found
 
 
 def _files(path: Path, options: Mapping[str, Any], passed_over: Counter[str]) -> list[Path]:

@@ -69,7 +69,7 @@ class MappedFile:
             raise SourceError(f"{path}: the file is empty")
         with path.open("rb") as file:
             self._mapping = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-        self._arrow = require("pyarrow", "pyarrow")
+        self._arrow = require("pyarrow")
         self.buffer = self._arrow.py_buffer(self._mapping)
 
     def release(self) -> None:
@@ -90,7 +90,7 @@ def arrow_errors(path: Path, kind: str) -> Iterator[None]:
         yield
     except MemoryError:
         raise SourceError(f"{path}: {out_of_memory('a page or a batch of rows')}") from None
-    except (require("pyarrow", "pyarrow").ArrowException, OSError, UnicodeDecodeError) as error:
+    except (require("pyarrow").ArrowException, OSError, UnicodeDecodeError) as error:
         if isinstance(error, OSError) and error.errno:
             raise
         with path.open("rb") as file:

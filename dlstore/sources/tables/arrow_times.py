@@ -22,7 +22,7 @@ _PLAIN_DAYS, _ZONED_DAYS = (-10_000_000, 10_000_000), (1096, 24_472)
 
 def iso_texts(array: Any) -> list[str | None]:
     """For dates, times and timestamps. A time that its zone cannot state exactly is in UTC."""
-    arrow, kind = require("pyarrow", "pyarrow"), array.type
+    arrow, kind = require("pyarrow"), array.type
     if arrow.types.is_time(kind):
         return list(array.cast("string").to_pylist())
     unit = getattr(kind, "unit", "D" if kind.bit_width == 32 else "ms")

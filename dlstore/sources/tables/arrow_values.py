@@ -29,7 +29,7 @@ class Converter:
     def __init__(self, dtypes: Dtypes) -> None:
         """Lists of numbers get their column's dtype here, where one cast does many rows."""
         self._dtypes = dtypes
-        self._arrow = require("pyarrow", "pyarrow")
+        self._arrow = require("pyarrow")
         #: Finds the images that are given by their path alone.
         self.finder = FileFinder(".")
         self._changes: dict[str, dict[str, None]] = {}
@@ -122,7 +122,7 @@ class Converter:
         return [None if n is None else row for row, n in zip(rows, lengths, strict=True)]
 
     def _lengths(self, array: Any) -> list[int | None]:
-        return list(require("pyarrow.compute", "pyarrow").list_value_length(array).to_pylist())
+        return list(require("pyarrow.compute").list_value_length(array).to_pylist())
 
     def _numbers(self, items: Any) -> Any:
         return items.to_pylist() if items.null_count else items.to_numpy(zero_copy_only=False)

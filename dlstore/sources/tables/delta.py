@@ -62,9 +62,9 @@ def _errors(root: Path) -> Iterator[None]:
 
 
 def delta_table(root: Path) -> Table:
-    arrow = require("pyarrow", "pyarrow")
+    arrow = require("pyarrow")
     try:
-        deltalake = require("deltalake", "deltalake")
+        deltalake = require("deltalake")
     except SourceError as error:
         raise SourceError(f"{root} is a Delta table, so {error}") from error
     with _errors(root):

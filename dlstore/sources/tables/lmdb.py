@@ -36,7 +36,7 @@ def _recognises(path: Path) -> bool:
 @contextmanager
 def _transaction(path: Path, database: str | None) -> Iterator[Any]:
     """A transaction on the database, without a lock file, so that read-only folders work."""
-    lmdb, file = require("lmdb", "lmdb"), _data_file(path)
+    lmdb, file = require("lmdb"), _data_file(path)
     try:
         with lmdb.open(
             os.fspath(file), subdir=False, readonly=True, lock=False, max_dbs=256

@@ -105,7 +105,7 @@ class _Shard:
         if self._compression not in _ARROW_CODECS:
             with open_bytes(self.path) as file:
                 return file.read(self._size + 1)
-        arrow, codec = require("pyarrow", "pyarrow"), _ARROW_CODECS[self._compression]
+        arrow, codec = require("pyarrow"), _ARROW_CODECS[self._compression]
         packed = self.path.read_bytes()
         try:
             return bytes(arrow.decompress(packed, self._size, codec, asbytes=True))
@@ -128,14 +128,7 @@ class _Shard:
 def _shards_in(index: Path) -> list[_Shard]:
     try:
         return [_Shard(index.parent, entry) for entry in json.loads(index.read_bytes())["shards"]]
-    except (
-        ValueError,
-        LookupError,
-        TypeError,
-        AttributeError,
-        OverflowError,
-        RecursionError,
-    ) as error:
+    except (*mds_values.FAULTS, TypeError, AttributeError, OverflowError) as error:
         cause = f"it lacks {error}" if isinstance(error, KeyError) else error
         raise SourceError(f"{index}: not an MDS index, or damaged: {cause}") from error
 

@@ -15,7 +15,7 @@ from dlstore.sources.base import Format, Source
 from dlstore.sources.folders.partitions import partitions
 from dlstore.sources.folders.parts import find_parts, holds_parts
 from dlstore.sources.folders.table_logs import DELTA, kind_of_table, refusal, tables_of
-from dlstore.sources.limits import ROW, TooLarge
+from dlstore.sources.limits import ROW
 from dlstore.sources.tables import arrow_tables
 from dlstore.sources.tables.arrow_tables import (
     MappedFile,
@@ -33,7 +33,7 @@ _FIRST_BATCH, _GROWTH = 4, 32
 
 def _table(path: Path) -> Table:
     with arrow_errors(path, "Parquet"):
-        file = require("pyarrow.parquet", "pyarrow").ParquetFile(MappedFile(path).buffer)
+        file = require("pyarrow.parquet").ParquetFile(MappedFile(path).buffer)
         return Table(path, file.schema_arrow, file.metadata.num_rows, partial(read_batches, path))
 
 
@@ -94,7 +94,7 @@ def read_batches(path: Path, columns: list[str]) -> Iterator[Any]:
     """Each is of a bounded size."""
     mapped, wanted = MappedFile(path), set(columns)
     open_file = partial(
-        require("pyarrow.parquet", "pyarrow").ParquetFile,
+        require("pyarrow.parquet").ParquetFile,
         mapped.buffer,
         pre_buffer=False,
         page_checksum_verification=True,
@@ -109,11 +109,9 @@ def read_batches(path: Path, columns: list[str]) -> Iterator[Any]:
         group = file.metadata.row_group(number)
         # Asking for a single column's size aborts the process if its metadata is damaged.
         size = group.total_byte_size
-        try:
-            if len(leaves) == file.metadata.num_columns:
-                ROW.check("the average row", size // max(group.num_rows, 1))
-        except TooLarge as error:
-            raise SourceError(f"{path}, from row {start}: {error}") from None
+        if len(leaves) == file.metadata.num_columns:
+            mean = size // max(group.num_rows, 1)
+            ROW.check_source(f"{path}, from row {start}", "the average row", mean)
         start += group.num_rows
         most = batch_length(group.num_rows, size, len(leaves))
         arguments = min(most, measured), [number]

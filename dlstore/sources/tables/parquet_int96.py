@@ -21,7 +21,7 @@ _WRAP_MICROS, _WRAP_NANOS = divmod(1 << 64, 1000)
 class Int96Columns:
     def __init__(self, file: Any, leaves: Mapping[int, str]) -> None:
         """`leaves` has the top-level name of each wanted column of the `ParquetFile`."""
-        self._arrow, schema = require("pyarrow", "pyarrow"), file.schema
+        self._arrow, schema = require("pyarrow"), file.schema
         names = {name for at, name in leaves.items() if schema[at].physical_type == "INT96"}
         self._is_by_pyarrow = bool(names) and "parquet-cpp" in file.metadata.created_by
         stated = self._is_by_pyarrow and (file.metadata.metadata or {}).get(b"ARROW:schema")

@@ -11,10 +11,11 @@ from collections import Counter, deque
 from collections.abc import Iterator
 from typing import Any, Self
 
+import numpy as np
+
 from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry
 from dlstore.sources.limits import TooLarge, joined, out_of_memory
-from dlstore.sources.text.json_ends import EndFinder
 from dlstore.sources.text.text_files import TextFile
 
 _CHUNK = 1 << 18
@@ -23,6 +24,9 @@ _LONG = 1 << 20
 _SPACE = re.compile(r"[ \t\r\n]*")
 # This near the buffer's end, a token such as "-Infinity" or a number may be cut short.
 _MARGIN = 16
+_QUOTE, _OPENING, _CLOSING = 1, 2, 3
+_MARKS = {'"': _QUOTE, "[": _OPENING, "{": _OPENING, "]": _CLOSING, "}": _CLOSING}
+_TABLE = bytes(_MARKS.get(chr(code), 0) for code in range(256))
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
@@ -198,3 +202,27 @@ class JsonStream:
             self.place()
             self._text, self._at, self._counted = self._text[self._at :] + more, 0, 0
         return bool(more)
+
+
+class EndFinder:
+    """Finds where a long value ends by its quotes and brackets. Parsing takes far more memory."""
+
+    def __init__(self) -> None:
+        self._depth, self._in_string, self._in_escape = 0, False, False
+
+    def find(self, piece: str) -> int | None:
+        """How much of the next piece of text belongs to the value, if it ends there."""
+        data = piece.encode("ascii", "replace")  # a byte for each character
+        data = b" " + data[1:] if self._in_escape else data
+        data = data.replace(b"\\\\", b"  ").replace(b'\\"', b"  ")
+        self._in_escape = data.endswith(b"\\")
+        codes = np.frombuffer(data.translate(_TABLE), np.uint8)
+        if not len(places := np.flatnonzero(codes != 0)):
+            return None
+        marks = codes[places]
+        in_string = np.logical_xor.accumulate(marks == _QUOTE) ^ self._in_string
+        steps = (marks == _OPENING).astype(np.int8) - (marks == _CLOSING)
+        depths = self._depth + np.cumsum(steps * ~in_string)
+        self._depth, self._in_string = int(depths[-1]), bool(in_string[-1])
+        ends = places[(depths <= 0) & ~in_string]
+        return int(ends[0]) + 1 if len(ends) else None
