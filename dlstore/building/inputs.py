@@ -73,7 +73,7 @@ class Input:
         return merged, list(stated(merged, {"stated": keys}))
 
 
-def paths_in(given: Any) -> Sequence[str | os.PathLike[str]]:
+def paths_in(given: Any) -> Sequence[Any]:
     """Empty where the source is a Python object."""
     items = given if isinstance(given, list | tuple) else [given]
     return items if all(isinstance(item, str | os.PathLike) for item in items) else ()

@@ -240,6 +240,11 @@ def test_files_of_one_picture_each_are_not_cut_into_rows_of_pixels():
     assert [record["name"] for record in build("in", "a.dls")] == ["data_0.npz", "data_1.npz"]
 
 
-def test_quiet_does_not_hide_that_a_cell_made_numbers_text(capsys):
-    write_part("a.csv", [*range(30), "12kg"])
-    assert "because of '12kg'" in run(capsys, "build", "a.csv", "a.dls", "--quiet").err
+@pytest.mark.parametrize(
+    ("cell", "is_told"),
+    [("12kg", True), ("(17.75)", True), ("17.75-", True), ("01234", False), ("+4930123456", False)],
+)
+def test_quiet_does_not_hide_that_a_cell_made_numbers_text(cell, is_told, capsys):
+    write_part("a.csv", [*range(30), cell])
+    said = run(capsys, "build", "a.csv", "a.dls", "--quiet").err
+    assert (f"because of {cell!r}" in said) == is_told

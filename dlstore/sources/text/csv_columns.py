@@ -20,6 +20,7 @@ _SPACERS = "\u00a0\u202f\u2009'\u2019"
 _MINUS = "\u2212"
 # A leading zero, or a plus before a long number, marks a code: a postcode or a telephone number.
 _SIGN = rf"(?:[-{_MINUS}]|\+(?![0-9]{{7}}))?"
+_CODE = re.compile(r" *[+0][0-9]+ *")
 _EXPONENT = "[eE](?:[-+]?0*[12]?[0-9]?[0-9]|[-+]?30[0-7])"
 _LONG_DIGITS = re.compile("[1-9][0-9]{17}")
 _NUMERIC = re.compile(rf"[-+{_MINUS}($€£¥ ]*[.,]?\d[\d.,{_SPACERS} ]*(?:[eE][-+]?\d+)?[-)%€ ]*")
@@ -191,7 +192,7 @@ class Column:
             kind = "bool" if candidate is _BOOL and self._misfits[_FLOAT][0] != place else "float"
             why = f"{about} is kept as text, because of {cell!r:.40} ({place})"
             note = f"{why}; {types_flag(self.name, kind)} insists on that type."
-            notes.add("kept as text", self.name, note)
+            notes.add("kept as text", self.name, note if _CODE.fullmatch(cell) else Doubt(note))
         elif self.is_numeric:
             place, cell = self._misfits[_POINT[1] if _POINT[1] in self._misfits else _INT]
             note = f"{about} is kept as text, because of {cell!r:.40} ({place})."
