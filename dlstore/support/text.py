@@ -5,7 +5,7 @@ from __future__ import annotations
 import keyword
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 _SIZE = re.compile(r"\s*(\d+\.?\d*|\.\d+)\s*(?:([kmgt])(i?))?b?\s*", re.IGNORECASE)
 
@@ -35,9 +35,11 @@ def describe_error(error: BaseException) -> str:
     return str(error) or type(error).__name__
 
 
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """Gives "1 record" or "60,000 records"."""
-    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+def counted(count: float, noun: str, plural: str = "") -> str:
+    """Gives "1 record", "60,000 records", "1.5 cores" or "3 classes"."""
+    number = f"{count:,.1f}".removesuffix(".0") if isinstance(count, float) else f"{count:,}"
+    plural = plural or noun + ("es" if noun.endswith("ss") else "s")
+    return f"{number} {noun if number == '1' else plural}"
 
 
 def format_size(size: float) -> str:
@@ -60,6 +62,11 @@ def size_in_bytes(text: str) -> int | None:
 
 def listed(items: Iterable[object], most: int = 8) -> str:
     """Gives "'a', 'b', 'c' and 12 more"."""
+    return abridged(items, most, repr)
+
+
+def abridged(items: Iterable[object], most: int = 12, spell: Callable[[object], str] = str) -> str:
+    """Gives "a, b, c and 12 more"."""
     every = list(items)
     rest = f" and {len(every) - most:,} more" if len(every) > most else ""
-    return ", ".join(map(repr, every[:most])) + rest
+    return ", ".join(map(spell, every[:most])) + rest
