@@ -100,6 +100,9 @@ def sources(tmp_path_factory):
         write_idx(root / f"{split}-labels-idx1-ubyte.gz", labels)
     write(root / "train.bin", np.arange(5000, dtype=np.uint16).tobytes())
     write(root / "tokenised.jsonl", json.dumps({"input_ids": [5, 6], "labels": [-100, 6]}))
+    for name in ("web", "code"):
+        texts = (f"{name} " * count for count in range(200))
+        write(root / f"{name}.jsonl", "\n".join(json.dumps({"text": text}) for text in texts))
     for path in WRITTEN.glob("megatron/a_text_document.*"):
         write(root / f"corpus_text_document{path.suffix}", path.read_bytes())
     write(root / "annotations.json", json.dumps([{"id": 1}]))
@@ -120,7 +123,6 @@ def stores(tmp_path_factory, sources):
     for name, source in {
         "train.dls": sources / "imagenet/train",
         "mnist.dls": sorted(sources.glob("train-*-ubyte.gz")),
-        "segmentation.dls": ({"image": photo(i), "mask": photo(i).quantize(5)} for i in range(2)),
     }.items():
         dlstore.build(source, root / name, quiet=True).close()
     return root

@@ -1,9 +1,12 @@
 """The reference names everything that tests/guarantees/interface.txt records as public."""
 
+import ast
+import inspect
 import re
 
 import pytest
 
+import dlstore
 from tests.docs.pages import PAGES, blocks_of, prose_of, text_of
 
 # A name or a command, and the indented lines of its members or flags.
@@ -43,11 +46,16 @@ def test_a_public_name_is_described(name):
     assert words - code_words(DETAILS.get(name, "docs/api.md")) == set()
 
 
+def section_of(heading):
+    return text_of("docs/cli.md").partition(f"\n## {heading}\n")[2].partition("\n## ")[0]
+
+
 @pytest.mark.parametrize(("command", "arguments"), COMMANDS, ids=[name for name, _ in COMMANDS])
 def test_a_command_is_described(command, arguments):
-    section = text_of("docs/cli.md").partition(f"\n## {command}\n")[2].partition("\n## ")[0]
-    assert section
-    assert set(re.findall(FLAG, arguments)) - set(re.findall(FLAG, section)) == set()
+    assert section_of(command)
+    text = section_of(command) + section_of("URLs")
+    text += text_of("docs/sources.md") if command == "build" else ""
+    assert set(re.findall(FLAG, arguments)) - set(re.findall(FLAG, text)) == set()
 
 
 def test_every_source_format_is_described():
@@ -60,3 +68,24 @@ def test_commands_in_the_prose_use_flags_that_exist(page):
     for command, rest in re.findall(r"`dlstore ([a-z]+)([^`]*)`", prose_of(page)):
         known = re.findall(FLAG, dict(COMMANDS)[command])
         assert set(re.findall(FLAG, rest)) <= {*known, "--help"}, (command, rest)
+
+
+def signatures_in(page):
+    """Each `name(parameters)` of a public callable in the first column of a table."""
+    cells = re.findall(r"^\| (`.*?`) \|", prose_of(page), re.M)
+    for prefix, name, parameters in re.findall(r"`(ds\.)?(\w+)(\(.*?\))`", " ".join(cells)):
+        function = getattr(dlstore.ArenaDataset if prefix else dlstore.ops, name, None)
+        if function and "..." not in parameters:
+            yield function, ast.parse(f"def f{parameters}: pass").body[0].args
+
+
+@pytest.mark.parametrize("page", ["docs/api.md", "docs/ops.md"])
+def test_parameters_can_be_given_by_position_as_shown(page):
+    signatures = list(signatures_in(page))
+    assert len(signatures) > 10
+    for function, shown in signatures:
+        parameters = inspect.signature(function).parameters.values()
+        real = [
+            p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD and p.name != "self"
+        ]
+        assert [argument.arg for argument in shown.args] == real[: len(shown.args)], function

@@ -75,7 +75,10 @@ def test_samples_run(page, sources, stores, tmp_path, monkeypatch, request):
 def test_no_sample_hides_under_another_language(page):
     blocks = blocks_of(page)
     assert text_of(page).count("```") == 2 * len(blocks)
-    assert {block.language for block in blocks} <= {"python", "sh", "text", "toml", "json", ""}
+    languages = {"python", "sh", "text", "toml", "json", ""}
+    if page == "README.md":
+        languages.add("diff")  # tests/vision runs both of its sides
+    assert {block.language for block in blocks} <= languages
 
 
 def test_what_is_not_run_is_still_in_the_manual():

@@ -3,6 +3,9 @@
 import re
 
 import pytest
+from torch.utils.data import DataLoader
+from torchvision.datasets import ImageFolder
+from torchvision.transforms import v2
 
 import dlstore
 from tests.docs.pages import PAGES, blocks_of, needs_vision, run_python
@@ -14,10 +17,10 @@ from tests.ops.helpers import photo
 def store(tmp_path_factory):
     folder = tmp_path_factory.mktemp("examples")
     for i in range(9):
-        path = folder / "photos" / f"class{i % 2}" / f"{i}.jpg"
+        path = folder / "imagenet/train" / f"class{i % 2}" / f"{i}.jpg"
         path.parent.mkdir(parents=True, exist_ok=True)
         photo(40 + i, 70 - i, seed=i).save(path)
-    dlstore.build(folder / "photos", folder / "train.dls", quiet=True).close()
+    dlstore.build(folder / "imagenet/train", folder / "train.dls", quiet=True).close()
     return folder / "train.dls"
 
 
@@ -38,3 +41,18 @@ def test_samples_run(page, store, monkeypatch):
     monkeypatch.chdir(store.parent)
     for block in filter(needs_vision, blocks_of(page)):
         run_python(block, page)
+
+
+def test_the_readmes_port_gives_the_same_samples(store, monkeypatch):
+    monkeypatch.chdir(store.parent)
+    (diff,) = [block.text for block in blocks_of("README.md") if block.language == "diff"]
+    transform = v2.Compose([v2.CenterCrop(32), v2.PILToTensor()])
+
+    def samples(sign):
+        names = {"dlstore": dlstore, "ImageFolder": ImageFolder, "DataLoader": DataLoader}
+        names["transform"] = transform
+        exec("\n".join(line[2:] for line in diff.splitlines() if line[0] == sign), names)
+        ((images, labels),) = names["loader"]
+        return sorted(zip(labels.tolist(), images.tolist(), strict=True))
+
+    assert samples("+") == samples("-")
