@@ -46,8 +46,10 @@ static bool bypasses_page_cache(int fd)
     if (page == MAP_FAILED)
         return errno == ENODEV;
     unsigned char byte, cached = 1;
-    if (DLS_SYS(pread, fd, &byte, 1, 0) == 1)
-        (void)DLS_SYS(mincore, page, 1, &cached);
+    /* Twice, since the page may be evicted before it is looked for. */
+    for (int tries = 0; tries == 0 || (tries == 1 && !(cached & 1)); tries++)
+        if (DLS_SYS(pread, fd, &byte, 1, 0) == 1)
+            (void)DLS_SYS(mincore, page, 1, &cached);
     munmap(page, 1);
     return !(cached & 1);
 }

@@ -11,6 +11,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include "io/file_system.h"
+
 enum {
     NAME_ROOM = 256,
     LONGEST_GAP = 4, /* the sweep ends after this many unused hidden names in a row */
@@ -58,11 +60,13 @@ static int check_name(int fd, const char *path)
     struct stat opened, named;
     if (DLS_SYS(fstat, fd, &opened) < 0 || DLS_SYS(lstat, path, &named) < 0)
         return errno;
-    /* FUSE may give one file a new inode number at each look. */
+    if (opened.st_ino == named.st_ino && opened.st_dev == named.st_dev)
+        return 0;
+    /* FUSE may give one file a new inode number at each look. On a disk, it is a rival's. */
+    dls_file_system system;
     bool is_alike = opened.st_nlink > 0 && opened.st_size == named.st_size &&
                     memcmp(&opened.st_mtim, &named.st_mtim, sizeof named.st_mtim) == 0;
-    return (opened.st_ino == named.st_ino && opened.st_dev == named.st_dev) || is_alike ? 0
-                                                                                        : ENOENT;
+    return is_alike && dls_file_system_of(fd, &system) && system.is_on_network ? 0 : ENOENT;
 }
 
 /* Returns whether there was a file, abandoned or not. */

@@ -107,9 +107,10 @@ int own_lstat(const char *path, struct stat *status)
 
 int own_fstatfs(int fd, struct statfs *status)
 {
+    const long FUSE = 0x65735546;
     int result = REAL(fstatfs)(fd, status);
     if (result == 0)
-        status->f_type = number_in("MAGIC", status->f_type);
+        status->f_type = number_in("MAGIC", has("new-inodes") ? FUSE : status->f_type);
     return result;
 }
 
