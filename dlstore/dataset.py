@@ -411,13 +411,13 @@ class ArenaDataset(_core.Indexable):
     def _configure(self, transforms: Transforms) -> None:
         """A subclass may assign a transform before it calls `__init__`."""
         if self._open_reader and transforms:
-            transforms.check(self._reader.names, self._reader.decoding.modes)
+            transforms.check(self._reader)
         self._given_transforms = transforms
         if self._open_reader:
             self._attach_reader()
 
     def _attach_reader(self) -> None:
-        reader, finish = self._reader, self._given_transforms.after(self._reader.decoding)
+        reader, finish = self._reader, self._given_transforms.after(self._reader)
         self._attach(
             reader.needed.core, reader.fields, reader.decoding.on_image, _copies(self), finish
         )
@@ -485,7 +485,7 @@ def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
         core, copies = reader.needed.core, copies or not transforms
         core.fetch(indices := core.indices(indices))
         samples = core.values(indices, reader.fields, reader.decoding.on_image, copies)
-        if (finish := transforms.after(reader.decoding)) is None:
+        if (finish := transforms.after(reader)) is None:
             untransformed = collation.Untransformed(samples)
             untransformed.builder = functools.partial(dataset._builder, True)
             return untransformed

@@ -14,8 +14,10 @@ from dlstore.building.sets import is_store_name
 from dlstore.building.settings import Settings, SettingsError
 from dlstore.errors import FormatError
 from dlstore.store import metadata
+from dlstore.store.schema import Path
 from dlstore.store.shards import DEFAULT_SET_NAME, marker_name, name_after
 from dlstore.store.storage import Storage, class_list
+from dlstore.values.kinds import Kind
 from dlstore.views.kinds import stored
 from dlstore.views.shards import Shards
 
@@ -26,6 +28,8 @@ class Append:
     ) -> None:
         self._folder, self._input, self._settings = folder, input, settings
         old = self._open()
+        #: Those of the stores that are there.
+        self.kinds: dict[Path, Kind] = {}
         sets = {os.path.basename(old.shards[i].set_name): i for i in old.ends} if old else {}
         #: The set that holds this source already. A name of its own lets the user add it again.
         self.earlier = None
@@ -91,7 +95,7 @@ class Append:
         classes = given.get("classes") if source.classes is None else source.classes
         new = {"class lists": class_list(classes), "field names": list(names) if names else None}
         faults = [w for w, v in old.labelling(old.ends[-1]).items() if repr(v) != repr(new[w])]
-        kinds = stored(Shards(old))
+        self.kinds = kinds = stored(Shards(old))
         if any(kinds.get(path, kind) != kind for path, kind in kinds_of(source, settings).items()):
             faults.append("kinds")
         if faults:

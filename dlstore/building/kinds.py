@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 from dlstore.building.settings import Settings, SettingsError, as_settings_error
-from dlstore.sources.base import Source
+from dlstore.sources.base import Doubt, Source
+from dlstore.store.inferred_kinds import InferredKinds
 from dlstore.store.kinds import KindCheck, by_path, field_of
 from dlstore.store.schema import Path
 from dlstore.values.kinds import Kind
@@ -24,6 +26,31 @@ def check_resizing(source: Source, settings: Settings) -> None:
                 f"--short-side would shrink the images but not {field!r}, whose kind is '{kind}'; "
                 "resize them together with ops as they load. --quality alone keeps the sizes"
             )
+
+
+class BuildKindInference:
+    """Adds the kinds of tv_tensors to the source's own, in time for each store's manifest."""
+
+    def __init__(self, source: Source, settings: Settings, earlier: Mapping[Path, Kind]) -> None:
+        """`earlier` are those of the stores that it appends to, which must not be contradicted."""
+        self._source, self._own, self._earlier = source, source.kinds, earlier
+        self._names = settings.names or source.names
+        self._inferred = InferredKinds(kinds_of(source, settings), self._names, self._tell)
+
+    def note(self, record: Any) -> None:
+        if not self._inferred.note(record):
+            return
+        found = {}
+        for path, kind in self._inferred.kinds().items():
+            found[field_of(path, None)] = old = self._earlier.get(path, kind)
+            if old != kind:
+                field = field_of(path, self._names)
+                self._tell(f"field {field!r} is '{kind}', but is read as the older sets' '{old}'")
+        self._source.kinds = {**found, **self._own}
+
+    def _tell(self, message: str) -> None:
+        if (note := Doubt(f"Kinds: {message}.")) not in self._source.notes:
+            self._source.notes.append(note)
 
 
 class BuildKindCheck:

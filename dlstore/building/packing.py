@@ -12,7 +12,7 @@ from dlstore.building.destinations import Destination, SingleStore
 from dlstore.building.folders import Folder
 from dlstore.building.inputs import Input
 from dlstore.building.items import Wanted, count_entries, read_items
-from dlstore.building.kinds import BuildKindCheck
+from dlstore.building.kinds import BuildKindCheck, BuildKindInference
 from dlstore.building.preparing import Item
 from dlstore.building.report import Report
 from dlstore.building.settings import Settings
@@ -155,6 +155,8 @@ class Packing:
         self, add: Callable[[Any, int, str | None], None], shuffler: Shuffler | None = None
     ) -> None:
         added = 0
+        earlier = self.append.kinds if self.append else {}
+        inference = BuildKindInference(self.input.source, self.settings, earlier)
         for position, entry, outcomes in self._items(shuffler):
             if isinstance(entry, BadEntry):
                 self._reject(entry)
@@ -169,6 +171,7 @@ class Packing:
                 self._reject(BadEntry(entry.place, str(error)), kind)
                 continue
             added += 1
+            inference.note(entry.record)
             if outcomes:
                 self.report.tally(outcomes, entry.place)
         self.kinds.finish()

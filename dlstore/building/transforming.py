@@ -32,6 +32,7 @@ from dlstore.store.kinds import RECORDS_SEARCHED
 from dlstore.values.encoding import convert
 from dlstore.values.images import ImageFile, stored_mode
 from dlstore.values.pillow import FileKeepingPickler, open_image
+from dlstore.values.torchvision import tv_type
 
 # Without `batched`, a task has as many records as fit these. The output does not depend on it.
 _TASK_BYTES = 1 << 20
@@ -188,6 +189,8 @@ class _Worker:
         if type(value) is np.ndarray:
             return value
         self._may_hold_images = True
+        if tv_type(value):  # Its type gives its field a kind.
+            return value.detach().to("cpu", copy=True)
         return convert(value) if hasattr(value, "detach") else value  # A view pickles its base.
 
     def _call(self, position: int, argument: Any) -> Any:

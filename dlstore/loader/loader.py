@@ -25,6 +25,7 @@ from dlstore.loader.skipping import Skipped
 from dlstore.loader.stats import Meter, Stats
 from dlstore.loader.trainers import accelerate, lightning
 from dlstore.ops.binding import Ops
+from dlstore.ops.mixed_batches import watching_switches
 from dlstore.sampling.mixing.schedule import MixSchedule, of_a_mix
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.support import resources
@@ -199,7 +200,7 @@ class Loader:
                     ),
                 )
                 stack.enter_context(self._repeats.watching(watched))
-            yield from queue
+            yield from watching_switches(iter(queue), options.ops)
             is_complete = True
 
     def _run_from(self, step: int) -> Iterator[Any]:

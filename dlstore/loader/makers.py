@@ -15,6 +15,7 @@ from dlstore.loader.indices import Batching
 from dlstore.loader.making import Maker
 from dlstore.loader.options import Options
 from dlstore.loader.streamed import Streaming
+from dlstore.ops.mixed_batches import switches
 from dlstore.values.nested import map_items
 
 _USUAL_BATCH_SIZE = 64
@@ -55,7 +56,8 @@ def inputs_of(options: Options, to_keep: bool = False) -> list[object]:
     """It differs from one that was kept if `choose_maker` might now choose otherwise."""
     inner = wrappers.innermost(options.dataset)
     kinds = [wrappers.is_gatherable(each) for each in inner]
-    return [kinds, wrappers.contents(options.dataset, to_keep), _copied(options.ops)]
+    ops = options.ops
+    return [kinds, wrappers.contents(options.dataset, to_keep), _copied(ops), switches(ops)]
 
 
 def _copied(ops: Any) -> Any:

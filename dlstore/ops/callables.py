@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import itertools
 import random
-import re
 import time
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
@@ -22,14 +21,10 @@ from dlstore.ops.core import make_core
 from dlstore.ops.foreign import MIXERS, family_of, name_of
 from dlstore.ops.samples import Value, as_array, as_value, varying
 from dlstore.values.images import is_pil
+from dlstore.values.torchvision import GEOMETRIC
 
 #: Takes some fields of a sample, and its random key. It counts each callable's nanoseconds.
 Call = Callable[[Sequence[Value], int, Counter[str]], Sequence[Value]]
-
-
-_GEOMETRIC = re.compile(
-    "Affine|Augment|Crop|Elastic|Flip|Letterbox|Pad|Perspective|Resize|Rot|Scale|Shortest|Zoom"
-)
 
 
 def runs_in_c(item: object) -> bool:
@@ -57,7 +52,7 @@ def is_geometric(item: Any) -> bool:
     names = (
         type(each).__name__ if isinstance(each, Op) else family_of(each) for each in leaves(item)
     )
-    return any(map(_GEOMETRIC.search, names))
+    return any(map(GEOMETRIC.search, names))
 
 
 def label_of(function: Callable[..., Any], names: Sequence[Hashable]) -> str:

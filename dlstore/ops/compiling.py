@@ -8,7 +8,7 @@ from typing import Any
 from dlstore.ops import from_timm, from_torchvision
 from dlstore.ops.base import Op
 from dlstore.ops.choices import RandomApply, RandomChoice, check_item
-from dlstore.ops.foreign import MIXERS, Form, HasNoOp, attributes, family_of, name_of
+from dlstore.ops.foreign import MIXERS, Form, HasNoOp, family_of, name_of
 from dlstore.ops.structure import Views
 from dlstore.ops.tv_tensors import AsTvTensors, is_v2
 from dlstore.ops.values import PILToTensor, ToPILImage, ToTensor
@@ -17,10 +17,13 @@ _LISTS = ("Compose", "torch.Sequential")
 _MAKE_TENSORS = ("ToTensor", "PILToTensor", "ToImage", *from_timm.MAKE_TENSORS)
 _GIVE_SEVERAL = ("FiveCrop", "TenCrop")
 _NEED_TENSORS = ("Normalize", "ToDtype", "ConvertImageDtype", "timm.RandomErasing")
+_PRESETS = ("ImageClassification", "ObjectDetection")
+_OTHER_PRESETS = ("SemanticSegmentation", "VideoClassification", "OpticalFlow")
 #: Those that run the user's code, or change the form in a way that is not followed here.
 _OPAQUE = (
     *("", "Lambda", "RandomApply", "RandomChoice", "RandomOrder", "timm.Patchify"),
     *("ToDtype", "ConvertImageDtype", "ToPILImage", *_LISTS, *_MAKE_TENSORS),
+    *(*_PRESETS, *_OTHER_PRESETS),
 )
 
 
@@ -51,7 +54,7 @@ def _flatten(transform: Any) -> Iterator[Any]:
     if name in _LISTS or isinstance(transform, list | tuple):
         for item in transform.transforms if name == "Compose" else transform:
             yield from _flatten(item)
-    elif name == "ImageClassification" and (parts := from_torchvision.parts_of(transform)):
+    elif name in _PRESETS and (parts := from_torchvision.parts_of(transform)):
         yield from parts
     elif name not in ("Identity", "torch.Identity", "ToPureTensor"):
         check_item(transform)
@@ -97,8 +100,14 @@ class _Compiler:
         for at, item in enumerate(items):
             try:
                 made = self._lower(item)
-            except (HasNoOp, TypeError, ValueError) as why:
-                self.left.append((item, str(why)))
+            except Exception as error:  # another release may keep its arguments otherwise
+                is_ours = isinstance(error, HasNoOp | TypeError | ValueError)
+                why = str(error) if is_ours else f"its attributes are not the known ones: {error!r}"
+                if name_of(item) in MIXERS:
+                    raise ValueError(
+                        f"this {type(item).__name__} has no op, so call it in your loop: {why}"
+                    ) from None
+                self.left.append((item, why))
                 ops += [ToPILImage()] * self._needs_pil(item, ops) + [item]
                 self.form = self._form_after(item, items[at + 1 :])
             else:
@@ -113,7 +122,7 @@ class _Compiler:
             return False
         if ops:
             return isinstance(ops[-1], Op) and not isinstance(ops[-1], ToPILImage | Views)
-        return family_of(item) not in ("", "Lambda", "ToPILImage", *MIXERS)
+        return family_of(item) not in ("", "Lambda", "ToPILImage", "VideoClassification", *MIXERS)
 
     def _form_after(self, item: Any, rest: Sequence[Any]) -> Form:
         name = name_of(item)
@@ -138,7 +147,7 @@ class _Compiler:
         if name in ("RandomApply", "RandomChoice"):
             return [self._choice(item, name)]
         if name.startswith("timm."):
-            return from_timm.lower(name, attributes(item), self.form)
+            return from_timm.lower(name, item, self.form)
         if name:
             return from_torchvision.lower(name, item, self.form)
         if known := family_of(item):

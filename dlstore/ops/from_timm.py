@@ -20,8 +20,9 @@ from dlstore.ops.values import PILToTensor, ToDtype, ToTensor
 MAKE_TENSORS = ("timm.MaybeToTensor", "timm.MaybePILToTensor", "timm.ToTensor", "timm.ToNumpy")
 
 
-def lower(name: str, given: dict[str, Any], form: Form) -> list[Op]:
-    """`given` has the transform's attributes. One that is not known here is a TypeError."""
+def lower(name: str, item: Any, form: Form) -> list[Op]:
+    """An attribute that is not known here is a TypeError."""
+    given = attributes(item)
     if name == "timm.MaybeToTensor":
         return [ToTensor(**given)] if form in (Form.PIL, Form.UNKNOWN) else []
     if name in ("timm.MaybePILToTensor", "timm.ToNumpy"):
@@ -29,8 +30,8 @@ def lower(name: str, given: dict[str, Any], form: Form) -> list[Op]:
     if name == "timm.ToTensor":
         return [PILToTensor(), ToDtype(**given)]
     if name in MIXERS:
-        given["prob"] = given.pop("mix_prob") * bool(given.pop("mixup_enabled"))
-        return [TimmMixup(**given)]
+        given.pop("mixup_enabled", None)  # FastCollateMixup has it as a property
+        return [TimmMixup(prob=given.pop("mix_prob"), **given)._following(item)]
     if name == "timm.RandomErasing":
         return [_erasing(form, **given)]
     make: Any = _ON_IMAGES.get(name)

@@ -54,6 +54,9 @@ _OPS |= {"ToPILImage": values.ToPILImage}
 def parts_of(preset: Any) -> list[Any]:
     """What a model's `weights.transforms()` does, as separate transforms; or nothing."""
     given = attributes(preset)
+    if type(preset).__name__ == "ObjectDetection":
+        to_floats = values.ToDtype(ByRole(importlib.import_module("torch").float32), scale=True)
+        return [] if given else [values.PILToTensor(), to_floats]
     if given.keys() != {"crop_size", "resize_size", "mean", "std", "interpolation", "antialias"}:
         return []
     transforms = importlib.import_module("torchvision.transforms")

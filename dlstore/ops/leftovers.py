@@ -13,6 +13,7 @@ from dlstore.store.schema import Path
 from dlstore.support.callers import warn
 from dlstore.values.kinds import Kind
 from dlstore.views import columns
+from dlstore.views.annotations import unmoved_annotations
 from dlstore.views.fields import name_of
 from dlstore.views.reader import Reader
 
@@ -31,6 +32,9 @@ def check_leftovers(reader: Reader, results: Mapping[Path, Sequence[Track]]) -> 
         if kind.role != "image" and reader.names.sample_paths(path):
             for fault in _faults(reader, path, kind, tracks):
                 warn(f"ops: field {name_of(reader.view, path)!r} {fault}")
+    if any(track.moves for track in tracks.values()):
+        for message in unmoved_annotations(reader.names, [*kinds, *tracks]):
+            warn(f"ops: {message}")
 
 
 def _faults(reader: Reader, path: Path, kind: Kind, tracks: Mapping[Path, Track]) -> Iterator[str]:

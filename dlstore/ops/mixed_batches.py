@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from dlstore import _core
 from dlstore.ops.base import MisfitError, Shape
 from dlstore.ops.choices import Choice, leaves
 from dlstore.ops.mixing import Mix, Mixer
+from dlstore.support.callers import warn
 
 #: Calls a function for each item, on several threads. The number is the memory that a call takes.
 Share = Callable[[Callable[[Any], Any], Sequence[Any], int], Any]
@@ -35,6 +37,8 @@ class Mixing:
         self._mixers: list[Any] = list(leaves(op))
         if not all(isinstance(each, Mixer) for each in self._mixers):
             raise ValueError(f"{op!r} chooses among ops on a batch and ops on a sample")
+        # Asked once, so that a pass is the same however far ahead its batches are made.
+        self._off = [mixer for mixer in self._mixers if not mixer._is_on]
         counts = {mixer.num_classes for mixer in self._mixers} - {None}
         if len(counts) > 1:
             raise ValueError(f"the ops in {op!r} differ in num_classes")
@@ -81,6 +85,8 @@ class Mixing:
         pixel = 1 if is_planar or images.ndim == 3 else images.shape[3]
         lines = images.reshape(len(images), -1, width, pixel)
         for mixer in chosen:
+            if any(mixer is each for each in self._off):
+                continue
             mixes = mixer._draw(random, len(images), (height, width))
             _mix_images(lines, height, mixes, mixer._is_reversed, share)
             kept = np.array([[mix.label_share] for mix in mixes])
@@ -96,6 +102,31 @@ class Mixing:
         soft = np.zeros((len(labels), self._classes), np.float32)
         soft[np.arange(len(labels)), labels.astype(np.intp)] = 1
         return soft
+
+
+def switches(ops: Any) -> list[bool]:
+    """`mixup_enabled` of each timm object that some of a loader's ops were compiled from."""
+    if isinstance(ops, Mapping | list | tuple):
+        items = ops.values() if isinstance(ops, Mapping) else ops
+        return [state for item in items for state in switches(item)]
+    if isinstance(ops, Choice):
+        return switches([items for _, items in ops._options()])
+    return [ops._is_on] if isinstance(ops, Mixer) and ops._original is not None else []
+
+
+def watching_switches(batches: Any, ops: Any) -> Iterable[Any]:
+    """What the generator of one pass gives, with a warning if a switch changes meanwhile."""
+
+    def watched(before: list[bool]) -> Iterator[Any]:
+        with contextlib.closing(batches):
+            for batch in batches:
+                if (now := switches(ops)) != before:
+                    before = now
+                    warn("mixup_enabled has changed during a pass, and counts from the next one")
+                yield batch
+                del batch  # so that its memory can be used again
+
+    return watched(states) if (states := switches(ops)) else batches
 
 
 def _choose(items: Sequence[Any], random: RandomState) -> Iterator[Mixer]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from numpy.random import RandomState  # its draws are frozen, unlike those of Generator
 from numpy.typing import NDArray
@@ -43,6 +43,13 @@ class Mixer(Op):
 
     #: Whether a sample's partner is the one as far from the other end, and not the one before it.
     _is_reversed = False
+
+    #: The timm object that it was compiled from, whose `mixup_enabled` it follows.
+    _original: Any = None
+
+    @property
+    def _is_on(self) -> bool:
+        return self._original is None or bool(self._original.mixup_enabled)
 
     def _check_labels(self) -> None:
         if self.num_classes is not None:
@@ -128,6 +135,10 @@ class TimmMixup(Mixer):
         if self.mode not in ("batch", "pair", "elem"):
             raise ValueError(f"mode must be 'batch', 'pair' or 'elem', not {self.mode!r}")
         self._check_labels()
+
+    def _following(self, original: Any) -> Self:
+        object.__setattr__(self, "_original", original)
+        return self
 
     @property
     def _blends(self) -> bool:

@@ -200,8 +200,26 @@ def _finish(track: Track, column: _Column, batch: Batch) -> Any:
     is_list = track.is_collated_late and isinstance(column.samples, list)
     stacks = is_list and len({each.shape for each in column.samples}) == 1
     return (
-        batch.stack(column.items()) if column.are_values or is_number or stacks else column.samples
+        _stacked(track, column, batch)
+        if column.are_values or is_number or stacks
+        else column.samples
     )
+
+
+def _stacked(track: Track, column: _Column, batch: Batch) -> Any:
+    items = column.items()
+    try:
+        return batch.stack(items)
+    except RuntimeError as error:
+        shapes = sorted({tuple(item.shape) for item in items if hasattr(item, "shape")})
+        why = f"its shapes differ, as {shapes[0]} and {shapes[-1]} do" if shapes[1:] else error
+        name = track.field.name
+        as_list = "add" if name is None else f"give {name!r} a later key of its own, with"
+        raise RuntimeError(
+            f"ops: {describe(name)} is stacked, since a callable made it, but {why}. End with a "
+            f"crop, a resize or PadToBatch(). For a list, {as_list} [ops.Batched(list)], or pass "
+            "a collate_fn, such as list"
+        ) from None
 
 
 def _channels_last(track: Track, column: _Column) -> Any:

@@ -16,6 +16,7 @@ from dlstore.support.callers import warn
 from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind
 from dlstore.values.tensors import to_tensor
+from dlstore.values.torchvision import as_tv_tensor, v2_name
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,7 @@ class Typed(NamedTuple):
 
 
 def is_v2(function: object) -> bool:
-    return any(
-        kind.__module__.startswith("torchvision.transforms.v2") for kind in type(function).__mro__
-    )
+    return bool(v2_name(function))
 
 
 def needs_types(values: Sequence[Value]) -> bool:
@@ -83,16 +82,10 @@ def _size_of(value: Value) -> tuple[int, ...]:
 def _typed(value: Value, role: str, size: tuple[int, ...]) -> Any:
     if not role or (role == "image" and is_pil(value.item)):
         return value.item
-    types = importlib.import_module("torchvision.tv_tensors")
     tensor = value.item if is_tensor(value.item) else to_tensor(as_array(value.item))
-    if role == "labels":
-        return tensor
-    if role == "boxes":
-        return types.BoundingBoxes(tensor, format=value.kind.box_format, canvas_size=size)
-    if role == "keypoints":
-        return types.KeyPoints(tensor[..., :2].contiguous(), canvas_size=size)
-    tensor = tensor.movedim(-1, -3) if _is_interleaved(value) else tensor
-    return (types.Mask if role == "mask" else types.Image)(tensor)
+    if role in ("image", "mask") and _is_interleaved(value):
+        tensor = tensor.movedim(-1, -3)
+    return as_tv_tensor(tensor, value.kind._replace(role=role), size)
 
 
 def _plain(result: Any, given: Value, role: str, keeps_pil: bool) -> Value:

@@ -132,10 +132,11 @@ class KindCheck:
         has_fields = type(record) in (dict, tuple)
         if has_fields and not self._names and len(self._fields) < 100:
             self._fields |= dict.fromkeys(record if type(record) is dict else range(len(record)))
+        places = range(len(self._names)) if self._names else self._fields
         for path in list(self._unseen):
             if list(values_at(record, path)) and (path or not has_fields):
                 del self._unseen[path]
-            elif not path or (type(record) is not dict and path[0] not in self._fields):
+            elif not path or (type(record) is not dict and path[0] not in places):
                 self._most = 0  # Only dicts have optional fields.
 
     def _subject(self, path: Path) -> str:

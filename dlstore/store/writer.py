@@ -13,9 +13,11 @@ from typing import Any, Self
 from dlstore import _core
 from dlstore.remote.urls import Url
 from dlstore.store import outputs
+from dlstore.store.inferred_kinds import InferredKinds
 from dlstore.store.kinds import KindCheck, by_path, for_manifest
 from dlstore.store.shards import NO_SET, PathLike, ShardPlace, absolute
 from dlstore.store.storage import Storage
+from dlstore.support.callers import warn
 from dlstore.support.text import listed
 from dlstore.values.encoding import as_plain, refusal
 from dlstore.values.kinds import parse_kinds
@@ -39,7 +41,7 @@ class Writer:
         metadata: a dict of anything that a record can hold; it becomes `ds.metadata`.
         overwrite: whether to replace an existing file, which stays as it is until the commit.
         kinds: what fields are to ops, as for `ArenaDataset`; the store carries them. A record
-            that does not fit them is refused.
+            that does not fit them is refused. A tv_tensor's type gives its field a kind too.
         storage_options: for a `path` that is a URL, as for `ArenaDataset`. The store is packed in
             a local file without a name, and uploaded by the commit.
     """
@@ -94,6 +96,7 @@ class Writer:
         if found := by_path(parse_kinds(kinds), self._names):
             self._kinds = KindCheck(found, self._names, required=list(found))
             self._manifest["kinds"] = for_manifest(found, self._names)
+        self._inferred = InferredKinds(found, self._names, warn)
         self._place = ShardPlace(NO_SET, 0, 1)
         self._lock = threading.Lock()
         self._owner = os.getpid()
@@ -138,6 +141,8 @@ class Writer:
                 core.add(record, number, encoded_name, trail)
             except (TypeError, ValueError) as error:
                 raise refusal(error, f"record {number}", trail) from None
+            if source_index is None:  # A build notes them itself, before it shuffles.
+                self._inferred.note(record)
 
     def close(self) -> None:
         """Commits the store. Closing again does nothing, except repeat an upload that failed."""
@@ -159,6 +164,9 @@ class Writer:
             core = self._open_core()
             if self._kinds:
                 self._kinds.check_fields(is_last=True)
+            if inferred := for_manifest(self._inferred.kinds(), self._names):
+                given = self._manifest.get("kinds", ())
+                self._manifest["kinds"] = list((dict(inferred) | dict(given)).items())
             link_root = os.fsencode(self._manifest.get("link_root", ""))
             try:
                 core.commit(self._manifest, self.metadata, link_root, self._place, trail)

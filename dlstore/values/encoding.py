@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import itertools
 import os
 import reprlib
 import sys
@@ -16,6 +17,7 @@ from numpy.typing import NDArray
 from dlstore.values.images import ImageFile, is_pil, stored_parts
 from dlstore.values.pillow import lossless_image, original_file
 from dlstore.values.tensors import to_array
+from dlstore.values.torchvision import tv_type
 
 _SUGGESTIONS: dict[type | tuple[type, ...], str] = {
     tuple: "tuple",
@@ -27,6 +29,10 @@ _SUGGESTIONS: dict[type | tuple[type, ...], str] = {
     complex: "np.complex128",
     os.PathLike: "pathlib.Path",
 }
+
+_serials = itertools.count(1)
+#: It changes whenever a tv_tensor is encoded, so a writer need search no other record for one.
+last_tv_tensor = 0
 
 
 def as_plain(value: Any) -> Any:
@@ -45,6 +51,7 @@ def as_plain(value: Any) -> Any:
 
 def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...] | dict[Any, Any]:
     """A path's text, an array, an image's parts, or a plain container."""
+    global last_tv_tensor
     if type(value) is PosixPath:
         return str(value)
     if isinstance(value, ImageFile):
@@ -54,6 +61,8 @@ def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...] | dict[Any, Any]
             raise TypeError("a masked array would lose its mask; store its .data and its .mask")
         return np.asarray(value)
     if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+        if type(value) is not torch.Tensor and tv_type(value):
+            last_tv_tensor = next(_serials)
         return to_array(value)
     if is_pil(value):
         return stored_parts(original_file(value) or lossless_image(value))

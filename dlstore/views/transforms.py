@@ -7,8 +7,13 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dlstore.store.schema import Path, Schema
-from dlstore.views.decoding import Decoding
-from dlstore.views.fields import FieldNames
+from dlstore.support.callers import warn
+from dlstore.values.kinds import Kind
+from dlstore.values.torchvision import v2_name, v2_steps
+from dlstore.views.annotations import unmoved_annotations
+from dlstore.views.fields import name_of
+from dlstore.views.reader import Reader
+from dlstore.views.typed_samples import MOVING, Typed, moves, needs_types
 
 Transform = Callable[..., Any]
 
@@ -37,13 +42,51 @@ class Transforms(NamedTuple):
             )
         return parts[0]
 
-    def after(self, decoding: Decoding) -> Transform | None:
+    def after(self, reader: Reader) -> Transform | None:
         """What turns a record into a sample; None if nothing has to."""
-        if decoding and self:
-            return lambda record: self(decoding(record))
-        return decoding.__call__ if decoding else self.__call__ if self else None
+        decoding, call = reader.decoding, self._typed(reader) if self else None
+        if decoding and call:
+            return lambda record: call(decoding(record))
+        return decoding.__call__ if decoding else call
 
-    def check(self, names: FieldNames, modes: Mapping[Path, str]) -> None:
+    def _typed(self, reader: Reader) -> Transform:
+        """Itself, with tv_tensors for the v2 transforms that get boxes, keypoints or masks."""
+        if self.transforms is not None:
+            kinds = _kinds_for(self.transforms, reader, None)
+            return _OnFields(self.transforms, kinds) if kinds else self.__call__
+        steps = (
+            Typed(step, kinds, False) if (kinds := _kinds_for(step, reader, at)) else step
+            for at, step in enumerate(self[:2])
+        )
+        return Transforms(*steps).__call__
+
+    def _warn_of_leftovers(self, reader: Reader) -> None:
+        names, kinds = reader.names, reader.kinds()
+        first = self.transform if self.transforms is None else self.transforms
+        takes_all = self.transforms is not None or names.sample_schema().kind != "tuple"
+        if self.target_transform is not None:  # it may do what is missing
+            return
+        if not v2_name(first):
+            if takes_all and _any_moves(_sample_kinds(reader)):
+                warn(
+                    f"{type(first).__name__} gets boxes, keypoints and masks as they are stored, "
+                    "and its v2 transform moves only tv_tensors; unless it makes those, pass "
+                    "its .transforms instead"
+                )
+            return
+        if not takes_all or all(map(v2_name, v2_steps(first))):
+            for message in unmoved_annotations(names, kinds):
+                warn(f"transform: {message}")
+        for path, kind in () if takes_all else kinds.items():
+            if kind.role in MOVING and any(at[0] != 0 for at in names.sample_paths(path)):
+                warn(
+                    f"transform: field {name_of(reader.view, path)!r} is {str(kind)!r}, but does "
+                    "not move with the image. Pass the transform as transforms=, or leave the "
+                    "field out with fields="
+                )
+
+    def check(self, reader: Reader) -> None:
+        names, modes = reader.names, reader.decoding.modes
         for name, step in zip(self._fields, self, strict=True):
             if step is not None and not callable(step):
                 hint = "; dlstore's ops go to Loader(ops=...)" if _holds_ops(step) else ""
@@ -56,7 +99,10 @@ class Transforms(NamedTuple):
             raise _needs_a_pair(schema.kind)
         taken = schema.at((0,)) if schema.kind == "tuple" else schema
         first = self.transform if self.transforms is None else self.transforms
-        if not modes and _has_only_arrays(taken) and _skips_arrays(first):
+        if moves(first if v2_name(first) else getattr(first, "transforms", None)):
+            self._warn_of_leftovers(reader)
+        skips = not modes and _has_only_arrays(taken) and _skips_arrays(first)
+        if skips and not _kinds_for(first, reader, 0 if self.transforms is None else None):
             field = next(iter(names.chosen or names.stored), None)
             warnings.warn(
                 "torchvision's v2 transforms leave NumPy arrays as they are; pass "
@@ -79,6 +125,48 @@ class Transforms(NamedTuple):
         if target_transform is not None:
             second = target_transform(second)
         return first, second, *rest
+
+
+class _OnFields:
+    """`transforms`, which gets any later field that belongs to the image too."""
+
+    def __init__(self, transform: Transform, kinds: Mapping[Path, Kind]) -> None:
+        later = {path[0] for path, kind in kinds.items() if path and kind.role != "image"}
+        self._places = sorted({0, 1, *(at for at in later if type(at) is int)})
+        moved = {
+            (new, *path): kind
+            for new, old in enumerate(self._places)
+            for path, kind in _within(kinds, old).items()
+        }
+        self._typed = Typed(transform, moved, True)
+
+    def __call__(self, record: Any) -> Any:
+        if type(record) is not tuple or len(record) <= self._places[-1]:
+            raise _needs_a_pair(type(record).__name__)
+        results = self._typed(tuple(record[at] for at in self._places))
+        new = dict(zip(self._places, results, strict=True))
+        return tuple(new.get(at, item) for at, item in enumerate(record))
+
+
+def _sample_kinds(reader: Reader) -> dict[Path, Kind]:
+    found = reader.kinds().items()
+    return {at: kind for path, kind in found for at in reader.names.sample_paths(path)}
+
+
+def _within(kinds: Mapping[Path, Kind], position: int) -> dict[Path, Kind]:
+    return {path[1:]: kind for path, kind in kinds.items() if path[:1] == (position,)}
+
+
+def _any_moves(kinds: Mapping[Path, Kind]) -> bool:
+    return any(kind.role in MOVING for kind in kinds.values())
+
+
+def _kinds_for(step: Any, reader: Reader, position: int | None) -> dict[Path, Kind]:
+    """Those in what a step gets, which may be one position of a tuple; none if it needs none."""
+    kinds = _sample_kinds(reader) if needs_types(step) else {}
+    if kinds and position is not None and reader.names.sample_schema().kind == "tuple":
+        kinds = _within(kinds, position)
+    return kinds if _any_moves(kinds) else {}
 
 
 def _holds_ops(value: object) -> bool:

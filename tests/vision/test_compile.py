@@ -151,3 +151,16 @@ def test_compiling_imports_neither_library_by_itself():
         assert "timm" not in sys.modules
     """
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_a_transform_with_other_attributes_stays_a_callable():
+    kinds = [v2.RandomCrop, v2.Resize, v2.RandomRotation, v2.Pad, v2.RandomResizedCrop]
+    for transform in [*(kind(8) for kind in kinds), v2.RandomIoUCrop(), v2.AutoAugment()]:
+        for name in [name for name in vars(transform) if not name.startswith("_")]:
+            value = vars(transform).pop(name)
+            last = ops.compile(transform)[-1]
+            assert last is transform or type(last).__name__ == type(transform).__name__
+            vars(transform)[name] = value
+    del (crop := v2.RandomIoUCrop()).options
+    with pytest.raises(ValueError, match="its attributes are not the known ones"):
+        ops.compile(crop, strict=True)

@@ -56,3 +56,45 @@ def test_torchvisions():
 )
 def test_timms(mode, options):
     assert agree(timm.data.Mixup(mode=mode, num_classes=COUNT, **options))
+
+
+@pytest.mark.parametrize("mode", ["batch", "pair", "elem"])
+def test_timms_collating_mixer_gives_its_bytes(mode):
+    def shares(images, labels):
+        return np.round([*images.float().mean((2, 3)).flatten() / 255, *labels.flatten()], 3)
+
+    seed_all()
+    mixer = timm.data.FastCollateMixup(0.8, 1.0, mode=mode, num_classes=COUNT)
+    images = (IMAGES * 255).astype(np.uint8)
+    theirs = [
+        shares(*mixer([(image.transpose(2, 0, 1).copy(), n) for n, image in enumerate(images)]))
+        for _ in range(BATCHES)
+    ]
+    ds = ArenaDataset.from_records(zip(images, range(COUNT), strict=True))
+    recipe = {0: [ops.PILToTensor()], (0, 1): ops.compile(mixer, strict=True)}
+    loader = Loader(ds[np.tile(range(COUNT), BATCHES)], COUNT, ops=recipe, seed=0)
+    assert have_one_distribution([shares(*each) for each in loader], theirs)
+
+
+def test_a_mixer_without_an_op_is_refused():
+    with pytest.raises(ValueError, match=r"FastCollateMixup has no op.*'half'"):
+        ops.compile(timm.data.FastCollateMixup(mode="half"))
+
+
+@pytest.mark.parametrize("kind", [timm.data.Mixup, timm.data.FastCollateMixup])
+@pytest.mark.parametrize("options", [{}, {"num_workers": 1, "persistent_workers": True}], ids=str)
+def test_each_pass_follows_mixup_enabled(kind, options):
+    mixer = kind(50.0, num_classes=COUNT)
+    mixer.mixup_enabled = False
+    ds = ArenaDataset.from_records(zip(IMAGES, range(COUNT), strict=True))[[*range(COUNT)] * 3]
+    recipe = {0: [np.copy], (0, 1): [ops.RandomApply(ops.compile(mixer), 1)]}
+    loader = Loader(ds, COUNT, ops=recipe, **options)
+    smooth = timm.data.mixup.mixup_target(torch.arange(COUNT), COUNT, 1, 0.1)
+    for is_on in (False, True, False):
+        mixer.mixup_enabled = is_on
+        for images, labels in loader:
+            assert np.array_equal(images, IMAGES) == torch.allclose(labels, smooth) != is_on
+    with pytest.warns(UserWarning, match="mixup_enabled has changed during a pass"):
+        for _, labels in loader:
+            mixer.mixup_enabled = True
+            assert torch.allclose(labels, smooth)

@@ -50,6 +50,7 @@ class _Annotations:
     def __init__(self, file: TextFile, options: Mapping[str, Any], arrays: Arrays | None) -> None:
         self.file, self._arrays = file, arrays
         self.metadata: dict[str, Any] = {}
+        self.has_boxes = False
         self.left_out: set[str] = set()
         self.counts: Counter[str] = Counter()
         self._database = TemporaryDatabase(
@@ -82,6 +83,7 @@ class _Annotations:
             else:
                 if self._arrays and table == "annotations":
                     self._arrays.survey(item.record)
+                self.has_boxes |= table == "annotations" and "bbox" in item.record
                 id = item.record[id_key]
                 whole = int(id) if isinstance(id, float) and id.is_integer() else id
                 yield ascii(whole), place, marshal.dumps(item.record)
@@ -172,6 +174,8 @@ def _open(paths: Sequence[Path], options: Mapping[str, Any]) -> Source:
     if arrays:
         arrays.finish_survey(first.metadata.get("categories"), str(first.file.path))
         notes += arrays.notes()
+    elif any(file.has_boxes for file in files):
+        notes.append("For boxes that ops and transforms move with their image, add --arrays.")
 
     def entries() -> Iterator[Entry | BadEntry]:
         for file in files:
