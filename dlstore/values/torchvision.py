@@ -27,8 +27,8 @@ def v2_name(transform: object) -> str:
 
 def v2_steps(transform: Any) -> Iterator[Any]:
     """What it may apply, at any depth."""
-    if v2_name(transform) in _CONTAINERS:
-        for step in transform.transforms:
+    if type(transform) is list or v2_name(transform) in _CONTAINERS:
+        for step in getattr(transform, "transforms", transform):
             yield from v2_steps(step)
     else:
         yield transform

@@ -71,7 +71,7 @@ class Transforms(NamedTuple):
                 warn(
                     f"{type(first).__name__} gets boxes, keypoints and masks as they are stored, "
                     "and its v2 transform moves only tv_tensors; unless it makes those, pass "
-                    "its .transforms instead"
+                    "its .transforms instead, in a v2.Compose"
                 )
             return
         if not takes_all or all(map(v2_name, v2_steps(first))):

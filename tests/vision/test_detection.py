@@ -8,7 +8,7 @@ import pytest
 import torch
 from PIL import Image
 from torch.testing import assert_close
-from torchvision import datasets, models
+from torchvision import datasets, models, transforms
 from torchvision import tv_tensors as tv
 from torchvision.transforms import v2
 
@@ -164,8 +164,9 @@ def test_geometry_on_the_image_alone_gets_a_warning():
         ArenaDataset(ds, transform=FLIP)
     with pytest.warns(UserWarning, match="does not move with 0"):
         Loader(ds, 1, ops={0: ops.compile(FLIP)})
-    with pytest.warns(UserWarning, match=r"pass its \.transforms"):
-        ArenaDataset(ds, transforms=Preset())
+    for wrapper in (Preset(), transforms.Compose([FLIP])):
+        with pytest.warns(UserWarning, match=r"pass its \.transforms"):
+            ArenaDataset(ds, transforms=wrapper)
     ArenaDataset(ds, transform=FLIP, fields=[0])
 
 
