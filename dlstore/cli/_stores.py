@@ -45,7 +45,10 @@ def field_schemas(reader: Reader) -> dict[Hashable, Schema]:
 def fields_of(view: View, record: Any) -> dict[Hashable, Any] | None:
     """A record's fields by name, or None for a bare value."""
     if isinstance(record, tuple):
-        return dict(zip(view.manifest.get("names") or range(len(record)), record, strict=True))
+        names = view.manifest.get("names") or ()
+        return dict(
+            zip(names, record, strict=True) if len(names) == len(record) else enumerate(record)
+        )
     return record if isinstance(record, dict) else None
 
 

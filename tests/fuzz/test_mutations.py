@@ -71,7 +71,7 @@ def read_field(ds, field):
     if schema.count != len(ds):
         return
     if schema.kind == "image" or (schema.kind == "array" and len(schema.shape or ()) == 2):
-        attempt(ds.shapes, field)
+        attempt(read_shapes, ds, field)
     if schema.kind == "list" or (schema.kind == "array" and schema.shape):
         attempt(ds.lengths, field)
         for options in ({}, {"strategy": "best_fit"}, {"overflow": "truncate", "dtype": "f8"}):
@@ -83,6 +83,14 @@ def read_field(ds, field):
     if schema.mode == "RGB" or (is_picture and all(schema.shape)):
         crop = [ops.CenterCrop(4), ops.RandomHorizontalFlip()]
         attempt(load, ds, crop if field is None else {field: crop})
+
+
+def read_shapes(ds, field):
+    """A record that belies the schema is refused as it would be in a store of mixed records."""
+    try:
+        ds.shapes(field)
+    except (TypeError, ValueError) as error:
+        assert isinstance(error, dlstore.Error) or re.search(r"\.dls: record \d", str(error))
 
 
 def read_windows(ds, field):
