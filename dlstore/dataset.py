@@ -30,7 +30,7 @@ from dlstore.support.lazy import Overridable, cached_property
 from dlstore.values.indices import Indices, unmasked
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import owned
-from dlstore.views import assigned, columns, combining, lineage, packing, shapes, tables
+from dlstore.views import assigned, columns, combining, labels, lineage, packing, shapes, tables
 from dlstore.views.base import View
 from dlstore.views.decoding import Decode
 from dlstore.views.fields import WHOLE, name_of
@@ -210,6 +210,10 @@ class ArenaDataset(_core.Indexable):
             may_be_filled = type(self) is not ArenaDataset and type(value) is list and not value
             if not (may_be_filled or _numbers_itself(self)):
                 assigned.check_length(name, value, len(self))
+        if name == "targets" and self._open_reader and _serves_stored_labels(self):
+            labels.warn_if_unserved(self._reader, value)
+        if name == "classes":
+            self._memo.pop("class_to_idx", None)
         super().__setattr__(name, value)
 
     def __iter__(self) -> Iterator[Any]:
@@ -225,6 +229,7 @@ class ArenaDataset(_core.Indexable):
     def __getitems__(self, indices: Sequence[int]) -> Any:
         """The samples of a batch, for DataLoader. Their cold reads are issued together."""
         wrapper, collate_fn = stock_loader.callers_use(self)
+        check_targets(self)
         if wrapper is not None:
             return [wrapper[index] for index in indices]
         if not is_plain(self):
@@ -342,7 +347,18 @@ class ArenaDataset(_core.Indexable):
         added = [(name, _as_column(name, value, self._reader.view)) for name, value in given]
         if not added:
             raise TypeError("with_columns needs a dataset, or a keyword such as score=array")
-        return self._with(combining.with_columns(self._reader, added))
+        joined = self._with(combining.with_columns(self._reader, added))
+        field = self._reader.names.label()
+        for name, value in reversed(given):
+            if field == name or (name is None and type(field) is str and field in value.fields):
+                _follow_new_labels(self, joined, value)
+                break
+        return joined
+
+    def remove_columns(self, column_names: Hashable | Sequence[Hashable]) -> Self:
+        """A dataset without one field, or a list of them. Dicts stay dicts; nothing is copied."""
+        names = column_names if isinstance(column_names, list | tuple | set) else [column_names]
+        return self._with(combining.without_columns(self._reader, list(names)))
 
     def split(self, size: float, *, seed: int = 0) -> tuple[Self, Self]:
         """Two datasets, of which the second has `size` random records: a share, or a number.
@@ -469,6 +485,15 @@ def has_stored_targets(dataset: ArenaDataset) -> bool:
     return not is_held and type(dataset).targets is ArenaDataset.targets
 
 
+def check_targets(dataset: ArenaDataset) -> None:
+    """Before loading: the array that `targets` gave may have been changed in place."""
+    memo = dataset._memo
+    if "targets" in memo and "targets checked" not in memo and "targets" not in vars(dataset):
+        memo["targets checked"] = True
+        if _serves_stored_labels(dataset):
+            labels.warn_if_unserved(dataset._reader, memo["targets"])
+
+
 def fetch(dataset: ArenaDataset, indices: Any) -> None:
     core = dataset._reader.needed.core
     with contextlib.suppress(IndexError, TypeError, ValueError):  # a subclass's own indices
@@ -496,6 +521,22 @@ def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
                 note_record(error, int(indices[row]), core.describe(indices[row]))
                 raise
     return samples if copies else map_deeply(samples, np.ndarray, owned)
+
+
+def _serves_stored_labels(dataset: ArenaDataset) -> bool:
+    changes_them = dataset.target_transform is not None or dataset.transforms is not None
+    return not (changes_them or has_own_items(dataset) or _numbers_itself(dataset))
+
+
+def _follow_new_labels(old: ArenaDataset, new: ArenaDataset, column: Any) -> None:
+    """For what describes the labels that `with_columns` has replaced."""
+    if not _numbers_itself(new):
+        vars(new).pop("targets", None)
+    if isinstance(column, ArenaDataset) and column.classes is not None:
+        vars(new).pop("class_to_idx", None)
+        new.classes = column.classes
+    elif classes := class_list(old.classes):
+        labels.warn_if_renumbered(old._reader, new._reader, classes)
 
 
 def _is_overridden(dataset: ArenaDataset) -> bool:

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from dlstore.batches.builder import BatchBuilder
+from dlstore.values.dtypes import as_dtype
 from dlstore.views import columns
 from dlstore.views.fields import WHOLE
 from dlstore.views.reader import Reader
@@ -72,7 +73,7 @@ class LazyColumn(Sequence[Any]):
 
 def _cast(column: Sequence[Any] | NDArray[Any], dtype: DTypeLike, subject: str) -> NDArray[Any]:
     """The values as one array. The first that would not survive is an error that names it."""
-    dtype = np.dtype(dtype)
+    dtype = as_dtype(dtype)
     if dtype.kind == "O":
         return np.fromiter(column, object, len(column))
     if (array := _faithful(column, dtype)) is not None:

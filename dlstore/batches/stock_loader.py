@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 
 from dlstore.batches.collation import Unread, collate
+from dlstore.batches.collators import watched
 from dlstore.batches.stacking import convert_sample, stack_samples
 from dlstore.support.callers import frames, module_of
 from dlstore.values.nested import map_deeply
@@ -41,9 +42,17 @@ def callers_use(dataset: object) -> tuple[Any, Any]:
         if frame is first and meant is not dataset and _has_items(meant):
             return meant, None
         if frame.f_code.co_name == "fetch":
-            return None, getattr(caller, "collate_fn", None)
+            return None, _watch(caller)
         frame = frame.f_back if frame.f_code.co_qualname == "Subset.__getitems__" else None
     return None, None
+
+
+def _watch(fetcher: Any) -> Any:
+    """Gives its collate_fn."""
+    collate_fn = getattr(fetcher, "collate_fn", None)
+    if (wrapped := watched(collate_fn)) is not collate_fn:
+        fetcher.collate_fn = wrapped
+    return wrapped
 
 
 def _has_items(dataset: object) -> bool:
@@ -90,7 +99,7 @@ def guard_fetcher(frame: FrameType, copies: bool) -> None:
     """
     _extend_default_collate()
     fetcher, module = frame.f_locals["self"], sys.modules[_COLLATE]
-    collate_fn = fetcher.collate_fn
+    collate_fn = _watch(fetcher)
     if collate_fn is module.default_convert:
         fetcher.collate_fn = convert_sample
     elif not copies and collate_fn not in (module.default_collate, collate, convert_sample):

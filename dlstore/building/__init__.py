@@ -42,6 +42,12 @@ def build(
     batched: bool = False,
     batch_size: int | None = None,
     append: bool = False,
+    classes: Sequence[str]
+    | Mapping[str, int]
+    | str
+    | os.PathLike[str]
+    | ArenaDataset
+    | None = None,
     **options: Any,
 ) -> ArenaDataset:
     """Packs a source into `out` and opens the result.
@@ -60,6 +66,9 @@ def build(
     otherwise as a list, and returns any number in either form. `workers` processes run it.
 
     `append` adds the records to the folder `out`, after those that are there.
+
+    `classes` numbers the labels in place of the source's own order: a list of names, a dict from
+    name to index, a text file with a name on each line, or another store.
     """
     given = dict(locals())  # The keywords, which `Settings` has under the same names.
     # Imported here to keep the other commands quick to start.

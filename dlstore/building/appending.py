@@ -88,16 +88,22 @@ class Append:
         source, settings = self._input.source, self._settings
         given, stated = self._input.metadata(settings)
         names = settings.names or source.names
+        labelling = old.labelling(old.ends[-1])
+        is_optional = self._input.is_python and "class_names" in given and not settings.classes
+        if is_optional and labelling["class lists"] is None:
+            source.classes = None  # Earlier releases left out a Hugging Face dataset's classes.
         classes = given.get("classes") if source.classes is None else source.classes
         new = {"class lists": class_list(classes), "field names": list(names) if names else None}
-        faults = [w for w, v in old.labelling(old.ends[-1]).items() if repr(v) != repr(new[w])]
+        faults = [w for w, v in labelling.items() if repr(v) != repr(new[w])]
         kinds = stored(Shards(old))
         if any(kinds.get(path, kind) != kind for path, kind in kinds_of(source, settings).items()):
             faults.append("kinds")
         if faults:
+            can_renumber = "class lists" in faults and labelling["class lists"] and source.classes
+            hint = f"; --classes {self._folder} numbers the labels as there" if can_renumber else ""
             raise FormatError(
                 f"{self._folder} and {self._input.label} have different {' and '.join(faults)}, "
-                "so they cannot be one dataset; nothing was appended"
+                f"so they cannot be one dataset; nothing was appended{hint}"
             )
         ours = {key: given[key] for key in stated}
         metadata.warn_if_different(

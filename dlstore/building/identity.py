@@ -47,6 +47,8 @@ def identify(input: Input, settings: Settings, scratch: Path) -> Identity:
     digest = hashlib.blake2b(ascii(facts).encode(), digest_size=16)
     if kinds := kinds_of(input.source, settings):
         digest.update(ascii(sorted(map(ascii, for_manifest(kinds, None)))).encode())
+    if settings.classes:
+        digest.update(ascii(settings.classes).encode())
     of_source = hashlib.blake2b(ascii(facts[0]).encode(), digest_size=16)
 
     def update(data: bytes) -> None:

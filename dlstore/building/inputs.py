@@ -141,6 +141,8 @@ def _open_remote(items: Sequence[str], settings: Settings) -> Input:
         except FormatError as error:
             if isinstance(place, str) or "the set" in str(error):
                 raise
+            if "not a store" in str(error) and not place.name.endswith(".dls"):
+                raise SourceError(f"{place}: {_ONLY_STORES}") from error
             raise SourceError(f"{error}; {_ONLY_STORES}") from error
     ds = ArenaDataset(parts) if len(parts) > 1 else parts[0]
     label = abridged(places, 1)
@@ -157,6 +159,8 @@ def _open_object(records: Any, label: str, settings: Settings) -> Input:
     if stores.serves_stored_records(records):
         return Input(stores.open_store(records, label), "python", label, given=records)
     source = objects.open_object(records, label, settings.seed)
+    if "classes" in settings.metadata and "class_names" in source.metadata and not settings.classes:
+        source.classes = None  # The user's names for a `ClassLabel` count.
     stores.inherit_kinds(source, records)
     if settings.has_transform:
         stores.inherit_origin(source, records)

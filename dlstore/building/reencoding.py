@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import re
 import tempfile
 from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +12,7 @@ from typing import Any, NamedTuple
 from PIL import Image
 
 from dlstore.building.image_check import undecoded_image
+from dlstore.sources.images.names import may_be_mask_name
 from dlstore.values.images import RELABEL, ImageFile, marked_image, stored_mode
 from dlstore.values.pillow import is_deep, orientation_kept
 
@@ -23,9 +23,6 @@ SMALL = "left as they were, being small already"
 MASK = "left as they were, being masks or else harmed by JPEG (palette, alpha, 16 bits)"
 BESIDE_MASK = "kept at their size, to stay aligned with a mask in the same record"
 
-_MASK_FIELD = re.compile(
-    r"mask|label|target|annot|depth|panoptic|(?<![a-z])(seg|gt(?![a-z]))", re.I
-)
 _JPEG = ("JPEG", "MPO")
 
 AnyImage = ImageFile | Image.Image
@@ -104,7 +101,7 @@ def _is_mask(field: str, image: AnyImage, role: str, first: bool) -> bool:
             return picture.mode in ("P", "1") or _mode_of(image).startswith(RELABEL)
         if role == "image":
             return picture.mode not in ("RGB", "L") and picture.format not in _JPEG
-        if _MASK_FIELD.search(field):
+        if may_be_mask_name(field, picture.format in _JPEG):
             return True
         return picture.format not in _JPEG and not (picture.mode == "RGB" and first)
 

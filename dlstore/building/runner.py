@@ -12,6 +12,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
+from dlstore.building.classes import apply_classes, read_classes, warn_if_ignored
 from dlstore.building.destinations import check_single_output
 from dlstore.building.folders import Folder, folder_and_name, folder_at
 from dlstore.building.inputs import Input, open_input, paths_in
@@ -41,12 +42,15 @@ def run_build(
     if isinstance(settings.cache, str | os.PathLike):
         settings = dataclasses.replace(settings, cache=absolute(settings.cache))
     with _plain_errors(), ExitStack() as cleanup:
+        settings = dataclasses.replace(settings, classes=read_classes(settings))
         settings = _with_function(settings)
         input = open_input(given, settings)
         cleanup.callback(input.source.close)
         settings = _with_possible_workers(settings, input)
+        apply_classes(input, settings)
         if settings.has_transform:
             describe_output(input.source)
+        warn_if_ignored(input, settings)
         _check_input(input, settings, folder)
         if input.source.needs_compression and not settings.compress:
             settings = dataclasses.replace(settings, compress="lz4")
@@ -118,7 +122,11 @@ def _open_output(place: str | Url, settings: Settings) -> tuple[Folder, str]:
         folder, number = folder_at(place, settings.remote()), (settings.shard or [0])[0]
         name = shard_name(settings.set_name or DEFAULT_SET_NAME, number)
     else:
-        check_single_output(place, settings.overwrite)
+        try:
+            check_single_output(place, settings.overwrite)
+        except IsADirectoryError as error:
+            error.strerror = f"{error.strerror}, or pass --shard-size to fill it with shards"
+            raise
         folder, name = folder_and_name(place, settings.remote())
     folder.check_access(name, settings.is_sharded and (settings.overwrite or settings.append))
     return folder, name

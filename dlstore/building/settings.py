@@ -73,6 +73,8 @@ class Settings:
     batched: bool = False
     batch_size: int | None = None
     append: bool = False
+    #: A list of names once the build has read it.
+    classes: Any = None
     #: Those of the source's format.
     options: Mapping[str, Any] = field(default_factory=dict)
 

@@ -29,6 +29,7 @@ from dlstore.sources.user_code import (
     seed_generators,
 )
 from dlstore.store.kinds import RECORDS_SEARCHED
+from dlstore.support.text import listed
 from dlstore.values.encoding import convert
 from dlstore.values.images import ImageFile, stored_mode
 from dlstore.values.pillow import FileKeepingPickler, open_image
@@ -37,6 +38,7 @@ from dlstore.values.pillow import FileKeepingPickler, open_image
 _TASK_BYTES = 1 << 20
 _TASK_SECONDS = 0.2
 _TASK_RECORDS = 1024
+_MOST_COLUMNS = 1000
 
 #: Positions, each with its entry as a pickle, or with None where the worker reads it.
 Task = list[tuple[int, Any]]
@@ -48,6 +50,8 @@ class _Done(NamedTuple):
     dropped: int
     #: How many records the next task should have.
     fitting: int
+    #: The keys of the dicts that the transform got, and of those that it gave.
+    columns: tuple[dict[Any, None], dict[Any, None]]
 
 
 def describe_output(source: Source) -> None:
@@ -90,10 +94,18 @@ def transformed_items(
 
     def items() -> Iterator[Item]:
         nonlocal size
+        got: dict[Any, None] = {}
+        gave: dict[Any, None] = {}
         for done in results:
+            _add_keys(got, done.columns[0])
+            _add_keys(gave, done.columns[1])
             size = settings.records_per_batch or min(done.fitting, 2 * size)
             source.passed_over["records that the transform dropped"] += done.dropped
             yield from _unpickled(done.items)
+        if 0 < len(gave) < _MOST_COLUMNS and (lost := [key for key in got if key not in gave]):
+            source.notes.append(
+                f"Columns that the transform does not return are not stored: {listed(lost)}."
+            )
 
     with closing(results):
         for item in _check_types(items(), input.result_types):
@@ -110,6 +122,8 @@ class _Worker:
         self._load = Preparer(input.source, Settings(check_images=settings.check_images))
         self._prepare = Preparer(input.source, settings)
         self._dtypes, self._may_hold_images = input.result_types, False
+        self._got: dict[Any, None] = {}
+        self._gave: dict[Any, None] = {}
 
     def given(
         self, share: Wanted | None, choose: Callable[[Any], Iterator[tuple[int, Any]]]
@@ -147,7 +161,7 @@ class _Worker:
             return self(task)
 
     def __call__(self, task: Task) -> _Done:
-        start = time.monotonic()
+        start, self._got, self._gave = time.monotonic(), {}, {}
         items: list[bytes | Item]
         if self._settings.batched:
             made, dropped = self._map_batch(task)
@@ -157,7 +171,8 @@ class _Worker:
             items, dropped = list(itertools.chain(*results)), results.count([])
         size = sum(len(x) for x in (*items, *(given for _, given in task)) if type(x) is bytes)
         used = max(size / _TASK_BYTES, (time.monotonic() - start) / _TASK_SECONDS, 1e-9)
-        return _Done(items, dropped, max(1, min(int(len(task) / used), _TASK_RECORDS)))
+        fitting = max(1, min(int(len(task) / used), _TASK_RECORDS))
+        return _Done(items, dropped, fitting, (self._got, self._gave))
 
     def _read(self, position: int, given: Any) -> Entry | BadEntry:
         """A new copy each time, which the transform may change."""
@@ -192,6 +207,7 @@ class _Worker:
 
     def _call(self, position: int, argument: Any) -> Any:
         seed_generators(hash((self._settings.seed, position, 1)))
+        _add_keys(self._got, argument)
         return self._function(argument)
 
     def _map_one(self, position: int, given: Any) -> list[bytes | Item]:
@@ -269,10 +285,16 @@ class _Worker:
             entry = Entry(replace_leaves(record, "", self._as_result), origin.place, origin.name)
         except (TypeError, ValueError, RecursionError) as error:
             return unstorable(position, origin, error)
+        _add_keys(self._gave, entry.record)
         if self._dtypes and type(entry.record) is dict:  # `typed` changes it in place.
             entry = entry._replace(record=dict(entry.record))
         item = Item(position, typed(entry, self._dtypes) if self._dtypes else entry)
         return self._prepare(item) if self._may_hold_images else item
+
+
+def _add_keys(keys: dict[Any, None], record: Any) -> None:
+    if type(record) is dict and len(keys) < _MOST_COLUMNS and not record.keys() <= keys.keys():
+        keys.update(dict.fromkeys(key for key in record if type(key) is str))
 
 
 def _pickled(items: list[Item]) -> list[bytes | Item]:

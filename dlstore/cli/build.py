@@ -32,6 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FIELD=KIND",
         help="what fields are to ops, such as boxes=xyxy mask=mask bands=CHW",
     )
+    add(
+        "--classes",
+        metavar="FILE|STORE",
+        help="number the labels by this file, with a class on each line, or as this store does",
+    )
     add("--quiet", action="store_true", help="print only errors, what is skipped, and doubts")
 
     add = parser.add_argument_group("transform").add_argument

@@ -7,8 +7,9 @@ from collections.abc import Callable
 from typing import Any
 
 from dlstore import wrappers
+from dlstore.batches.collators import watched
 from dlstore.batches.stacking import convert_sample, stack_samples
-from dlstore.dataset import ArenaDataset
+from dlstore.dataset import ArenaDataset, check_targets
 from dlstore.loader.calling import Calling
 from dlstore.loader.gathering import Gathering
 from dlstore.loader.indices import Batching
@@ -22,7 +23,7 @@ _USUAL_BATCH_SIZE = 64
 
 def choose_maker(options: Options) -> Maker:
     dataset, ops, as_tensors = options.dataset, options.ops, options.as_tensors
-    is_users, collate = options.collate_fn is not None, options.collate_fn
+    is_users, collate = options.collate_fn is not None, watched(options.collate_fn)
     if not options.is_batched:
         convert = collate or functools.partial(convert_sample, as_tensors=as_tensors)
         collate = functools.partial(_only_sample, convert)
@@ -30,6 +31,9 @@ def choose_maker(options: Options) -> Maker:
     if options.is_stream:
         batching = Batching(options.batch_size or 1, options.drop_last)
         return Streaming(dataset, batching, stack)
+    for inner in wrappers.innermost(dataset):
+        if isinstance(inner, ArenaDataset):
+            check_targets(inner)
     can_gather = all(map(wrappers.is_gatherable, wrappers.innermost(dataset)))
     if ops and not can_gather:
         raise _why_no_ops(dataset)
@@ -87,6 +91,13 @@ def _why_no_ops(dataset: Any) -> Exception:
                 "ops need an ArenaDataset, or a Subset, ConcatDataset or StackDataset of those, "
                 f"not {type(inner).__name__}"
             )
+    if any(inner.target_transform is not None for inner in wrappers.innermost(dataset)):
+        return ValueError(
+            "ops run on the stored fields, so the dataset can have no transform or "
+            "target_transform; pass each under its field, as in ops={'image': "
+            "ops.compile(transform), 'label': [target_transform]}, or renumber the labels once "
+            "with build(classes=...)"
+        )
     return ValueError(
         "ops run on the stored fields, so the dataset can have no transform and no __getitem__ "
         "of its own; pass it as ops={field: ops.compile(transform)}"

@@ -13,13 +13,14 @@ from dlstore.errors import SourceError
 from dlstore.sources.base import BadEntry, Entry, Option, Source
 from dlstore.store.kinds import RECORDS_SEARCHED
 from dlstore.support.text import listed
+from dlstore.values.dtypes import as_dtype
 
 Dtypes = dict[str, np.dtype[Any]]
 
 
 def parse_dtype(text: Any) -> np.dtype[Any]:
     with suppress(TypeError):
-        dtype: np.dtype[Any] = np.dtype(text)
+        dtype = as_dtype(text)
         if dtype.kind in "biufc":
             return dtype
     raise ValueError("it is a NumPy type of number, such as uint16")
@@ -42,7 +43,7 @@ def named_types(options: Mapping[str, Any]) -> dict[str, str]:
                 found[name] = getattr(kind, "__name__", str(kind).removeprefix("torch."))
         else:
             name, _, kind = getattr(setting, "__name__", str(setting)).rpartition("=")
-            found[name] = kind
+            found[name] = kind.removeprefix("torch.")
     return found
 
 

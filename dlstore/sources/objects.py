@@ -10,8 +10,9 @@ import numpy as np
 
 from dlstore.errors import SourceError, is_remote
 from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.tables.arrow_values import class_names, label_column
 from dlstore.sources.user_code import describe, raise_for_exit, resolve, seed_generators
-from dlstore.support.text import counted
+from dlstore.support.text import counted, listed
 
 
 def resolve_records(reference: str) -> Any:
@@ -25,6 +26,11 @@ def open_object(records: Any, label: str, seed: int) -> Source:
         classes = None
     if hasattr(records, "iterrows"):  # Its items are columns.
         raise SourceError(f"{label}: for the rows of a DataFrame, pass its .to_dict('records')")
+    if isinstance(records, Mapping) and records and all(map(_is_hugging_faces, records.values())):
+        raise SourceError(
+            f"{label} holds the splits {listed(records)}; build each on its own, as in "
+            f"build(splits[{next(iter(records))!r}], ...)"
+        )
     if _is_map(records):
         source = _open_map(records, label, seed)
     elif isinstance(records, Iterable) and not isinstance(records, Mapping | str | bytes):
@@ -34,8 +40,26 @@ def open_object(records: Any, label: str, seed: int) -> Source:
             f"{label}: a {type(records).__name__} is neither a dataset nor an iterable of records"
         )
     source.classes = classes
+    if named := _class_names(records):
+        source.metadata["class_names"] = named
+        if classes is None and (column := label_column(named, records.features)) is not None:
+            source.classes = named[column]
     source.runs_user_code = True
     return source
+
+
+def _is_hugging_faces(records: Any) -> bool:
+    module = sys.modules.get("datasets")
+    # A user's own module may have that name.
+    kinds = [getattr(module, name, None) for name in ("Dataset", "IterableDataset")]
+    return hasattr(module, "ClassLabel") and isinstance(records, tuple(filter(None, kinds)))
+
+
+def _class_names(records: Any) -> dict[str, list[str]]:
+    """By column. After `set_transform`, the features no longer describe the samples."""
+    if not _is_hugging_faces(records) or getattr(records, "format", {}).get("type") == "custom":
+        return {}
+    return class_names(records.features.to_dict()) if records.features else {}
 
 
 def _is_map(records: Any) -> bool:

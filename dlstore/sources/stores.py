@@ -15,6 +15,7 @@ from dlstore.errors import CorruptError, Error, is_remote
 from dlstore.sources.base import BadEntry, Entry, Format, Source
 from dlstore.sources.folders.walking import list_folder
 from dlstore.store.kinds import field_of
+from dlstore.store.storage import class_list
 from dlstore.support.text import counted, describe_error
 from dlstore.views.combining import projected
 from dlstore.views.reader import Reader
@@ -89,7 +90,7 @@ def open_store(ds: ArenaDataset, label: str) -> Source:
         read_ahead=functools.partial(read_ahead, ds),
         reads_in_any_order=view.mean_record_size >= _WORTH_A_SEEK,
         names=[str(name) for name in manifest.get("names") or ()] or None,
-        classes=manifest.get("classes"),
+        classes=class_list(vars(ds).get("classes")) or manifest.get("classes"),
         metadata=dict(unless_damaged("the metadata", lambda: ds.metadata) or {}),
         history=manifest.get("build", {}),
         losses=damage.values(),

@@ -29,6 +29,16 @@ def describe(dtype: np.dtype[Any]) -> tuple[bytes, np.dtype[Any]]:
     return text.encode(), native
 
 
+def as_dtype(given: Any) -> np.dtype[Any]:
+    """From what `np.dtype` takes, or from a dtype of torch's."""
+    if type(given).__module__ == "torch":
+        import ml_dtypes  # noqa: F401 (it teaches NumPy bfloat16 and its like)
+
+        given = str(given).removeprefix("torch.")
+    dtype: np.dtype[Any] = np.dtype(given)
+    return dtype
+
+
 def array_type(dtype: np.dtype[Any], shape: tuple[int, ...]) -> tuple[bytes, int, Any]:
     """As the C core takes it."""
     return describe(dtype)[0], dtype.itemsize, np.array(shape, np.int64)

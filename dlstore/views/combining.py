@@ -108,6 +108,21 @@ def with_columns(base: Reader, columns: Sequence[tuple[str | None, Reader]]) -> 
     return Reader(joined.view, chosen, joined.decode, joined.declared)
 
 
+def without_columns(base: Reader, fields: Sequence[Hashable]) -> Reader:
+    base = projected(base)
+    schema, removed = base.view.schema, {base.names.path(field) for field in fields}
+    if not schema.has_fields or any(len(path) != 1 for path in removed):
+        raise ValueError("remove_columns takes whole fields, of records that are dicts or tuples")
+    pairs = zip(base.names.stored, schema.children, strict=False)
+    kept = {key: name for name, key in pairs if (key,) not in removed}
+    if not kept:
+        raise ValueError("remove_columns would leave no field")
+    if schema.kind == "dict":
+        return _joined([base], {key: (0, (key,)) for key in kept}, None)
+    names = [name if type(name) is str else at for at, name in enumerate(kept.values())]
+    return _joined([base], {at: (0, (key,)) for at, key in enumerate(kept)}, names)
+
+
 def _named_fields(column: Reader, base: Schema) -> list[tuple[Hashable, Path]]:
     names, schema = column.names.stored, column.view.schema
     has_names = schema.kind == "dict" or all(type(name) is str for name in names)

@@ -16,7 +16,7 @@ from dlstore.views.base import View
 #: The default of a field argument, which is left out where a record is a bare value.
 WHOLE: Final[Any] = type("Whole", (), {"__repr__": lambda _: "<whole record>"})()
 
-_LABEL_NAMES = ("label", "target", "cls", "class")
+LABEL_NAMES = ("label", "target", "cls", "class")
 
 
 class FieldNames:
@@ -121,7 +121,7 @@ class FieldNames:
 
     def label(self) -> Hashable:
         """The field that holds the targets; WHOLE if there is none."""
-        for name in _LABEL_NAMES:
+        for name in LABEL_NAMES:
             if name in (self.view.positions or self.view.schema.children):
                 return name
         if self.chosen is not None:

@@ -127,7 +127,7 @@ def _tokens(view: View, path: Path, key: Hashable, padding: Any, wanted: Any) ->
     subject = subject_of(view, path)
     dtype, shape = _type_of(view, path, subject)
     if wanted is not None:
-        dtype = np.dtype(wanted)
+        dtype = dtypes.as_dtype(wanted)
         if not dtype.isnative or dtype.char not in "?bBhHiIlLqQfd":
             raise ValueError(f"dtype must be of integers, float32 or float64, not {dtype}")
     # The loss must pass over padding, whatever the user has thought of.

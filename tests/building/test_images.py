@@ -156,3 +156,14 @@ def test_a_python_without_memfd_create_reencodes_alike(tmp_path, monkeypatch):
     usual = reencoded("a.dls")
     monkeypatch.delattr(os, "memfd_create", raising=False)
     assert reencoded("b.dls") == usual != KINDS["jpeg"]
+
+
+@pytest.mark.parametrize("field", ["semantic", "instances", "trimap", "ann", "segmask"])
+def test_a_first_image_that_is_named_like_a_mask_is_not_reencoded(tmp_path, field):
+    for name in ("mask.png", "photo.jpg"):
+        Image.new("RGB", (16, 16), (1, 2, 3)).save(tmp_path / name)
+    mask, photo = ImageFile(tmp_path / "mask.png"), ImageFile(tmp_path / "photo.jpg")
+    records = [{field: mask, "image": photo}, {"instance_images": photo}]
+    ds = build(records, tmp_path / "a.dls", short_side=8)
+    assert bytes(ds.buffer(0, field)) == (tmp_path / "mask.png").read_bytes()
+    assert (ds[0]["image"].size, ds[1]["instance_images"].size) == ((16, 16), (8, 8))

@@ -58,7 +58,7 @@ def test_wrong_usage_is_status_2(tmp_path, capsys, flags, message):
         ("build in a.dls", "--overwrite"),
         ("build in odd.xyz --overwrite", "is not a store"),
         ("build in in", "is a folder"),
-        ("build in new/", "is a folder"),
+        ("build in new/", "or pass --shard-size"),
         ("build a-{00..12}.tar b.dls", "a-{00..12}.tar: No such file or directory; for {0..9}"),
         ("build in odd.xyz/b.dls", "odd.xyz"),
         ("build in a.dls b.dls", "looks like"),

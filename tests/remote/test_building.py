@@ -323,6 +323,10 @@ def test_a_remote_source_of_another_format_is_refused(bucket, rows):
     for name in ("in/rows.npy", "in/"):
         with pytest.raises(SourceError, match="only stores"):
             build(bucket.url + name, "a.dls")
+    with pytest.raises(SourceError, match=r"in/rows.npy: of sources at a URL"):
+        build(bucket.url + "in/rows.npy", "a.dls")
+    with pytest.raises(IsADirectoryError, match="--shard-size"):
+        build(rows, bucket.url + "out/")
     with pytest.raises(ValueError, match="only stores"):
         build(bucket.url + "in/rows.npy", "a.dls", format="npy")
 

@@ -56,6 +56,15 @@ def test_buckets_are_split_once_and_stay_whole(saw, case):
     assert saw[case][0][0] != saw[case][0][1]
 
 
+@pytest.mark.parametrize("case", ["odd", "even", "dropped alike", "dropped apart"])
+def test_prepare_warns_just_where_the_ranks_batches_differ(saw, case):
+    first, second = saw[f"keep, {case}"]
+    assert (first != second) == (case in ("odd", "dropped apart"))
+    assert ["uneven='keep'" in text for text in saw[f"keep, {case}: warnings"]] == [
+        first != second
+    ] * 2
+
+
 def test_accelerate_may_not_rebuild_a_loader(saw):
     assert "Accelerator.prepare" in saw["rebuilt"][0]
 

@@ -56,6 +56,14 @@ class Prepared:
         self._own_ranks = source.world_size if source.knows_ranks else 1
         if self._own_ranks > 1 and accelerator.split_batches:
             warn(f"split_batches does not reach a Loader that splits the data itself. {_ADAPTER}")
+        if self._own_ranks > 1 and _is_uneven(options, source):
+            warn(
+                "with uneven='keep' this Loader's ranks get different numbers of samples, so a "
+                "loop that gathers or reduces each batch, as Trainer.evaluate and "
+                "gather_for_metrics do, hangs or aborts. Leave out uneven, world_size and "
+                "shuffle: prepare() then pads the last batch, and gather_for_metrics drops the "
+                "padding."
+            )
         self._batching = source.batching or _declared_by(options.batch_sampler)
         each = self._batching.batch_size if self._batching else 0
         batches = self.split.batches if self.split else self._own_ranks
@@ -122,6 +130,20 @@ class Prepared:
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_suspect": None, "_unwarned": None}
+
+
+def _is_uneven(options: Options, source: IndexSource) -> bool:
+    from dlstore.pytorch.sampler import Sampler, schedule_of
+
+    inner = getattr(options.batch_sampler, "sampler", options.sampler)
+    schedule = schedule_of(inner) if isinstance(inner, Sampler) else None
+    schedule = getattr(source, "schedule", schedule)
+    if schedule is None or schedule.infinite or schedule.plan.uneven != "keep":
+        return False
+    least, longer = divmod(schedule.plan.count, schedule.world_size)
+    if (batching := source.batching) and batching.drop_last:
+        return longer > 0 and (least + 1) % batching.batch_size == 0
+    return longer > 0
 
 
 def _declared_by(batch_sampler: Any) -> Batching | None:

@@ -20,7 +20,7 @@ from dlstore.sources.folders.parts import in_files
 from dlstore.sources.folders.splits import SPLIT
 from dlstore.sources.limits import out_of_memory
 from dlstore.sources.number_types import TYPES, dtypes_of, with_types
-from dlstore.sources.tables.arrow_values import Converter, class_names
+from dlstore.sources.tables.arrow_values import Converter, class_names, label_column
 from dlstore.sources.tables.columns import COLUMNS, choose_columns
 from dlstore.sources.tables.pandas_index import add_ranges
 from dlstore.support.text import counted, listed
@@ -119,13 +119,13 @@ def open_tables(
             yield from named.attach(_rows(table, names, converter, kind), table.path)
         source.notes += converter.notes()
 
-    labels = [name for name in names if name in classes]
+    label = label_column(classes, names)
     counts = [table.count for table in tables if table.count is not None]
     source = Source(
         f"{kind}{in_files(tables)}, {counted(len(names), 'column')} ({listed(names)})",
         entries,
         count=sum(counts) if len(counts) == len(tables) else None,
-        classes=classes["label" if "label" in labels else labels[0]] if labels else None,
+        classes=None if label is None else classes[label],
         metadata={"class_names": classes} if classes else {},
         passed_over=passed_over,
         notes=notes,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from typing import Any
@@ -206,3 +206,9 @@ def class_names(feature: Any, name: str = "") -> dict[str, list[str]]:
         for key, child in feature.items():
             found |= class_names(child, f"{name}.{key}" if name else key)
     return found
+
+
+def label_column(classes: Mapping[str, Any], columns: Iterable[str]) -> str | None:
+    """Of the columns that have classes, the one whose classes are the store's."""
+    labels = [name for name in columns if name in classes]
+    return "label" if "label" in labels else next(iter(labels), None)

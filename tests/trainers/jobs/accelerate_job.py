@@ -63,6 +63,11 @@ def uneven(kind):
     return ids(accelerator(even_batches=False).prepare(kind(records(35), 4)))
 
 
+def kept(count, size, drop_last):
+    loader = Loader(records(count), size, world_size=2, uneven="keep", drop_last=drop_last)
+    return list(map(len, ids(accelerator().prepare(loader))))
+
+
 def bucketed(kind, is_adapted):
     acc = accelerator(even_batches=kind is Loader)
     sampler = buckets(DS, **({"group": acc} if is_adapted else {}))
@@ -187,6 +192,13 @@ if __name__ == "__main__":
     for label in ("in order", "shuffled", "RandomSampler"):
         note(f"skipping, {label}", skipping, ORDERS[label])
         note(f"saving, {label}", saving, ORDERS[label])
+    for name, count, size, drops in (
+        ("odd", 37, 4, False),
+        ("even", 36, 4, False),
+        ("dropped alike", 37, 4, True),
+        ("dropped apart", 39, 4, True),
+    ):
+        note(f"keep, {name}", kept, count, size, drops)
     note("rebuilt", rebuilt)
     note("groups", groups)
     shard = DS[RANK:36:2]
