@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Hashable, Iterable, Mapping, Sequence, Set
 from numbers import Integral
@@ -17,7 +18,7 @@ from dlstore.building.settings import Settings, SettingsError
 from dlstore.dataset import ArenaDataset
 from dlstore.errors import SourceError
 from dlstore.remote.urls import is_url
-from dlstore.sources.base import BadEntry, Entry, Source
+from dlstore.sources.base import BadEntry, Entry
 from dlstore.sources.tables.arrow_values import label_column
 from dlstore.sources.text.text_files import TextFile
 from dlstore.store.storage import Storage, class_list
@@ -124,10 +125,20 @@ def _natural_key(name: str) -> list[Any]:
     return [int(part) if at % 2 else part for at, part in enumerate(parts)]
 
 
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)
+
+
 def _renumber(input: Input, own: list[Any], classes: list[str], skips: bool) -> None:
     source, counts = input.source, Counter(classes)
     if getattr(input.given, "target_transform", None) is not None:
         raise SettingsError(f"--classes cannot follow labels through {input.label}'s own transform")
+    declared = source.metadata.get("class_names")
+    declared = declared if isinstance(declared, dict) else {}
+    column = label_column(declared, (key for key, names in declared.items() if names == own))
+    # macOS may spell the accents of a folder's name as characters of their own.
+    spelt = {_composed(name): name for name in classes}
+    own = [name if name in counts else spelt.get(_composed(name), name) for name in map(str, own)]
     if twice := [name for name in own if counts[name] > 1]:
         raise SettingsError(f"--classes has {twice[0]!r} more than once, so its label is unclear")
     unlisted = [name for name in own if name not in counts]
@@ -143,29 +154,28 @@ def _renumber(input: Input, own: list[Any], classes: list[str], skips: bool) -> 
             f"--classes lists {counted(len(absent), 'class')} that the source lacks: "
             f"{listed(absent)}."
         )
-    relabel = _Relabel(source, own, classes)
+    relabel = _Relabel(own, classes, source.names or (), column)
     entries, entry_at = source.entries, source.entry_at
     source.entries = lambda: map(relabel, entries())
     if entry_at:
         source.entry_at = lambda position: relabel(entry_at(position))
     if "classes" in source.metadata:
         source.metadata["classes"] = classes
-    if (column := relabel.column) is not None:
-        source.metadata["class_names"] = {**source.metadata["class_names"], column: classes}
+    if column is not None:
+        source.metadata["class_names"] = {**declared, column: classes}
         if "features" in source.metadata:
             features = source.metadata["features"]
             source.metadata["features"] = {k: v for k, v in features.items() if k != column}
 
 
 class _Relabel:
-    def __init__(self, source: Source, own: Sequence[Any], classes: Sequence[str]) -> None:
-        self._own, self._names = own, list(source.names or ())
+    def __init__(
+        self, own: Sequence[str], classes: Sequence[str], names: Sequence[str], column: str | None
+    ) -> None:
+        """`column` is that of a `ClassLabel`. Only there is a list known to be of labels."""
+        self._own, self._names, self._column = own, list(names), column
         self._labels = {name: label for label, name in enumerate(classes)}
         self._largest = len(classes) - 1
-        declared = source.metadata.get("class_names")
-        declared = declared if isinstance(declared, dict) else {}
-        #: The `ClassLabel` column, if any. Only there is a list known to be of labels.
-        self.column = label_column(declared, (k for k, v in declared.items() if v == own))
 
     def __call__(self, entry: Entry | BadEntry) -> Entry | BadEntry:
         if isinstance(entry, BadEntry):
@@ -183,14 +193,14 @@ class _Relabel:
 
     def _key(self, record: Any) -> Any:
         """The field that `ds.targets` would be."""
-        wanted: Sequence[Hashable] = LABEL_NAMES if self.column is None else [self.column]
+        wanted: Sequence[Hashable] = LABEL_NAMES if self._column is None else [self._column]
         is_sequence = isinstance(record, tuple | list) and len(record) > 1
         for name in wanted:
             if isinstance(record, Mapping) and name in record:
                 return name
             if is_sequence and name in self._names:
                 return self._names.index(name)
-        if is_sequence and self.column is None:
+        if is_sequence and self._column is None:
             return 1
         raise ValueError(f"it has no field {wanted[0]!r} for --classes to renumber")
 
@@ -203,7 +213,7 @@ class _Relabel:
             fits = array.dtype.kind in "iu" and self._largest <= np.iinfo(array.dtype).max
             made = np.array(new, array.dtype if fits else np.int64)
             return made[()] if isinstance(label, np.generic) else made
-        if type(label) is list and self.column is not None:
+        if type(label) is list and self._column is not None:
             return list(map(self._new, label))
         if type(label) is not int or label >= len(self._own):
             raise ValueError(f"its label {label!r:.60} is not the number of one of its classes")

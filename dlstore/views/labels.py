@@ -23,7 +23,7 @@ def _stored(reader: Reader) -> NDArray[Any] | None:
 
 def warn_if_unserved(reader: Reader, targets: Any) -> None:
     """ImageFolder's samples ignore `targets` too, but those of CIFAR and MNIST follow it."""
-    if (stored := _stored(reader)) is None:
+    if (type(targets) is list and not targets) or (stored := _stored(reader)) is None:
         return
     with suppress(TypeError, ValueError, RuntimeError):  # ragged, or on a device
         if np.array_equal(stored, targets):

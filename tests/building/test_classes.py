@@ -72,6 +72,11 @@ def test_a_file_has_a_name_on_each_line(photos, tmp_path, encoding):
         build(photos, tmp_path / "b.dls", classes=file)
 
 
+def test_accents_match_however_they_are_composed(tmp_path):
+    photos = folder_of(tmp_path / "photos", ["cafe\u0301", "tea"])
+    assert build(photos, tmp_path / "a.dls", classes=["tea", "caf\xe9"]).targets.tolist() == [1, 0]
+
+
 def test_a_dict_may_leave_indices_unused(photos, tmp_path):
     given = {"Dog": 5, "cat": 0, "class2": 2, "class10": 3}
     ds = build(photos, tmp_path / "a.dls", classes=given)
