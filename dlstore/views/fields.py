@@ -126,8 +126,8 @@ class FieldNames:
                 return name
         if self.chosen is not None:
             return self.chosen[1] if len(self.chosen) > 1 else WHOLE
-        schema = self.view.schema
-        return self.stored[1] if schema.kind == "tuple" and len(schema.children) > 1 else WHOLE
+        is_tuple = self.view.schema.kind == "tuple"
+        return self.stored[1] if is_tuple and len(self.stored) > 1 else WHOLE
 
 
 def names_at(view: View, path: Path) -> tuple[Hashable, ...]:
