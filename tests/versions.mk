@@ -40,11 +40,12 @@ $(CONDA_ENV)/bin/python:
 	$(CONDA) create --yes --prefix $(abspath $(CONDA_ENV)) --override-channels -c conda-forge \
 		python=$(CONDA_PYTHON) python-gil pip 'pytorch=*=cpu_generic*'
 
-# Some of the tests' libraries would bring the GIL back, and Ray has no such build.
+# Some of the tests' libraries would bring the GIL back, and Ray and deltalake have no such
+# wheels.
 test-no-gil: $(NO_GIL_ENV)/.has-test servers
 	@$(MAKE) --no-print-directory extension VENV=$(NO_GIL_ENV) DLSTORE_WERROR=1
 	PYTHON_GIL=0 $(NO_GIL_ENV)/bin/python -m pytest $(PYTEST_FLAGS) \
-		--ignore tests/remote/test_ray_example.py
+		--ignore tests/remote/test_ray_example.py --ignore tests/building/test_table_logs.py
 
 test-tsan: $(NO_GIL_ENV)/.has-test
 	@$(MAKE) --no-print-directory extension VENV=$(NO_GIL_ENV) DLSTORE_SANITIZE=thread
@@ -55,7 +56,7 @@ test-tsan: $(NO_GIL_ENV)/.has-test
 # Only a prerelease of safetensors has a wheel for it.
 $(NO_GIL_ENV)/.has-test: pyproject.toml | $(NO_GIL_ENV)/bin/python
 	$(@D)/bin/python -m pip install --quiet --pre --no-deps --only-binary :all: safetensors
-	$(@D)/bin/python scripts/install_requirements.py test --without ray
+	$(@D)/bin/python scripts/install_requirements.py test --without ray deltalake
 	@touch $(@D)/.has-build $@
 
 $(NO_GIL_ENV)/bin/python:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 from PIL import Image
@@ -43,27 +44,29 @@ def check_records(folder):
 
 def check_photos(folder):
     rng = np.random.default_rng(0)
-    files = [folder / "photos" / name / f"{i}.jpg" for name in ("cat", "dog") for i in range(3)]
+    names = ("0.jpg", "1.jpg", "2.jpg", "3.png", "4.webp")
+    files = [folder / "photos" / label / name for label in ("cat", "dog") for name in names]
     for number, file in enumerate(files):
         file.parent.mkdir(parents=True, exist_ok=True)
         noise = Image.fromarray(rng.integers(0, 256, (30, 40, 3), np.uint8))
-        noise.resize((160, 120)).save(file, subsampling=number % 3, progressive=number == 5)
+        noise.resize((160, 120)).save(file, subsampling=number % 3, progressive=number == 7)
 
     store = folder / "photos.dls"
     command("build", folder / "photos", store, "--quiet")
     command("verify", store)
-    assert json.loads(command("info", store, "--json"))["records"] == 6
+    assert json.loads(command("info", store, "--json"))["records"] == 10
 
     dataset = ArenaDataset(store)
     assert dataset.classes == ["cat", "dog"]
-    ((crops, labels),) = Loader(dataset, 6, ops={"image": [ops.CenterCrop(50)]})
-    assert labels.tolist() == [0, 0, 0, 1, 1, 1]
+    with mock.patch("PIL.Image.open", side_effect=AssertionError("left to Pillow")):
+        ((crops, labels),) = Loader(dataset, 10, ops={"image": [ops.CenterCrop(50)]})
+    assert labels.tolist() == [0] * 5 + [1] * 5
     expected = np.stack([np.asarray(Image.open(file))[35:85, 55:105] for file in files])
     np.testing.assert_array_equal(crops, expected)
 
     augment = [ops.RandomResizedCrop(32), ops.RandomHorizontalFlip(), ops.ToTensor()]
-    ((images, _),) = Loader(dataset, 6, ops={"image": augment})
-    assert (images.shape, images.dtype) == ((6, 3, 32, 32), np.float32)
+    ((images, _),) = Loader(dataset, 10, ops={"image": augment})
+    assert (images.shape, images.dtype) == ((10, 3, 32, 32), np.float32)
     assert 0.4 < images.mean() < 0.6
 
 
