@@ -47,8 +47,8 @@ def _show_objects(monkeypatch):
     kept = []
 
     def watched(make):
-        def made(*arguments):
-            result = make(*arguments)
+        def made(*arguments, **options):
+            result = make(*arguments, **options)
             if isinstance(result, shared):
                 kept.append(result)
                 tell("release", kept)
