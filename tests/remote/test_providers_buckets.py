@@ -4,6 +4,7 @@ import itertools
 import logging
 import os
 import pickle
+import threading
 
 import pytest
 
@@ -187,6 +188,18 @@ def test_no_secret_is_logged_shown_or_pickled(server, root, small, caplog):
     shown = [caplog.text, all_text_of(caught.value), repr((root, root.provider, address))]
     for text in [*shown, pickle.dumps(root).decode("latin1")]:
         assert not [secret for secret in [*secrets, "Signature"] if secret in text]
+
+
+def test_a_listing_leaves_no_thread_for_a_fork_to_interrupt(root, monkeypatch):
+    starters, start = [], threading.Thread.start
+
+    def watched(thread):
+        starters.append(threading.current_thread())
+        start(thread)
+
+    monkeypatch.setattr(threading.Thread, "start", watched)
+    keys(root)
+    assert threading.current_thread() not in starters
 
 
 def test_a_forked_child_shares_no_connection(server, root):

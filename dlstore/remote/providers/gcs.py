@@ -77,6 +77,8 @@ class Gcs(Bucket):
         session.verify = network.authorities_of_requests()
         where = {"api_endpoint": self._options.get("endpoint_url")}
         client = storage.Client(None, AnonymousCredentials(), session, client_options=where)
+        # For its traces, it would look the bucket up on a thread that a fork does not wait for.
+        client._bucket_metadata_cache = None
         return client.bucket(self._bucket)
 
     def _explain(self, error: Exception) -> Failure:
