@@ -1,5 +1,6 @@
 """Each page's Python and its dlstore commands run as they stand, from top to bottom."""
 
+import multiprocessing
 import os
 import re
 import shutil
@@ -44,6 +45,15 @@ def run_command(command):
         ["bash", "-euc", SHELL + command], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
+
+
+@pytest.fixture(autouse=True)
+def _forked_workers():
+    """A sample is no file, so a worker of Python 3.14's forkserver could not import its classes."""
+    usual = multiprocessing.get_start_method(allow_none=True)
+    multiprocessing.set_start_method("fork", force=True)
+    yield
+    multiprocessing.set_start_method(usual, force=True)
 
 
 @pytest.fixture
