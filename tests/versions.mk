@@ -6,7 +6,7 @@
 # make test-no-gil   those with conda-forge's free-threaded Python, and PyPI's torch
 # make test-tsan     the tests of threads with that Python, and ThreadSanitizer in the extension
 # make test-jpeg9    `pip install .` in a conda environment whose libjpeg is not libjpeg-turbo
-# make test-aarch64  tests/c/test_kernels.c; needs Debian's gcc-aarch64-linux-gnu and qemu-user
+# make test-aarch64  tests/c/test_kernels.c, cross-compiled and run under QEMU
 
 CONDA ?= micromamba
 CONDA_PYTHON ?= 3.14
@@ -53,6 +53,8 @@ test-tsan: $(NO_GIL_ENV)/.has-test
 		TSAN_OPTIONS="halt_on_error=1 ignore_noninstrumented_modules=1" \
 		$(NO_GIL_ENV)/bin/python -m pytest --capture=no tests/guarantees/test_threads.py
 
+# `make extension` is given this environment as $(VENV), which has rules of its own.
+ifneq ($(NO_GIL_ENV),$(VENV))
 # Only a prerelease of safetensors has a wheel for it.
 $(NO_GIL_ENV)/.has-test: pyproject.toml | $(NO_GIL_ENV)/bin/python
 	$(@D)/bin/python -m pip install --quiet --pre --no-deps --only-binary :all: safetensors
@@ -62,6 +64,7 @@ $(NO_GIL_ENV)/.has-test: pyproject.toml | $(NO_GIL_ENV)/bin/python
 $(NO_GIL_ENV)/bin/python:
 	$(CONDA) create --yes --prefix $(abspath $(NO_GIL_ENV)) --override-channels -c conda-forge \
 		python=$(CONDA_PYTHON) python-freethreading pip
+endif
 
 test-jpeg9: PYTHONPATH :=
 test-jpeg9:
@@ -76,6 +79,7 @@ NEED_DECODERS := annotations foreground pipeline planes source
 
 # With the extension's flags, and only the files that need no library.
 test-aarch64:
+	@scripts/install-system-packages aarch64
 	@mkdir -p build/aarch64
 	aarch64-linux-gnu-gcc -std=c11 -D_GNU_SOURCE -Icsrc -O3 -fwrapv -ffp-contract=off \
 		-Wall -Wextra -Werror -static -o build/aarch64/test_kernels tests/c/test_kernels.c \
