@@ -12,6 +12,7 @@ from dlstore.support.kernel_files import counters, read
 PAGE_SIZE = os.sysconf("SC_PAGE_SIZE")
 _TICKS_PER_SECOND = os.sysconf("SC_CLK_TCK")
 _FORKED_WITHOUT_EXEC = 0x40  # PF_FORKNOEXEC
+_LARGE = 32 << 20  # enough to be worth a walk of the parent's page tables
 
 _ADDRESSES = re.compile(r"^[0-9a-f]+-[0-9a-f]+", re.MULTILINE)
 _MAPPING = re.compile(
@@ -108,8 +109,18 @@ def _copied(resident: list[MemoryMapping], parent: int) -> int:
     parents = set()
     with suppress(OSError):
         parents = set(_ADDRESSES.findall(read(f"/proc/{parent}/maps")))
-    return sum(
-        mapping.private
-        for mapping in resident
-        if mapping.private < mapping.anonymous or mapping.addresses in parents
-    )
+    inherited = [
+        each for each in resident if each.private < each.anonymous or each.addresses in parents
+    ]
+    # Free-threaded Python allocates within one vast mapping, so a child's new pages lie there too.
+    # What it has there beyond what the parent has is no copy.
+    held = {}
+    if any(each.private > _LARGE and each.addresses in parents for each in inherited):
+        with suppress(OSError):
+            held = {each.addresses: each.anonymous for each in mappings(parent)}
+    return sum(each.private - _more_than(held, each) for each in inherited)
+
+
+def _more_than(held: dict[str, int], mapping: MemoryMapping) -> int:
+    surplus = mapping.anonymous - held.get(mapping.addresses, mapping.anonymous)
+    return min(max(surplus, 0), mapping.private)

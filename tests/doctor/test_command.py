@@ -57,13 +57,14 @@ FORKS = """
     import mmap, os, sys, tempfile
     records = [str(i).ljust(400) for i in range(400_000)]
     file = tempfile.TemporaryFile()
-    file.write(bytes(200 << 20))
+    file.writelines([bytes(1 << 20)] * 200)
     file.flush()
     if os.fork() == 0:
         {work}
         print("ready")
     else:
-        own = b"x" * (200 << 20)
+        own = mmap.mmap(-1, 200 << 20, mmap.MAP_PRIVATE)
+        own[::4096] = bytes(len(own) // 4096)
     sys.stdin.read()
 """
 
