@@ -106,7 +106,8 @@ def test_a_name_is_found_where_only_one_file_can_be_meant(name, file):
         (
             ["1.jpg"],
             ["2.jpg", "thumbs/1.jpg"],
-            r"but there is 'thumbs/1\.jpg'.*--root train/thumbs",
+            # While the process has other threads, a build makes its paths absolute.
+            r"but there is 'thumbs/1\.jpg'.*--root (/.*/)?train/thumbs",
         ),
         (["1"], ["1.txt", "2.jpg", "2.txt"], "no file"),
         (["dog/1.jpg"], ["1.jpg"], "no file"),
