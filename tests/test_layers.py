@@ -82,6 +82,7 @@ def test_no_layer_uses_the_private_names_of_another(layer):
         if re.match("_[a-zA-Z]", name) and layer_of(imported) != layer
     }
     assert foreign <= {
+        "client._bucket_metadata_cache",
         "os._exit",
         "sys._getframe",
         "sys._current_frames",

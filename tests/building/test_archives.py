@@ -170,7 +170,7 @@ def test_endless_members_and_headers_are_refused_in_little_memory():
         "cut.tar": (header("0.bin", 1 << 40) + bytes(2048), "claims 1.0 TiB"),
         "huge.tgz": (gzip.compress(header("0.bin", 1 << 30)) + endless, "too large"),
         "pax.tgz": (gzip.compress(header("p", 1 << 30, tarfile.XHDTYPE)) + endless, "too large"),
-        "name.tar": (header("n", 1 << 40, tarfile.GNUTYPE_LONGNAME) + bytes(2048), "too large"),
+        "name.tar": (header("n", 1 << 40, tarfile.GNUTYPE_LONGNAME) + bytes(5 << 20), "too large"),
         "chain.tar": (pax * 2000, "endless extended headers"),
     }
     write_files(Path(), {name: data for name, (data, _) in cases.items()})

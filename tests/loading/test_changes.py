@@ -118,6 +118,7 @@ def test_a_subclass_keeps_attributes_of_its_own(ds):
 def warnings_of(*loaders):
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
+        warnings.filterwarnings("ignore", ".*use of fork")  # from Python 3.12 on
         for loader in loaders:
             list(loader)
     return [str(each.message) for each in caught]

@@ -107,9 +107,11 @@ def test_an_endless_line_under_a_memory_cap(tmp_path, name):
     zstd = pa.Codec("zstd")
     start, block = (zstd.compress(data, asbytes=True) for data in (before.encode(), b"a" * 2**24))
     path = save(tmp_path / f"{name}.zst", start + block * 2048)
+    # The cap counts from the imports on, since free-threaded Python reserves a gigabyte at once.
     code = (
-        "import resource, sys; resource.setrlimit(resource.RLIMIT_DATA, (300 << 20,) * 2); "
-        "import dlstore.cli; sys.exit(dlstore.cli.main(sys.argv[1:]))"
+        "import resource, sys, psutil, dlstore.cli; used = psutil.Process().memory_info().data; "
+        "resource.setrlimit(resource.RLIMIT_DATA, (used + (240 << 20),) * 2); "
+        "sys.exit(dlstore.cli.main(sys.argv[1:]))"
     )
     result = subprocess.run(
         [sys.executable, "-c", code, "build", path, tmp_path / "a.dls"],
