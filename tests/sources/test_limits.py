@@ -2,6 +2,7 @@ import csv
 import gzip
 import json
 import os
+import resource
 import struct
 import subprocess
 import sys
@@ -107,14 +108,11 @@ def test_an_endless_line_under_a_memory_cap(tmp_path, name):
     zstd = pa.Codec("zstd")
     start, block = (zstd.compress(data, asbytes=True) for data in (before.encode(), b"a" * 2**24))
     path = save(tmp_path / f"{name}.zst", start + block * 2048)
-    # The cap counts from the imports on, since free-threaded Python reserves a gigabyte at once.
-    code = (
-        "import resource, sys, psutil, dlstore.cli; used = psutil.Process().memory_info().data; "
-        "resource.setrlimit(resource.RLIMIT_DATA, (used + (240 << 20),) * 2); "
-        "sys.exit(dlstore.cli.main(sys.argv[1:]))"
-    )
+    code = "import sys, dlstore.cli; sys.exit(dlstore.cli.main(sys.argv[1:]))"
     result = subprocess.run(
         [sys.executable, "-c", code, "build", path, tmp_path / "a.dls"],
+        # Before it starts, or a free-threaded Python has already reserved more.
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_DATA, (300 << 20,) * 2),
         capture_output=True,
         text=True,
         env=os.environ | {"OPENBLAS_NUM_THREADS": "1"},
