@@ -11,6 +11,7 @@
 
 enum {
     LARGEST_TRANSFER = 1 << 20,
+    PAGES_WORTH_A_REQUEST = 16,
     /* A bucket takes 30 ms to answer and gives a connection under 100 MB/s. More bytes than these
      * would only make a reader wait behind the read-ahead. */
     MOST_GETS = 96,
@@ -218,22 +219,66 @@ static void start_signing(signing *request)
     dls_pool_start(&pool, &request->work, 1);
 }
 
-/* Takes from the piece's ends what the cache has by now, and returns whether any is left. */
-static bool trim(dls_piece *piece, uint64_t keep)
+static slot *add_slot(dls_job *job, dls_piece piece, uint64_t now)
 {
+    slot *taken = fetcher.place->spare;
+    if (taken)
+        fetcher.place->spare = taken->next;
+    else if (!(taken = dls_alloc_zeroed(1, sizeof *taken)))
+        return NULL;
+    job->transfers++;
+    dls_session_retain(piece.object->session);
+    taken->transfer.piece = piece;
+    taken->job = job;
+    taken->keep = job->keep;
+    taken->waiting_since = now;
+    taken->may_fetch = piece.route != DLS_THROUGH_CACHE;
+    taken->next = fetcher.slots;
+    return fetcher.slots = taken;
+}
+
+/* Where the first long run of cached pages begins, or else `end`. */
+static uint64_t find_island(const bool *is_there, uint64_t first, uint64_t end)
+{
+    for (uint64_t at = first, length = 0; at < end; at++)
+        if ((length = is_there[at] ? length + 1 : 0) == PAGES_WORTH_A_REQUEST)
+            return at + 1 - length;
+    return end;
+}
+
+/* Gives the claimed pages from `first` on to another slot. */
+static bool split(slot *slot, uint64_t first, uint64_t now)
+{
+    dls_pages rest = {slot->claimed.object, slot->claimed.first + first,
+                      slot->claimed.count - first};
+    dls_piece piece = slot->transfer.piece;
+    piece.offset += first * DLS_PAGE;
+    piece.size -= first * DLS_PAGE;
+    if (!add_slot(slot->job, piece, now))
+        return false;
+    dls_ring_unclaim(slot->claimed_in, rest);
+    slot->claimed.count = first;
+    return true;
+}
+
+/* Takes from a claimed piece what the cache has by now, and returns whether any is left. */
+static bool trim(slot *slot, uint64_t now)
+{
+    dls_piece *piece = &slot->transfer.piece;
     dls_cache *cache = piece->object->session->cache;
-    dls_pages pages = pages_of(*piece);
-    uint64_t first = 0, end = pages.count;
+    uint64_t first = 0, end = slot->claimed.count;
     if (piece->out) {
-        first = dls_cache_get(cache, pages, piece->out);
+        first = dls_cache_get(cache, slot->claimed, piece->out);
         piece->out += first * DLS_PAGE;
     } else {
         bool is_there[LARGEST_TRANSFER / DLS_PAGE];
-        dls_cache_find(cache, pages, keep, is_there);
+        dls_cache_find(cache, slot->claimed, slot->keep, is_there);
         while (first < end && is_there[first])
             first++;
         while (first < end && is_there[end - 1])
             end--;
+        uint64_t island = find_island(is_there, first, end);
+        end = island < end && split(slot, island, now) ? island : end;
     }
     piece->offset += first * DLS_PAGE;
     piece->size = (end - first) * DLS_PAGE;
@@ -263,7 +308,7 @@ static void claim(slot *slot, uint64_t now)
     }
     slot->claimed_in = ring;
     slot->claimed = pages;
-    if (!(slot->may_fetch = trim(piece, slot->keep)))
+    if (!(slot->may_fetch = trim(slot, now)))
         end_transfer(slot, false);
 }
 
@@ -281,28 +326,16 @@ static void step(slot *slot, uint64_t now)
 /* Moves the next part of a job into a slot. */
 static slot *cut_from(dls_job *job, uint64_t now)
 {
-    slot *taken = fetcher.place->spare;
-    if (taken)
-        fetcher.place->spare = taken->next;
-    else if (!(taken = dls_alloc_zeroed(1, sizeof *taken)))
-        return NULL;
     dls_piece piece = *job->pieces;
     piece.offset += job->begun;
     piece.out = piece.out ? piece.out + job->begun : NULL;
     piece.size = dls_min(piece.size - job->begun, LARGEST_TRANSFER);
-    if ((job->begun += piece.size) == job->pieces->size) {
+    slot *taken = add_slot(job, piece, now);
+    if (taken && (job->begun += piece.size) == job->pieces->size) {
         job->pieces++;
         job->begun = 0;
     }
-    job->transfers++;
-    dls_session_retain(piece.object->session);
-    taken->transfer.piece = piece;
-    taken->job = job;
-    taken->keep = job->keep;
-    taken->waiting_since = now;
-    taken->may_fetch = piece.route != DLS_THROUGH_CACHE;
-    taken->next = fetcher.slots;
-    return fetcher.slots = taken;
+    return taken;
 }
 
 /* Frees the slots that nobody waits for, unless that would be a wait for a name's look-up. */

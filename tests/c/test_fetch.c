@@ -177,6 +177,18 @@ static void the_cache_saves_requests(void)
     CHECK_EQUAL(session->counts->requests, requests + 1);
 }
 
+static void what_came_since_a_piece_was_planned_is_not_fetched_again(void)
+{
+    SCOPED_SESSION session = new_session(behave, LONG_MS);
+    dls_remote_object *object = add_opened(session);
+    CHECK(read_pages(object, 10, 20, DLS_THROUGH_CACHE));
+    CHECK(read_pages(object, 50, 16, DLS_THROUGH_CACHE));
+    uint64_t before = session->counts->bytes_fetched;
+    CHECK(dls_fetch(&(dls_piece){object, 0, (uint64_t)80 * DLS_PAGE, NULL, DLS_THROUGH_CACHE}, 1));
+    CHECK(read_pages(object, 0, 80, DLS_THROUGH_CACHE));
+    CHECK_EQUAL(session->counts->bytes_fetched - before, (uint64_t)44 * DLS_PAGE);
+}
+
 static bool be_moody(const request *request)
 {
     uint64_t draw = dls_random_mix(request->path, request->turn);
@@ -519,6 +531,7 @@ int main(void)
     dls_fetch_hooks = (struct dls_fetch_hooks){sign, begin_wait, NULL, end_wait};
     dls_sys_fault = inject;
     RUN(the_cache_saves_requests);
+    RUN(what_came_since_a_piece_was_planned_is_not_fetched_again);
     RUN(readers_get_the_right_bytes_among_faults);
     RUN(an_answer_may_be_cut_at_any_byte);
     RUN(a_redirect_may_be_long_or_cut);

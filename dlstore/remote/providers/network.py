@@ -42,6 +42,12 @@ def authorities_of_requests(chosen: str | None = None) -> str:
 
 
 def tls_context(authorities: str) -> ssl.SSLContext:
+    return _tls_context(authorities, os.stat(authorities).st_mtime_ns)
+
+
+@functools.lru_cache(4)
+def _tls_context(authorities: str, version: int) -> ssl.SSLContext:
+    """Loading the certificates takes longer than fetching a folder's page."""
     if os.path.isdir(authorities):
         return ssl.create_default_context(capath=authorities)
     return ssl.create_default_context(cafile=authorities)
