@@ -24,7 +24,7 @@ from dlstore.building.settings import Settings, SettingsError, as_settings_error
 from dlstore.building.transforming import describe_output
 from dlstore.dataset import ArenaDataset, reader_of
 from dlstore.errors import SourceError
-from dlstore.remote.urls import Url
+from dlstore.remote.urls import Url, is_url
 from dlstore.sources import user_code
 from dlstore.store.outputs import parse_output
 from dlstore.store.shards import DEFAULT_SET_NAME, absolute, shard_name
@@ -36,9 +36,9 @@ def run_build(
 ) -> ArenaDataset:
     with as_settings_error():
         place = parse_output(out, settings.storage_options)
+        if settings.has_transform or threading.active_count() > 1:
+            given = _anchored(given)
     folder, name = _open_output(place, settings)
-    if settings.has_transform or threading.active_count() > 1:
-        given = _anchored(given)
     if isinstance(settings.cache, str | os.PathLike):
         settings = dataclasses.replace(settings, cache=absolute(settings.cache))
     with _plain_errors(), ExitStack() as cleanup:
@@ -83,7 +83,13 @@ def _anchored(given: Any) -> Any:
 
     def anchor(item: str | os.PathLike[str]) -> Any:
         text = os.path.expanduser(item)
-        if os.path.isabs(text) or not text or "://" in text or user_code.is_reference(text):
+        if (
+            os.path.isabs(text)
+            or not text
+            or "://" in text
+            or is_url(text)
+            or user_code.is_reference(text)
+        ):
             return item
         is_pattern = glob.escape(text) != text and not os.path.lexists(text)
         return os.path.join(glob.escape(os.getcwd()) if is_pattern else os.getcwd(), text)
