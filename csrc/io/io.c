@@ -3,12 +3,15 @@
 #include <fcntl.h>
 #include <stdlib.h>
 #include <string.h>
+#include <unistd.h>
 
 #include "io/file.h"
 
 enum {
     THREADS = 64,
-    MOST_OPEN = 48
+    MOST_OPEN = 48,
+    BURST = 128,
+    LARGEST_ADVICE = 1 << 20
 };
 
 /* A ring's requests can fail when their submitter exits, so rings belong to these threads too. */
@@ -28,11 +31,54 @@ bool dls_io_uses_uring(void)
     return !prefers_threads && dls_io_uring_errno() == 0;
 }
 
+/* The size of the read at `at` and of those that continue it, within about a megabyte. */
+static uint64_t run_size(const dls_io_job *job, uint64_t at)
+{
+    const dls_read *first = &job->reads[at];
+    uint64_t size = 0;
+    for (; at < job->count && size < LARGEST_ADVICE; size += job->reads[at++].size)
+        if (job->reads[at].fd != first->fd || job->reads[at].offset != first->offset + size)
+            break;
+    return size;
+}
+
+/* Whose burst is being begun. Unlike a mutex, it is not left locked in a forked child. */
+static _Atomic pid_t bursting;
+
+static void await_turn(void)
+{
+    for (pid_t own = getpid(); atomic_exchange(&bursting, own) == own;)
+        usleep(100);
+}
+
+/* Small requests that race each other, or those of other ranks, to the disk would make it seek back
+ * and forth. So the long runs of a whole burst are begun at once, in order, as large requests. */
+static void begin_burst(const dls_io_job *job, uint64_t first)
+{
+    uint64_t end = dls_min(first + BURST, job->count);
+    bool has_turn = false;
+    for (uint64_t at = first, covered = 0; at < end; covered -= job->reads[at++].size) {
+        const dls_read *next = &job->reads[at];
+        if (covered > 0)
+            continue;
+        covered = run_size(job, at);
+        if (next->fd < 0 || covered <= (uint64_t)2 * DLS_IO_PIECE)
+            continue;
+        if (!has_turn && (has_turn = !next->system.is_on_network))
+            await_turn();
+        (void)posix_fadvise(next->fd, (off_t)next->offset, (off_t)covered, POSIX_FADV_WILLNEED);
+    }
+    if (has_turn)
+        bursting = 0;
+}
+
 const dls_read *dls_io_job_take(dls_io_job *job)
 {
     if (job->cancelled && *job->cancelled)
         return NULL;
     uint64_t next = job->next++;
+    if (next % BURST == 0)
+        begin_burst(job, next);
     return next < job->count ? &job->reads[next] : NULL;
 }
 
