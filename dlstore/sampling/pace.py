@@ -13,6 +13,7 @@ MAX_CHUNK_BYTES = 32 << 20
 MAX_AHEAD = 1 << 19
 
 _FIRST_CHUNK = 32  # chunks double from here, so that the first batch does not wait long
+_FIRST_AHEAD = 4096
 _LAST_BEFORE_A_SWEEP = 256
 _CHECK_SECONDS = 2.0
 
@@ -39,8 +40,9 @@ class Pace:
         self._checked = float("-inf")
 
     def ahead(self, taken: int) -> int:
-        """The samples to have asked for beyond the `taken` ones."""
-        return self._ahead
+        """The samples to have asked for beyond the `taken` ones. It grows with use, since ordering
+        many small records would hold the first batch up."""
+        return min(self._ahead, _FIRST_AHEAD + 4 * taken)
 
     def next_chunk(self) -> int:
         if self.reads and time.monotonic() - self._checked > _CHECK_SECONDS:

@@ -84,6 +84,14 @@ def test_it_keeps_within_the_window_and_reads_nothing_twice_over_epochs(path, sh
     assert sorted(ds.requested[: 3 * COUNT]) == sorted([*range(COUNT)] * 3)
 
 
+def test_the_first_index_does_not_wait_for_all_small_records_to_be_ordered(tmp_path):
+    ds = Watched(write(tmp_path / "a.dls", (np.int16([i % 99]) for i in range(100_000))))
+    indices = iter(Sampler(ds, True, 0))
+    next(indices)
+    assert len(ds.requested) < 20_000
+    assert len(list(itertools.islice(indices, 20_000))) and len(ds.requested) > 80_000
+
+
 def test_ranks_read_separate_long_runs(path):
     requested = []
     for rank in range(4):
