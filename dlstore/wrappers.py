@@ -13,6 +13,7 @@ import numpy as np
 
 from dlstore.dataset import ArenaDataset, has_own_items, is_plain, reader_of
 from dlstore.mixture import NEEDS_OUR_ORDER, Mix
+from dlstore.support.modules import imported
 from dlstore.values.indices import Selection, as_indices
 from dlstore.views import combining
 from dlstore.views.base import View, hash_of
@@ -30,7 +31,7 @@ def _opened(dataset: Any, with_subclasses: bool) -> tuple[str, list[Any]]:
     """Which wrapper it is, if any, and the datasets in it."""
     if isinstance(dataset, Mix) and (with_subclasses or type(dataset) is Mix):
         return "Mix", list(dataset.datasets)
-    data = sys.modules.get("torch.utils.data")
+    data = imported("torch.utils.data")
     for name in ("Subset", "ConcatDataset", "StackDataset"):
         kind = getattr(data, name, ())
         if type(dataset) is kind or (with_subclasses and isinstance(dataset, kind)):

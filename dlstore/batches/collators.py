@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Mapping
 from typing import Any
 
 from dlstore.support.callers import warn
+from dlstore.support.modules import imported
 
 
 def watched(collate_fn: Any) -> Any:
     """Most are given back as they are."""
-    module = sys.modules.get("transformers.data.data_collator")
+    module = imported("transformers.data.data_collator")
     inner = module and getattr(collate_fn, "data_collator", collate_fn)  # the Trainer wraps it
     is_known = isinstance(inner, getattr(module, "DataCollatorForLanguageModeling", ()))
     return _LanguageModelling(collate_fn, inner) if is_known else collate_fn

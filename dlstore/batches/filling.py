@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 from typing import Any
 
 import numpy as np
 
 from dlstore import _core
 from dlstore.batches.stacking import Row, allocate
+from dlstore.support.modules import imported
 from dlstore.values.tensors import to_array
 
 _LARGE = 64 << 10
@@ -64,7 +64,7 @@ class Filling:
 def _is_plain(value: Any) -> bool:
     if type(value) is np.ndarray:
         return not value.dtype.hasobject
-    torch: Any = sys.modules.get("torch")
+    torch: Any = imported("torch")
     if torch is None or type(value) is not torch.Tensor or value.layout != torch.strided:
         return False
     return bool(value.is_cpu and not (value.requires_grad or value.is_quantized or value.is_nested))

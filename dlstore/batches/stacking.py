@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore.support.modules import imported
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import is_numpys_own, owned, to_array, to_tensor
 
@@ -59,7 +59,7 @@ def stack_samples(samples: Sequence[Any], as_tensors: bool) -> Any:
         return samples
     if isinstance(first, int | float):
         return np.array(samples, np.float64 if isinstance(first, float) else None)
-    if (torch := sys.modules.get("torch")) and isinstance(first, torch.Tensor):
+    if (torch := imported("torch")) and isinstance(first, torch.Tensor):
         return _stack([to_array(sample) for sample in samples], False)
     raise TypeError(f"a batch cannot be made of {kind.__name__}; pass a collate_fn")
 
@@ -70,7 +70,7 @@ def convert_sample(sample: Any, as_tensors: bool = True) -> Any:
         from torch.utils.data import default_convert
 
         return default_convert(map_deeply(sample, (np.ndarray, np.generic), _convertible))  # type: ignore[no-untyped-call]
-    tensor = getattr(sys.modules.get("torch"), "Tensor", np.ndarray)
+    tensor = getattr(imported("torch"), "Tensor", np.ndarray)
     return map_deeply(
         sample,
         (np.ndarray, tensor),

@@ -19,6 +19,7 @@ from dlstore.batches.collation import Unread, collate
 from dlstore.batches.collators import watched
 from dlstore.batches.stacking import convert_sample, stack_samples
 from dlstore.support.callers import frames, module_of
+from dlstore.support.modules import imported
 from dlstore.values.nested import map_deeply
 from dlstore.values.tensors import is_numpys_own, owned
 
@@ -62,7 +63,7 @@ def _has_items(dataset: object) -> bool:
 
 def is_default_collate(collate_fn: Any) -> bool:
     """And whether it is as torch made it: an entry of the user's must go on being used."""
-    module: Any = sys.modules.get(_COLLATE)
+    module: Any = imported(_COLLATE)
     if collate_fn is None or collate_fn is not getattr(module, "default_collate", None):
         return False
     return _are_stock(*module.default_collate_fn_map.values())
@@ -75,7 +76,7 @@ def _are_stock(*entries: object) -> bool:
 
 def _extend_default_collate() -> None:
     """Through the table that torch offers for new types."""
-    module: Any = sys.modules.get(_COLLATE)
+    module: Any = imported(_COLLATE)
     if module is None or Unread in (table := module.default_collate_fn_map):
         return
     stock = module.collate_numpy_array_fn

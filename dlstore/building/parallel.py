@@ -7,7 +7,6 @@ import multiprocessing
 import os
 import pickle
 import signal
-import sys
 import threading
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
@@ -24,6 +23,7 @@ from typing import Any, TypeVar
 from dlstore.building.preparing import Item, unstorable
 from dlstore.errors import SourceError
 from dlstore.sources.user_code import exit_as_error
+from dlstore.support.modules import imported
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -90,7 +90,7 @@ def _start_worker(function: Callable[[Any], Any]) -> None:
     _function = function
     signal.signal(signal.SIGINT, signal.SIG_DFL)  # Ctrl-C ends a worker at once, with no traceback.
     signal.signal(signal.SIGTERM, signal.SIG_DFL)  # The parent's handler is for the parent.
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         torch.set_num_threads(1)  # OpenMP's threads do not survive a fork.
     # Nor do those of Hugging Face's tokenizers before 1.0. Later ones would each take every core.
     os.environ["TOKENIZERS_PARALLELISM"] = "false"

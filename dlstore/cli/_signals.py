@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import os
 import signal
-import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+from dlstore.support.modules import imported
 
 _ENDING = (signal.SIGTERM, signal.SIGHUP)
 #: For the cleaning up, which may wait for a server or a user's code.
@@ -27,7 +28,7 @@ def ending_cleanly() -> Iterator[None]:
         received.append(number)
         signal.signal(signal.SIGALRM, lambda *_: _die_of(number))
         signal.alarm(_GRACE_SECONDS)
-        if workers := sys.modules.get("multiprocessing"):
+        if workers := imported("multiprocessing"):
             for worker in workers.active_children():
                 worker.terminate()
         raise KeyboardInterrupt

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from dlstore.support.modules import imported
+
 _SAMPLE, _NESTED_SAMPLE = 512, 32
 _MOST_REMEMBERED = 2_000_000
 _ATOMS = (str, bytes, int, float)
@@ -85,7 +87,7 @@ def contents(value: Any) -> list[list[Any]] | None:
 
 def is_a(kind: type, module: str, name: str) -> bool:
     """Without importing the module: if nobody has, nothing is of its type."""
-    return issubclass(kind, getattr(sys.modules.get(module), name, ()))
+    return issubclass(kind, getattr(imported(module), name, ()))
 
 
 def attributes(value: object) -> dict[str, Any]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import numbers
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass, fields
 from typing import Any
@@ -13,6 +12,7 @@ from dlstore.batches.stacking import convert_sample
 from dlstore.ops.binding import Ops
 from dlstore.sampling.plan import Shuffle, Uneven
 from dlstore.support.arguments import byte_size, one_of, whole_number
+from dlstore.support.modules import imported
 from dlstore.values.tensors import has_torch
 
 #: They decide the order, so they cannot be assigned.
@@ -147,7 +147,7 @@ NAMES = tuple(field.name for field in fields(Options))
 
 
 def _is_torchs(dataset: object, name: str) -> bool:
-    return isinstance(dataset, getattr(sys.modules.get("torch.utils.data"), name, ()))
+    return isinstance(dataset, getattr(imported("torch.utils.data"), name, ()))
 
 
 def _choose_output(output: str | None) -> str:

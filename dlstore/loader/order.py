@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Sized
 from typing import Any, NamedTuple
 
@@ -17,6 +16,7 @@ from dlstore.sampling import ranks
 from dlstore.sampling.mixing.schedule import schedule_for
 from dlstore.sampling.plan import as_seed
 from dlstore.sampling.schedule import Schedule
+from dlstore.support.modules import imported
 from dlstore.views.base import hash_of
 
 _OUR_BATCH_SAMPLERS = (
@@ -94,7 +94,7 @@ def _source_of(batches: Any, dataset: Any, seed: int | None, entropy: int | None
 
 def _is_exactly(value: object, module: str, name: str) -> bool:
     """`type(value) is module.name`, without importing the module, which may need torch."""
-    return type(value) is getattr(sys.modules.get(module), name, None)
+    return type(value) is getattr(imported(module), name, None)
 
 
 def _scheduled(sampler: Any, cutter: Any) -> Scheduled:
@@ -109,6 +109,6 @@ def seeds_for(
     seed = draws = options.seed if options.has_sampler and options.seed is not None else source.seed
     if options.seed is None and not (split or source.knows_ranks) and _has_other_ranks():
         # Ranks that go through the same positions draw alike only if they were seeded alike.
-        seeded = options.generator or sys.modules.get("torch")
+        seeded = options.generator or imported("torch")
         draws = as_seed(hash_of(seed, seeded and seeded.initial_seed()))
     return seeding.Seeds(seed, draws, getattr(begun, "worker_seed", None))

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import numpy.random as _  # noqa: F401 (a fork during its import on a thread would hang the child)
 
+from dlstore.support.modules import imported
 from dlstore.views.base import hash_of
 
 
@@ -38,7 +39,7 @@ def is_just_seeded(generator: Any) -> bool:
 
 def was_seeded() -> bool:
     """Whether `torch.manual_seed` seems to have been called: torch's own seeds have 64 bits."""
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     return torch is not None and torch.initial_seed() < 1 << 32
 
 
@@ -47,7 +48,7 @@ def seed_all(*key: object) -> None:
     digest = hash_of(*key)
     random.seed(int.from_bytes(digest, "little"))
     np.random.seed(int.from_bytes(digest[:4], "little"))
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         torch.default_generator.manual_seed(int.from_bytes(digest[8:], "little"))
 
 
@@ -55,12 +56,12 @@ def seed_worker(seed: int) -> None:
     """Python's and torch's get the seed itself, as in DataLoader's workers."""
     seed_all(seed)
     random.seed(seed)
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         torch.manual_seed(seed)
 
 
 def states() -> tuple[Any, ...]:
-    torch = sys.modules.get("torch")
+    torch = imported("torch")
     return random.getstate(), np.random.get_state(legacy=False), torch and torch.get_rng_state()
 
 

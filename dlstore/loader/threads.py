@@ -8,11 +8,12 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import queue
-import sys
 import threading
 import time
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
+
+from dlstore.support.modules import imported
 
 Result = TypeVar("Result")
 
@@ -77,7 +78,7 @@ def _serve(tasks: queue.SimpleQueue[Task[Any] | None]) -> None:
 
 def _use_one_torch_thread() -> None:
     """For this thread alone: `torch.set_num_threads` would reach all that start later."""
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         torch.get_num_threads()  # it sets a thread up at its first call
         with contextlib.suppress(AttributeError, OSError):  # a build without OpenMP
             ctypes.CDLL(torch._C.__file__).omp_set_num_threads(1)

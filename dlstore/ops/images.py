@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import sys
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.errors import CorruptError
+from dlstore.support.modules import imported
 from dlstore.values.images import MAX_PIXELS, RELABEL
 from dlstore.values.pillow import converted, decoding_errors
 
@@ -53,7 +53,7 @@ def typical_file(first: bytes, others: Iterable[bytes]) -> bytes:
 
 
 def is_exif_transpose(item: object) -> bool:
-    module = sys.modules.get("PIL.ImageOps")
+    module = imported("PIL.ImageOps")
     return module is not None and item is module.exif_transpose
 
 

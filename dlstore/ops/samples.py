@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-import sys
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dlstore.ops import images
+from dlstore.support.modules import imported
 from dlstore.values.images import is_pil
 from dlstore.values.kinds import Kind, Layout
 from dlstore.values.tensors import has_torch, to_array, to_tensor
@@ -39,7 +39,7 @@ class Value(NamedTuple):
 
 
 def is_tensor(value: object) -> bool:
-    module = sys.modules.get("torch")
+    module = imported("torch")
     return module is not None and isinstance(value, module.Tensor)
 
 

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 from dlstore.support import resources
 from dlstore.support.callers import frames, module_of, warn
+from dlstore.support.modules import imported
 
 LIGHTNING = ("lightning.pytorch.", "pytorch_lightning.")
 
@@ -49,14 +50,14 @@ def _ask_lightning() -> tuple[int, int] | None:
 
 
 def _ask_accelerate(job: tuple[int, int]) -> tuple[int, int] | None:
-    state = getattr(sys.modules.get("accelerate.state"), "AcceleratorState", None)
+    state = getattr(imported("accelerate.state"), "AcceleratorState", None)
     config = getattr(state, "_shared_state", {}).get("parallelism_config")
     sharing = config.tp_size * config.cp_size if config else 1
     return (job[0] // sharing, job[1] // sharing) if sharing > 1 else None
 
 
 def is_accelerator(value: object) -> bool:
-    return isinstance(value, getattr(sys.modules.get("accelerate"), "Accelerator", ()))
+    return isinstance(value, getattr(imported("accelerate"), "Accelerator", ()))
 
 
 def ranks_of(group: Any, rank: int | None, world_size: int | None) -> tuple[int | None, int | None]:
@@ -118,7 +119,7 @@ class Agreement:
 
 
 def _store() -> Any:
-    c10d = sys.modules.get("torch.distributed.distributed_c10d")
+    c10d = imported("torch.distributed.distributed_c10d")
     if not (_may_use_store and c10d and c10d.is_initialized()):
         return None
     return getattr(c10d, "_get_default_store", lambda: None)()

@@ -15,6 +15,7 @@ from dlstore.sampling.plan import Place, Plan, Shuffle, Uneven, as_seed
 from dlstore.sampling.read_ahead import ReadAhead, pace_for
 from dlstore.sampling.remote_pace import TINY
 from dlstore.support import arguments, resources
+from dlstore.support.modules import imported
 from dlstore.views.base import hash_of
 
 _RESTARTS_BEFORE_WARNING = 3
@@ -333,7 +334,7 @@ class Schedule:
     def _choose_seed(self, world_size: int) -> int:
         if self._seed is not None:
             return self._seed
-        torch = sys.modules.get("torch")
+        torch = imported("torch")
         alone = world_size == 1 and self._processes() == 1
         own = torch and torch.initial_seed() if self._entropy is None else self._entropy
         entropy = (own or 0) if alone else 0

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterable, Iterator, Mapping, Sized
 from typing import Any
 
@@ -12,6 +11,7 @@ from dlstore.errors import SourceError, is_remote
 from dlstore.sources.base import BadEntry, Entry, Source
 from dlstore.sources.tables.arrow_values import class_names, label_column
 from dlstore.sources.user_code import describe, raise_for_exit, resolve, seed_generators
+from dlstore.support.modules import imported
 from dlstore.support.text import counted, listed
 
 
@@ -49,7 +49,7 @@ def open_object(records: Any, label: str, seed: int) -> Source:
 
 
 def _is_hugging_faces(records: Any) -> bool:
-    module = sys.modules.get("datasets")
+    module = imported("datasets")
     # A user's own module may have that name.
     kinds = [getattr(module, name, None) for name in ("Dataset", "IterableDataset")]
     return hasattr(module, "ClassLabel") and isinstance(records, tuple(filter(None, kinds)))
@@ -63,7 +63,7 @@ def _class_names(records: Any) -> dict[str, list[str]]:
 
 
 def _is_map(records: Any) -> bool:
-    data = sys.modules.get("torch.utils.data")
+    data = imported("torch.utils.data")
     if isinstance(records, Mapping | str | bytes) or (
         data and isinstance(records, data.IterableDataset)
     ):

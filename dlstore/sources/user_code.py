@@ -19,6 +19,7 @@ from typing import Any, NoReturn
 import numpy as np
 
 from dlstore.errors import SourceError
+from dlstore.support.modules import imported
 
 _REFERENCE = re.compile(r"(?P<module>[\w.]+|.+\.py):(?P<name>[\w.]+)")
 
@@ -93,7 +94,7 @@ def seed_generators(seed: int) -> None:
     """Makes an item's random draws the same whichever worker or machine makes them."""
     random.seed(seed)
     np.random.seed(seed % 2**32)
-    if torch := sys.modules.get("torch"):
+    if torch := imported("torch"):
         torch.default_generator.manual_seed(seed % 2**64)
 
 
@@ -103,6 +104,6 @@ def generators_preserved() -> Iterator[None]:
     with ExitStack() as restore:
         restore.callback(random.setstate, random.getstate())
         restore.callback(np.random.set_state, np.random.get_state())
-        if torch := sys.modules.get("torch"):
+        if torch := imported("torch"):
             restore.callback(torch.set_rng_state, torch.get_rng_state())
         yield

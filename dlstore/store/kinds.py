@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from dlstore.store.schema import Path, Schema
+from dlstore.support.modules import imported
 from dlstore.support.text import listed
 from dlstore.values.encoding import as_plain
 from dlstore.values.images import ImageFile
@@ -89,7 +89,7 @@ def misfit(kind: Kind, schema: Schema, is_exact: bool = False) -> str:
 
 
 def _schema_of(value: Any) -> Schema:
-    torch, pillow = sys.modules.get("torch"), sys.modules.get("PIL.Image")
+    torch, pillow = imported("torch"), imported("PIL.Image")
     if isinstance(value, np.ndarray) or (torch and isinstance(value, torch.Tensor)):
         return Schema("array", 1, shape=tuple(value.shape))
     if isinstance(value, ImageFile) or (pillow and isinstance(value, pillow.Image)):

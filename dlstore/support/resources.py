@@ -12,6 +12,7 @@ from pathlib import Path
 
 from dlstore.support import cgroups
 from dlstore.support.kernel_files import counters
+from dlstore.support.modules import imported
 
 _MOST_THREADS = 32
 _SLURM_RUN = re.compile(r"(\d+)(?:\(x(\d+)\))?")
@@ -26,7 +27,7 @@ _LOCAL_RANK_COUNTS = (
 
 def job_ranks() -> tuple[int, int] | None:
     """This process's rank and the job's size, if it is part of a distributed job."""
-    distributed = sys.modules.get("torch.distributed")
+    distributed = imported("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
         return distributed.get_rank(), distributed.get_world_size()
     if not (rank := os.environ.get("RANK")) or not (world_size := os.environ.get("WORLD_SIZE")):
@@ -55,7 +56,7 @@ def local_ranks() -> int:
         return max(world_size, 1)
     if node and rank > local_rank:
         return max((rank - local_rank) // node, 1)
-    gpus = torch.cuda.device_count() if (torch := sys.modules.get("torch")) else 0
+    gpus = torch.cuda.device_count() if (torch := imported("torch")) else 0
     return max(min(world_size, gpus or world_size), local_rank + 1)
 
 

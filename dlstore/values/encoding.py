@@ -6,7 +6,6 @@ import dataclasses
 import itertools
 import os
 import reprlib
-import sys
 from collections.abc import Hashable, Mapping, Sequence
 from pathlib import PosixPath
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore.support.modules import imported
 from dlstore.values.images import ImageFile, is_pil, stored_parts
 from dlstore.values.pillow import lossless_image, original_file
 from dlstore.values.tensors import to_array
@@ -57,10 +57,10 @@ def convert(value: Any) -> str | NDArray[Any] | tuple[Any, ...] | dict[Any, Any]
     if isinstance(value, ImageFile):
         return stored_parts(value)
     if isinstance(value, np.ndarray):
-        if (masked := sys.modules.get("numpy.ma")) and isinstance(value, masked.MaskedArray):
+        if (masked := imported("numpy.ma")) and isinstance(value, masked.MaskedArray):
             raise TypeError("a masked array would lose its mask; store its .data and its .mask")
         return np.asarray(value)
-    if (torch := sys.modules.get("torch")) and isinstance(value, torch.Tensor):
+    if (torch := imported("torch")) and isinstance(value, torch.Tensor):
         if type(value) is not torch.Tensor and tv_type(value):
             last_tv_tensor = next(_serials)
         return to_array(value)

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import os
-import sys
 from typing import Any, NamedTuple
 
 from dlstore.errors import CorruptError
+from dlstore.support.modules import imported
 
 #: Where Pillow stops with DecompressionBombError, and DLS_PIXEL_LIMIT in C.
 MAX_PIXELS = 178_956_970
@@ -83,7 +83,7 @@ def linked_image(
 
 
 def is_pil(value: object) -> bool:
-    module = sys.modules.get("PIL.Image")
+    module = imported("PIL.Image")
     return module is not None and isinstance(value, module.Image)
 
 

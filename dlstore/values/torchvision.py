@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import importlib
 import re
-import sys
 from collections.abc import Iterator
 from typing import Any
 
+from dlstore.support.modules import imported
 from dlstore.values.kinds import Kind
 
 #: In the name of a transform that moves pixels.
@@ -36,7 +36,7 @@ def v2_steps(transform: Any) -> Iterator[Any]:
 
 def tv_type(value: object) -> str:
     """Such as "BoundingBoxes"; empty unless it is a tv_tensor."""
-    types = sys.modules.get("torchvision.tv_tensors")
+    types = imported("torchvision.tv_tensors")
     if not isinstance(value, getattr(types, "TVTensor", ())):
         return ""
     return next(c.__name__ for c in type(value).__mro__ if c.__module__.startswith("torchvision."))

@@ -13,6 +13,7 @@ import dlstore
 from dlstore import ArenaDataset, CorruptError, FormatError, Loader, Writer, ops
 from tests.building.helpers import build, encoded, image_folder, picture, run, write_files
 from tests.guarantees.helpers import isolated
+from tests.loading.helpers import run_python
 from tests.store.helpers import write
 
 
@@ -46,6 +47,22 @@ def change_the_environment():
 
 def test_setting_a_variable_frees_nothing_that_getenv_may_be_reading():
     isolated(change_the_environment, MALLOC_PERTURB_="85")
+
+
+@pytest.mark.parametrize("file", ["torch.py", "PIL/Image.py"])
+def test_another_thread_may_be_halfway_through_an_import(tmp_path, file):
+    stalling = b"import __main__, time; __main__.begun.set(); time.sleep(600)"
+    write_files(tmp_path, {"PIL/__init__.py": b"", file: stalling})
+    code = f"""
+        import sys, threading, numpy as np, dlstore
+        sys.path.insert(0, {str(tmp_path)!r})
+        begun, name = threading.Event(), {file[:-3].replace("/", ".")!r}
+        threading.Thread(target=__import__, args=[name], daemon=True).start()
+        begun.wait()
+        ds = dlstore.build([(np.ones(2), 0), (np.ones(2), 1)], sys.path[0] + "/a.dls", quiet=True)
+        print(*dlstore.Loader(ds, 2, ops={{0: [np.sum]}}, output="numpy"))
+    """
+    assert run_python(code).stdout == "(array([2., 2.]), array([0, 1]))\n"
 
 
 @pytest.fixture

@@ -5,13 +5,13 @@ from __future__ import annotations
 import contextlib
 import io
 import pickle
-import sys
 import traceback
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore.support.modules import imported
 from dlstore.values.tensors import to_array, to_tensor
 
 #: Smaller arrays are copied, so that a kept label does not hold on to its batch's memory.
@@ -37,7 +37,7 @@ class _Pickler(pickle.Pickler):
         if type(value) is np.ndarray:
             is_plain = value.itemsize and not value.dtype.hasobject
             return (_array, _parts_of(value)) if is_plain else NotImplemented
-        tensor: Any = getattr(sys.modules.get("torch"), "Tensor", ())
+        tensor: Any = getattr(imported("torch"), "Tensor", ())
         if not isinstance(value, tensor) or not _is_plain(value, tensor):
             return NotImplemented
         is_bare = type(value) is tensor and not vars(value)

@@ -27,6 +27,7 @@ from dlstore.remote.providers.failures import (
     unlogged,
 )
 from dlstore.remote.providers.forks import setup_lock
+from dlstore.support.modules import imported
 
 Result = TypeVar("Result")
 
@@ -179,7 +180,7 @@ class Service:
 
     def __reduce__(self) -> tuple[Any, ...]:
         names, options, left_out = self.SAVED, self._options, self.left_out
-        context = sys.modules.get("multiprocessing.context")
+        context = imported("multiprocessing.context")
         if context and context.get_spawning_popen():
             names += ("_credentials", "_has_answered", *self.INHERITED)
         else:
