@@ -32,6 +32,6 @@ def _holds_boxes(names: FieldNames, path: Path) -> bool:
     for index in range(min(len(core), _RECORDS_READ)):
         with contextlib.suppress(CorruptError, OSError):  # it fails when its turn comes
             ((items,),) = core.values(core.indices([index]), names.finder(path), None, False)
-            if items:
+            if type(items) is list and items:
                 return type(items[0]) is dict and "bbox" in items[0]
     return False

@@ -137,7 +137,7 @@ def set_index(folder, url):
         try:
             with ArenaDataset(url, cache=False) as ds:
                 return len(list(ds)), len(ds.packed(length=2)[-1]), ds.stats()["requests"]
-        except dlstore.Error as error:
+        except (dlstore.Error, ValueError) as error:  # the latter if a record belies the schema
             assert url in str(error)
 
     return attempt

@@ -109,7 +109,7 @@ class Web(Service):
         """The keys of the files and folders that a folder's page links to, directly inside it."""
         parser = _Links()
         # html.parser fails an assertion on a marked section that it does not know.
-        parser.feed(self._call(folder, lambda: self._page(folder)).replace("<![", "<!"))
+        parser.feed(self._call(folder, lambda: self._page(folder)).replace("<![", "<! ["))
         base = self.root + self.spell(folder)
         start, keys = _unquote(base), set()
         for link in parser.links:
