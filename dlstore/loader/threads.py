@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
+import math
 import queue
 import threading
 import time
@@ -16,6 +17,10 @@ from typing import Any, Generic, TypeVar
 from dlstore.support.modules import imported
 
 Result = TypeVar("Result")
+
+# A Ctrl-C that comes just before a lock sleeps is noticed only when it wakes. Without a GIL that is
+# likely, since the lock first yields the core many times.
+_LONGEST_SLEEP = 0.2
 
 
 class Task(Generic[Result]):
@@ -33,11 +38,15 @@ class Task(Generic[Result]):
         self._done.set()
 
     def wait(self, timeout: float | None) -> bool:
-        return self._done.wait(timeout)
+        end = time.monotonic() + (math.inf if timeout is None else timeout)
+        while not self._done.wait(min(end - time.monotonic(), _LONGEST_SLEEP)):
+            if time.monotonic() >= end:
+                return False
+        return True
 
     def result(self) -> Result:
         """It works once, so that the task keeps neither a batch nor a traceback alive."""
-        self._done.wait()
+        self.wait(None)
         if self._errors:
             raise self._errors.pop()
         return self._results.pop()

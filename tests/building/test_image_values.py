@@ -96,6 +96,14 @@ def test_a_tiff_of_many_bands_becomes_an_array(tmp_path, bands, dtype, is_planar
     assert_array_equal(first_batch(ds, ops.CenterCrop(10)), values[5:15, 10:20])
 
 
+def test_a_tiff_that_lacks_strips_is_not_filled_with_zeros(tmp_path):
+    file = io.BytesIO(tiff(np.ones((20, 30, 13), "u2"), planarconfig="contig", rowsperstrip=10))
+    with tifffile.TiffFile(file, mode="r+b") as opened:
+        opened.pages[0].tags["ImageLength"].overwrite(40)
+    with pytest.raises(SourceError, match=r"1\.tif: .* lacks some of its 4 strips"):
+        build(write_files(tmp_path / "in", {"a/1.tif": file.getvalue()}), tmp_path / "a.dls")
+
+
 def test_a_tiff_that_is_cut_or_huge_is_refused(tmp_path, monkeypatch):
     file = tiff(np.ones((20, 30, 13), "u2"), planarconfig="contig")
     with pytest.raises(SourceError, match=r"list\[0\]: the TIFF image cannot be decoded"):

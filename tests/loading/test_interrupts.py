@@ -1,5 +1,6 @@
 """A Ctrl-C reaches the loop, wherever it lands."""
 
+import gc
 import itertools
 import signal
 import sys
@@ -49,10 +50,13 @@ def test_one_in_a_finalizer_comes_before_the_next_batch_or_the_end(ds, at):
 
 
 def test_one_that_lands_while_a_dropped_pass_ends_is_raised(ds, monkeypatch):
-    close = Runner.close
-    monkeypatch.setattr(
-        Runner, "close", lambda *given: (close(*given), signal.raise_signal(signal.SIGINT))
-    )
+    def interrupted(*given):
+        monkeypatch.undo()  # the collector may yet end other tests' passes
+        Runner.close(*given)
+        signal.raise_signal(signal.SIGINT)
+
+    gc.collect()
+    monkeypatch.setattr(Runner, "close", interrupted)
     with pytest.raises(KeyboardInterrupt):
         for _ in Loader(ds, 2):
             break

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import math
 from typing import Any
 
 import numpy as np
@@ -49,6 +50,9 @@ def parse_tiff(data: bytes) -> NDArray[Any]:
         with tifffile.TiffFile(io.BytesIO(data)) as file:
             series = file.series[0]
             ROW.check("its array", series.nbytes)
+            # tifffile would fill the missing ones with zeros.
+            if (needed := math.prod(series.keyframe.chunked)) > len(series.keyframe.dataoffsets):
+                raise ValueError(f"it lacks some of its {needed:,} strips or tiles")
             values: NDArray[Any] = series.asarray(maxworkers=1)
     except Exception as error:
         remedy = "; run: pip install imagecodecs" * ("imagecodecs" in str(error))

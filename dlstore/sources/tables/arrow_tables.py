@@ -164,7 +164,10 @@ def _rows(
 
     def column(batch: Any, start: int, name: str) -> Sequence[Any]:
         if name in stored:
-            return converter.convert(batch.column(name), features.get(name), name)
+            try:
+                return converter.convert(batch.column(name), features.get(name), name)
+            except SourceError as error:
+                raise SourceError(f"{table.path}: {error}") from None
         if name in table.ranges:
             return table.ranges[name][start : start + len(batch)]
         return [table.partition[name]] * len(batch)
