@@ -37,7 +37,9 @@ def test_a_sampler_reads_ahead_for_the_stock_loaders_workers(web):
     write(web.root / "a.dls", 100, shuffle=True)
     ds = ArenaDataset(web.url + "a.dls")
     sampler = Sampler(ds, "block", window="2MiB")
-    stock = DataLoader(ds, 8, sampler=sampler, num_workers=2, collate_fn=collate)
+    # A forkserver would have the cache folder of the test that started it.
+    workers = {"num_workers": 2, "multiprocessing_context": "fork"}
+    stock = DataLoader(ds, 8, sampler=sampler, collate_fn=collate, **workers)
     assert sorted(labels_of(stock)) == list(range(100))
     assert ds.stats()["bytes_fetched"] < 1.1 * 100 * SIZE
 
