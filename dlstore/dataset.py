@@ -38,6 +38,7 @@ from dlstore.views.kinds import Declared, Kinds
 from dlstore.views.reader import Reader, as_index
 from dlstore.views.selection import Selected
 from dlstore.views.shards import Shards
+from dlstore.views.subclasses import numbers_itself, overrides_getitem
 from dlstore.views.transforms import Transform, Transforms
 from dlstore.views.windows import Windows
 
@@ -208,8 +209,8 @@ class ArenaDataset(_core.Indexable):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in assigned.FOR_EACH_RECORD and self._open_reader:
             may_be_filled = type(self) is not ArenaDataset and type(value) is list and not value
-            if not (may_be_filled or _numbers_itself(self)):
-                assigned.check_length(name, value, len(self))
+            if not may_be_filled:
+                assigned.check_length(self, name, value)
         if name == "targets" and self._open_reader and _serves_stored_labels(self):
             labels.warn_if_unserved(self._reader, value)
         if name == "classes":
@@ -221,7 +222,7 @@ class ArenaDataset(_core.Indexable):
         step = max(int(_ITERATION_STEP // max(view.mean_record_size, 512)), 1)
         length, ahead = len(self), 0
         for start in range(0, length, step):
-            if not (view.core.in_memory or view.sessions or _is_overridden(self)):
+            if not (view.core.in_memory or view.sessions or overrides_getitem(self)):
                 self.prefetch(range(ahead, ahead := min(start + 2 * step, length)))
             for index in range(start, min(start + step, length)):
                 yield self[index]
@@ -351,7 +352,7 @@ class ArenaDataset(_core.Indexable):
         field = self._reader.names.label()
         for name, value in reversed(given):
             if field == name or (name is None and type(field) is str and field in value.fields):
-                _follow_new_labels(self, joined, value)
+                labels.follow_new_labels(self, joined, value)
                 break
         return joined
 
@@ -458,8 +459,7 @@ class ArenaDataset(_core.Indexable):
             key = view.core.indices(
                 list(key) if isinstance(key, Iterator) else unmasked(key, len(view))
             )
-        if not _numbers_itself(self):
-            assigned.check_lengths(self)
+        assigned.check_lengths(self)
         shares = assigned.shares(self, len(view), key)
         return self._with(self._reader.over(Selected(view, key)), **shares)
 
@@ -471,12 +471,12 @@ def reader_of(dataset: ArenaDataset) -> Reader:
 
 def is_plain(dataset: ArenaDataset) -> bool:
     """Whether samples are the stored records, so that the C gather can stand in for them."""
-    return not dataset._given_transforms and not _is_overridden(dataset)
+    return not dataset._given_transforms and not overrides_getitem(dataset)
 
 
 def has_own_items(dataset: ArenaDataset) -> bool:
     """Whether a subclass's code makes the samples."""
-    return _is_overridden(dataset) or type(dataset).__getitems__ is not ArenaDataset.__getitems__
+    return overrides_getitem(dataset) or type(dataset).__getitems__ is not ArenaDataset.__getitems__
 
 
 def has_stored_targets(dataset: ArenaDataset) -> bool:
@@ -503,7 +503,7 @@ def fetch(dataset: ArenaDataset, indices: Any) -> None:
 def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
     """A list of samples, whose arrays are all writable."""
     reader, transforms, copies = dataset._reader, dataset._given_transforms, _copies(dataset)
-    if _is_overridden(dataset):
+    if overrides_getitem(dataset):
         fetch(dataset, indices)
         samples = [dataset[index] for index in indices]
     else:
@@ -525,27 +525,7 @@ def read_samples(dataset: ArenaDataset, indices: Any) -> list[Any]:
 
 def _serves_stored_labels(dataset: ArenaDataset) -> bool:
     changes_them = dataset.target_transform is not None or dataset.transforms is not None
-    return not (changes_them or has_own_items(dataset) or _numbers_itself(dataset))
-
-
-def _follow_new_labels(old: ArenaDataset, new: ArenaDataset, column: Any) -> None:
-    """For what describes the labels that `with_columns` has replaced."""
-    if not _numbers_itself(new):
-        vars(new).pop("targets", None)
-    if isinstance(column, ArenaDataset) and column.classes is not None:
-        vars(new).pop("class_to_idx", None)
-        new.classes = column.classes
-    elif classes := class_list(old.classes):
-        labels.warn_if_renumbered(old._reader, new._reader, classes)
-
-
-def _is_overridden(dataset: ArenaDataset) -> bool:
-    return type(dataset).__getitem__ is not _core.Indexable.__getitem__
-
-
-def _numbers_itself(dataset: ArenaDataset) -> bool:
-    """Whether a subclass's samples, and so its `targets`, may not be one for each record."""
-    return _is_overridden(dataset) or type(dataset).__len__ is not _core.Indexable.__len__
+    return not (changes_them or has_own_items(dataset) or numbers_itself(dataset))
 
 
 def _copies(dataset: ArenaDataset) -> bool:
@@ -566,10 +546,9 @@ def _made(kind: type[Dataset], state: dict[str, Any]) -> Dataset:
 def _as_part(item: Any, opening: tuple[str, bool, Settings]) -> ArenaDataset:
     if not isinstance(item, ArenaDataset):
         return ArenaDataset(Storage.open([item], *opening))
-    if _is_overridden(item):
+    if overrides_getitem(item):
         raise TypeError(f"{type(item).__name__}'s own __getitem__ would be lost; use ConcatDataset")
-    if not _numbers_itself(item):
-        assigned.check_lengths(item)
+    assigned.check_lengths(item)
     return item
 
 

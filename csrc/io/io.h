@@ -47,8 +47,9 @@ typedef struct {
 const dls_read *dls_io_job_take(dls_io_job *job);
 /* Whether an opened path can be read without harm, which a pipe or a device cannot. */
 bool dls_io_is_regular(int fd);
-/* Begins a read by advice, where that works. Returns how many of its first bytes then need no
- * reading: all but the last, which is how to wait for them. */
+/* Begins a read by advice, where that works, even after a burst's: the kernel cuts large advice
+ * short on some devices. Returns how many of its first bytes then need no reading: all but the
+ * last, which is how to wait for them. */
 uint64_t dls_io_advise(int fd, const dls_read *read);
 /* Each leaves the reads that it could not take to the other. */
 void dls_io_run_uring(dls_work *work, dls_worker *worker);

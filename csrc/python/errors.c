@@ -37,8 +37,11 @@ PyObject *py_raise(void)
     int64_t index = error->index;
     if (py_raise_interruption())
         return NULL;
-    if (kind == DLS_NO_MEMORY)
-        return PyErr_NoMemory();
+    /* While 16 are alive, PyErr_NoMemory gives one shared error, which keeps its frames for ever. */
+    if (kind == DLS_NO_MEMORY) {
+        PyErr_SetNone(PyExc_MemoryError);
+        return NULL;
+    }
     PY_SCOPED PyObject *text = PyUnicode_DecodeFSDefault(error->text);
     if (text && kind == DLS_REMOTE)
         return raise_remote(number, text);

@@ -254,6 +254,7 @@ static bool split(slot *slot, uint64_t first, uint64_t now)
     dls_piece piece = slot->transfer.piece;
     piece.offset += first * DLS_PAGE;
     piece.size -= first * DLS_PAGE;
+    piece.out = piece.out ? piece.out + first * DLS_PAGE : NULL;
     if (!add_slot(slot->job, piece, now))
         return false;
     dls_ring_unclaim(slot->claimed_in, rest);
@@ -267,19 +268,19 @@ static bool trim(slot *slot, uint64_t now)
     dls_piece *piece = &slot->transfer.piece;
     dls_cache *cache = piece->object->session->cache;
     uint64_t first = 0, end = slot->claimed.count;
-    if (piece->out) {
+    bool is_there[LARGEST_TRANSFER / DLS_PAGE];
+    dls_cache_find(cache, slot->claimed, slot->keep, is_there);
+    if (piece->out)
         first = dls_cache_get(cache, slot->claimed, piece->out);
-        piece->out += first * DLS_PAGE;
-    } else {
-        bool is_there[LARGEST_TRANSFER / DLS_PAGE];
-        dls_cache_find(cache, slot->claimed, slot->keep, is_there);
-        while (first < end && is_there[first])
-            first++;
-        while (first < end && is_there[end - 1])
-            end--;
-        uint64_t island = find_island(is_there, first, end);
-        end = island < end && split(slot, island, now) ? island : end;
-    }
+    while (!piece->out && first < end && is_there[first])
+        first++;
+    while (!piece->out && first < end && is_there[end - 1])
+        end--;
+    uint64_t island = find_island(is_there, first, end);
+    /* One that begins at once is damaged, or a reader would have got it. */
+    if (first < island && island < end && split(slot, island, now))
+        end = island;
+    piece->out = piece->out ? piece->out + first * DLS_PAGE : NULL;
     piece->offset += first * DLS_PAGE;
     piece->size = (end - first) * DLS_PAGE;
     return first < end;

@@ -36,6 +36,7 @@ def run_build(
 ) -> ArenaDataset:
     with as_settings_error():
         place = parse_output(out, settings.storage_options)
+        # Otherwise nothing can change the working folder, and messages keep the paths as typed.
         if settings.has_transform or threading.active_count() > 1:
             given = _anchored(given)
     folder, name = _open_output(place, settings)

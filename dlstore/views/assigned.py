@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 
 from dlstore.values.indices import Indices, as_indices
+from dlstore.views.subclasses import numbers_itself
 
 FOR_EACH_RECORD = ("targets", "samples", "source_index")
 
 
-def check_length(name: str, values: Any, length: int) -> None:
-    if isinstance(values, Sized) and getattr(values, "ndim", 1) != 0:
+def check_length(dataset: Any, name: str, values: Any) -> None:
+    if isinstance(values, Sized) and getattr(values, "ndim", 1) and not numbers_itself(dataset):
         given = values.shape[0] if hasattr(values, "shape") else len(values)  # sparse has no len
-        if given != length:
+        if given != (length := len(dataset)):
             raise ValueError(
                 f"{name} needs an item for each of the {length:,} records, but has {given:,}; "
                 "to keep only some records, take ds[indices] or ds[mask]"
@@ -25,7 +26,7 @@ def check_length(name: str, values: Any, length: int) -> None:
 def check_lengths(dataset: Any) -> None:
     """A list may have changed since it was assigned, or have come before the store was open."""
     for name in FOR_EACH_RECORD:
-        check_length(name, vars(dataset).get(name), len(dataset))
+        check_length(dataset, name, vars(dataset).get(name))
 
 
 def _for_each_record(dataset: Any, length: int) -> dict[str, Any]:

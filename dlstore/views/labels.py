@@ -1,4 +1,4 @@
-"""Warnings where a dataset's labels, `targets` and `classes` have ceased to agree."""
+"""Keeps a dataset's `targets` and `classes` in step with its labels, or warns that they are not."""
 
 from __future__ import annotations
 
@@ -9,10 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dlstore._core import Indexable
+from dlstore.store.storage import class_list
 from dlstore.support.callers import warn
 from dlstore.views import columns
 from dlstore.views.fields import WHOLE
 from dlstore.views.reader import Reader
+from dlstore.views.subclasses import numbers_itself
 
 
 def _stored(reader: Reader) -> NDArray[Any] | None:
@@ -38,7 +41,19 @@ def warn_if_unserved(reader: Reader, targets: Any) -> None:
     )
 
 
-def warn_if_renumbered(old: Reader, new: Reader, classes: Sized) -> None:
+def follow_new_labels(old: Any, new: Any, column: Any) -> None:
+    """For the dataset `new`, in which `column` has replaced the labels of `old`."""
+    if not numbers_itself(new):
+        vars(new).pop("targets", None)
+    given: Any = column if isinstance(column, Indexable) else None
+    if given is not None and given.classes is not None:
+        vars(new).pop("class_to_idx", None)
+        new.classes = given.classes
+    elif classes := class_list(old.classes):
+        _warn_if_renumbered(old._reader, new._reader, classes)
+
+
+def _warn_if_renumbered(old: Reader, new: Reader, classes: Sized) -> None:
     """Labels that were only corrected keep their classes; then a class seldom moves as a whole."""
     before, after = _stored(old), _stored(new)
     if before is None or after is None or not {before.dtype.kind, after.dtype.kind} <= {*"biu"}:

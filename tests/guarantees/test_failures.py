@@ -37,6 +37,7 @@ HARMLESS = errno.EINTR, SHORT_TRANSFER
 def holdings(watched):
     """A fork sends idle threads away, and with them what they keep."""
     gc.collect()
+    gc.collect()  # without a GIL, the counts of what the first has freed are merged by the next
     sys._clear_type_cache()
     if (child := os.fork()) == 0:
         os._exit(0)
@@ -67,20 +68,24 @@ def fail_each_step(faults, fault, attempt, expected):
 
 
 def check(faults, attempts, watched):
-    """The first round fills caches, so that the second can be held to leaving nothing behind."""
+    """The first round fills caches, so that later ones can be held to leaving nothing behind."""
     expected = [attempt() for attempt in attempts]
-    held = []
-    for round in ([errno.ENOSPC], [errno.EIO, *HARMLESS]):
-        failures = sum(
-            fail_each_step(faults, fault, *pair)
-            for fault in round
-            for pair in zip(attempts, expected, strict=True)
-        )
-        held.append((holdings(watched), sys.getallocatedblocks()))
-    (before, objects_before), (after, objects_after) = held
-    assert after == before, (after, before)
-    assert objects_after - objects_before < 40, (objects_before, objects_after)
-    assert failures > 2 * len(attempts)
+
+    def run_round(*kinds):
+        pairs = list(zip(attempts, expected, strict=True))
+        failures = sum(fail_each_step(faults, fault, *pair) for fault in kinds for pair in pairs)
+        return failures, holdings(watched), sys.getallocatedblocks()
+
+    _, before, blocks = run_round(errno.ENOSPC)
+    growth = []
+    # Without a GIL each new thread copies bytecode, which levels off. A leak does not.
+    while not growth or growth[-1] >= 40:
+        assert len(growth) < 4, growth
+        failures, after, now = run_round(errno.EIO, *HARMLESS)
+        assert after == before, (after, before)
+        assert failures > 2 * len(attempts)
+        growth.append(now - blocks)
+        blocks = now
 
 
 def fail_reading(hook, folder, name, io):

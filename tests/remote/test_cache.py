@@ -8,9 +8,10 @@ import stat
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
-from dlstore import ArenaDataset, Loader
+from dlstore import ArenaDataset, Loader, Writer
 from tests.remote.stores import SIZE, is_right, labels_of, used_on_disk, write
 
 EPOCH = """
@@ -59,6 +60,17 @@ def test_processes_fetch_nothing_twice(simulated, fresh_cache, size, shuffle, ra
         assert server.stats()["bytes"] - fetched == 4096  # the header
     else:  # one that falls behind loses pages to the others, so the bytes vary
         assert used_on_disk(fresh_cache) <= 20 << 20
+
+
+def test_a_read_takes_its_middle_from_the_cache(web):
+    array = np.random.default_rng(0).integers(0, 256, 900_000, np.uint8)
+    with Writer(web.root / "a.dls") as writer:
+        writer.extend([array])
+    ds = ArenaDataset(web.url + "a.dls")
+    for part in (np.s_[200_000:400_000], np.s_[500_000:]):
+        assert np.array_equal(ds.read(0, part), array[part])
+    assert np.array_equal(ds[0], array)
+    assert ds.stats()["bytes_fetched"] < 1.1 * array.nbytes
 
 
 def test_a_cache_just_large_enough_holds_all(web):
