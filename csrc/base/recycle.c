@@ -2,6 +2,7 @@
 
 #include <pthread.h>
 #include <stdatomic.h>
+#include <sys/mman.h>
 
 enum {
     ALIGNMENT = 64,
@@ -9,6 +10,7 @@ enum {
     SMALLEST_BITS = 20,
     CLASSES = 10,
     SLOTS = 16,
+    HUGE_PAGE = 2 << 20,
 };
 
 /* It lies just before the memory. */
@@ -36,6 +38,10 @@ void *dls_recycled_alloc(size_t size)
     uint8_t *allocation = dls_alloc(room + sizeof(header) + ALIGNMENT);
     if (!allocation)
         return NULL;
+    /* As NumPy does: page faults would slow a job's first batches to half. */
+    uint64_t lead = -(uintptr_t)allocation % HUGE_PAGE;
+    if (size >= (size_t)2 * HUGE_PAGE)
+        (void)madvise(allocation + lead, (room - lead) / HUGE_PAGE * HUGE_PAGE, MADV_HUGEPAGE);
     uint8_t *memory = allocation + sizeof(header);
     memory += -(uintptr_t)memory % ALIGNMENT;
     ((header *)memory)[-1] = (header){allocation, size_class};

@@ -3,10 +3,8 @@
 #define DLS_ROWS_H
 
 #include <string.h>
-#ifdef __SSE2__
-#include <emmintrin.h>
-#endif
 
+#include "base/stream.h"
 #include "view/preload.h"
 
 enum {
@@ -30,20 +28,10 @@ static inline void dls_row_copy(dls_row row, uint8_t *out)
     }
 }
 
-#ifdef __SSE2__
-
-static inline void dls_stream(const uint8_t *from, uint64_t size, uint8_t *to)
-{
-    for (uint64_t at = 0; at < size; at += sizeof(__m128i))
-        _mm_stream_si128((__m128i *)(to + at), _mm_loadu_si128((const __m128i *)(from + at)));
-}
-
-/* For a row that another thread will use, and not soon. It writes past the cache: the old contents
- * need not be fetched from another core, and the model's data is not pushed out.
- * No other thread may read it before dls_rows_flush. */
+/* For a row that another thread will use, after dls_stream_flush. */
 static inline void dls_row_stream(dls_row row, uint8_t *out)
 {
-    if (row.size < 4UL * DLS_CACHE_LINE || (row.size | (uintptr_t)out) % sizeof(__m128i)) {
+    if (row.size < 4UL * DLS_CACHE_LINE || !dls_can_stream(row.size, out)) {
         dls_row_copy(row, out);
         return;
     }
@@ -57,14 +45,5 @@ static inline void dls_row_stream(dls_row row, uint8_t *out)
     dls_preload(row.later + (at - own), row.size - at);
     dls_stream(row.field + at, row.size - at, out + at);
 }
-
-#define dls_rows_flush _mm_sfence
-
-#else
-
-#define dls_row_stream dls_row_copy
-#define dls_rows_flush() ((void)0)
-
-#endif
 
 #endif

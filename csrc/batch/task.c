@@ -4,8 +4,8 @@
 #include <sys/time.h>
 
 #include "base/random.h"
+#include "base/stream.h"
 #include "batch/gatherer.h"
-#include "batch/rows.h"
 #include "view/prefetch.h"
 
 /* One thread's memory, kept from task to task. */
@@ -212,7 +212,7 @@ static void run_pieces(dls_task *task, thread_state *state, bool is_on_pool)
         succeeded =
             run_piece(task, gatherer, first, dls_min(first + task->piece, task->count), &fetched);
     }
-    dls_rows_flush();
+    dls_stream_flush();
     if (!succeeded && !atomic_exchange(&task->has_failed, true)) {
         task->failure = *dls_error_last();
         task->is_stopped = true;

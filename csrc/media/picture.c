@@ -155,10 +155,16 @@ static int64_t transpose_words(const uint8_t *in, int64_t stride, int64_t width,
         four rows[4];
         for (int i = 0; i < 4; i++)
             memcpy(&rows[i], in + i * stride + 4 * x, sizeof(four));
-        for (int i = 0; i < 4; i++) {
-            four column = {rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
-            memcpy(out + (x + i) * out_stride, &column, sizeof column);
+        /* Weaving twice takes eight shuffles; compilers would move the items one by one. */
+        for (int round = 0; round < 2; round++) {
+            four a = rows[0], b = rows[1], c = rows[2], d = rows[3];
+            rows[0] = (four){a[0], c[0], a[1], c[1]};
+            rows[1] = (four){a[2], c[2], a[3], c[3]};
+            rows[2] = (four){b[0], d[0], b[1], d[1]};
+            rows[3] = (four){b[2], d[2], b[3], d[3]};
         }
+        for (int i = 0; i < 4; i++)
+            memcpy(out + (x + i) * out_stride, &rows[i], sizeof(four));
     }
     return x;
 }

@@ -1,4 +1,5 @@
 /* Ops that put a batch's arrays of different sizes into one buffer: it is sized, then filled. */
+#include "base/stream.h"
 #include "ops/op.h"
 
 static bool allocate(dls_array *array, uint64_t item_size)
@@ -173,21 +174,30 @@ static bool write_padded(dls_bytes fill, const dls_unwritten *sample, const uint
              pixel = line.channels / planes * fill.size;
     uint64_t size = line.width * pixel, stride = room[DLS_X] * pixel;
     uint8_t *written = dls_scratch_take(&scratch, planes * size);
+    uint8_t *padded = dls_scratch_take(&scratch, stride);
+    if (!written || !padded)
+        return false;
     line.height = 1;
-    for (uint64_t y = 0; written && y < room[DLS_Y]; y++) {
+    for (uint64_t y = 0, height = (uint64_t)sample->picture.height; y < room[DLS_Y]; y++) {
         dls_scratch before = scratch;
-        uint64_t own = y < (uint64_t)sample->picture.height ? size : 0;
+        uint64_t own = y < height ? size : 0;
         line.data = sample->picture.data + (own ? (int64_t)y * line.stride : 0);
         if (own && !write_late(sample, &line, &scratch, written))
             return false;
+        if (y == 0 || y == height)
+            dls_repeat(fill.data, fill.size, stride, padded);
         for (uint64_t plane = 0; plane < planes; plane++) {
-            uint8_t *to =
-                mempcpy(out + (plane * room[DLS_Y] + y) * stride, written + plane * size, own);
-            dls_repeat(fill.data, fill.size, stride - own, to);
+            uint8_t *to = out + (plane * room[DLS_Y] + y) * stride;
+            memcpy(padded, written + plane * size, own);
+            if (dls_can_stream(stride, to))
+                dls_stream(padded, stride, to);
+            else
+                memcpy(to, padded, stride);
         }
         dls_scratch_rewind(&scratch, before);
     }
-    return written != NULL;
+    dls_stream_flush();
+    return true;
 }
 
 static bool pad_to_batch(const void *parameters, dls_column *column)
