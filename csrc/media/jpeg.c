@@ -111,13 +111,14 @@ static bool open_jpeg(dls_bytes file, dls_image_mode mode, dls_scratch *scratch,
 }
 
 /* Compressed data never holds the end marker's two bytes, so a file that has them after its
- * header was not cut short. */
+ * header was not cut short. They lie at its end, or before a short trailer. */
 static bool has_end_marker(const struct jpeg_source_mgr *source)
 {
-    const uint8_t *rest = source->next_input_byte;
-    size_t size = source->bytes_in_buffer;
-    return size >= 2 &&
-           (memcmp(rest + size - 2, "\xFF\xD9", 2) == 0 || memmem(rest, size, "\xFF\xD9", 2));
+    const uint8_t *rest = source->next_input_byte, *at = rest + source->bytes_in_buffer;
+    while ((at = memrchr(rest, JPEG_EOI, at - rest)) && at > rest)
+        if (at[-1] == 0xFF)
+            return true;
+    return false;
 }
 
 /* libjpeg-turbo 2.1 crops and skips correctly only in the common layouts: 4:4:4, 4:2:2, 4:2:0. */

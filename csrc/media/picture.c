@@ -83,15 +83,18 @@ static void write_planes(const dls_picture *picture, const dls_kernels *kernels,
     }
 }
 
-/* The short rows of a patch are too far apart for the processor to see the next one coming. */
-static void prefetch_rows(const dls_picture *picture, int64_t row_size, const uint8_t *out)
+/* The short rows of a patch are too far apart for the processor to see the next one coming.
+ * Inlined, because GCC drops a call that only prefetches. */
+__attribute__((always_inline)) static inline void
+prefetch_rows(const dls_picture *picture, int64_t row_size, const uint8_t *out)
 {
     enum {
         LINE = 64,
         LONGEST_ROW = 1024,
         LARGEST_PATCH = 64 << 10
     };
-    if (row_size > LONGEST_ROW || row_size * picture->height > LARGEST_PATCH)
+    bool is_dense = picture->stride == row_size || picture->stride == -row_size;
+    if (is_dense || row_size > LONGEST_ROW || row_size * picture->height > LARGEST_PATCH)
         return;
     for (int64_t y = 0; y < picture->height; y++) {
         const uint8_t *row = picture->data + y * picture->stride;
