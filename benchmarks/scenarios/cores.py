@@ -47,7 +47,7 @@ def trial(begin: Callable[[], Batches], cores: int, seconds: float) -> tuple[flo
     os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:cores])
     batches = begin()
     key = min(next(batches).keys() & {"id", "tokens", "x"})
-    consume(batches, key, seconds / 2)
+    consume(batches, key, 2 * seconds)  # until its memory has been touched
     before, start = cpu_seconds(), time.perf_counter()
     rate = consume(batches, key, seconds) / (time.perf_counter() - start)
     serial, parallel = (now - then for now, then in zip(cpu_seconds(), before, strict=True))
