@@ -352,7 +352,7 @@ class ArenaDataset(_core.Indexable):
         field = self._reader.names.label()
         for name, value in reversed(given):
             if field == name or (name is None and type(field) is str and field in value.fields):
-                labels.follow_new_labels(self, joined, value)
+                labels.follow_new_labels(joined, value, self._reader, joined._reader)
                 break
         return joined
 

@@ -41,16 +41,16 @@ def warn_if_unserved(reader: Reader, targets: Any) -> None:
     )
 
 
-def follow_new_labels(old: Any, new: Any, column: Any) -> None:
-    """For the dataset `new`, in which `column` has replaced the labels of `old`."""
-    if not numbers_itself(new):
-        vars(new).pop("targets", None)
+def follow_new_labels(joined: Any, column: Any, old: Reader, new: Reader) -> None:
+    """For the dataset `joined`, in which `column` has replaced the labels."""
+    if not numbers_itself(joined):
+        vars(joined).pop("targets", None)
     given: Any = column if isinstance(column, Indexable) else None
     if given is not None and given.classes is not None:
-        vars(new).pop("class_to_idx", None)
-        new.classes = given.classes
-    elif classes := class_list(old.classes):
-        _warn_if_renumbered(old._reader, new._reader, classes)
+        vars(joined).pop("class_to_idx", None)
+        joined.classes = given.classes
+    elif classes := class_list(joined.classes):
+        _warn_if_renumbered(old, new, classes)
 
 
 def _warn_if_renumbered(old: Reader, new: Reader, classes: Sized) -> None:
