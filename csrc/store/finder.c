@@ -20,7 +20,7 @@ bool dls_finder_add(dls_finder *finder, uint32_t parent, dls_bytes key, uint32_t
     nested_field nested = {*field, parent, finder->fields.keys.size, key.size};
     if (!dls_table_add(&finder->fields, scope_of(parent, DLS_DICT), key, *field))
         return false;
-    if (parent != DLS_ROOT && position == DLS_ABSENT)
+    if (parent != DLS_ROOT && position == DLS_ABSENT && key.size)
         dls_buffer_put(&finder->nested, &nested, sizeof nested);
     dls_bytes place = {(const uint8_t *)&position, sizeof position};
     return !finder->nested.failed &&

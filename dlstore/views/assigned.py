@@ -14,7 +14,8 @@ FOR_EACH_RECORD = ("targets", "samples", "source_index")
 
 
 def check_length(dataset: Any, name: str, values: Any) -> None:
-    if isinstance(values, Sized) and getattr(values, "ndim", 1) and not numbers_itself(dataset):
+    is_sized = isinstance(values, Sized) and getattr(values, "ndim", 1) != 0
+    if is_sized and not numbers_itself(dataset):
         given = values.shape[0] if hasattr(values, "shape") else len(values)  # sparse has no len
         if given != (length := len(dataset)):
             raise ValueError(
