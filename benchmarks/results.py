@@ -1,5 +1,6 @@
 """What a scenario found, and how it reads as a table and as JSON."""
 
+import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
@@ -27,11 +28,12 @@ class Verdict:
 
     def __str__(self) -> str:
         unit = self.unit if self.unit in ("", "x", "%") else f" {self.unit}"
-        text = f"{self.what}: {rounded(self.value)}{unit}"
+        shown = "the peer's is zero" if math.isinf(self.value) else rounded(self.value) + unit
+        text = f"{self.what}: {shown}"
         if self.met is None:
             return text
         bounds = (("at least", self.at_least), ("at most", self.at_most))
-        target = " and ".join(f"{word} {at:g}{unit}" for word, at in bounds if at is not None)
+        target = " and ".join(f"{w} {rounded(at)}{unit}" for w, at in bounds if at is not None)
         return f"{text} (target: {target}) {'met' if self.met else 'MISSED'}"
 
 
@@ -59,7 +61,7 @@ class Result:
     ) -> float:
         """Report `ours` divided by the peer with the highest median. `target` is a lower bound."""
         best = max(peers, key=self.__getitem__)
-        value = self[ours] / self[best]
+        value = self[ours] / self[best] if self[best] else math.inf  # a clock may read zero
         self.figure(f"{ours} / {best}", value, "x", at_least=target, at_most=at_most)
         return value
 

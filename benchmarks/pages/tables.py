@@ -17,10 +17,12 @@ def race_table(races: list[Result]) -> str:
 
 
 def race_row(race: Result) -> list[str]:
-    peer = next(side for side in race.ranking() if not side.startswith(OURS))
+    targets = {each.what: each.at_least for each in race.verdicts}
+    peers = [side for side in race.ranking() if not side.startswith(OURS)]
+    # Where some peers are judged, a faster one does only a part of the work.
+    peer = next((side for side in peers if f"{OURS} / {side}" in targets), peers[0])
     lead = (race[OURS] / race[peer]) ** (-1 if race.less_is_better else 1)
-    stated = (each.at_least for each in race.verdicts if each.what == f"{OURS} / {peer}")
-    target, unit = next(stated, None) or 1, race.unit.removeprefix("samples")
+    target, unit = targets.get(f"{OURS} / {peer}") or 1, race.unit.removeprefix("samples")
     return [
         race.headline,
         f"{rounded(race[OURS])}{'' if unit.startswith('/') else ' '}{unit}",
