@@ -37,8 +37,7 @@ PyObject *py_raise(void)
     int64_t index = error->index;
     if (py_raise_interruption())
         return NULL;
-    /* While 16 are alive, PyErr_NoMemory gives one shared error, which keeps its frames for ever.
-     */
+    /* While 16 are alive, PyErr_NoMemory gives one shared error, which never frees its frames. */
     if (kind == DLS_NO_MEMORY) {
         PyErr_SetNone(PyExc_MemoryError);
         return NULL;
