@@ -15,7 +15,10 @@ MAX_AHEAD = 1 << 19
 _FIRST_CHUNK = 32  # chunks double from here, so that the first batch does not wait long
 _FIRST_AHEAD = 4096
 _LAST_BEFORE_A_SWEEP = 256
-_CHECK_SECONDS = 2.0
+# Reading a cgroup's counters also updates them. Linux reclaims by them, and with those of two
+# seconds ago it evicts what has just been read ahead.
+_CHECK_SECONDS = 0.2
+_SOURCE_CHECK_SECONDS = 2.0  # a mixture may have hundreds, and its own checks serve them all
 
 
 class Pace:
@@ -45,7 +48,8 @@ class Pace:
         return min(self._ahead, _FIRST_AHEAD + 4 * taken)
 
     def next_chunk(self) -> int:
-        if self.reads and time.monotonic() - self._checked > _CHECK_SECONDS:
+        seconds = _SOURCE_CHECK_SECONDS if self.whole else _CHECK_SECONDS
+        if self.reads and time.monotonic() - self._checked > seconds:
             self._fit()
             self._checked = time.monotonic()
         # Only a large chunk lies densely enough in a small store to have it read in one sweep.

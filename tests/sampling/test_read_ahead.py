@@ -1,5 +1,6 @@
 import itertools
 import os
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -113,6 +114,15 @@ def test_short_memory_limits_the_read_ahead_but_not_the_order(path, shuffle, mon
     short_order, short_requested = start()
     assert short_order == order
     assert short_requested <= requested - WINDOW / 16
+
+
+def test_the_memory_is_looked_at_several_times_a_second(path, monkeypatch):
+    now, looks = 0, []
+    monkeypatch.setattr(pace, "time", SimpleNamespace(monotonic=lambda: now))
+    monkeypatch.setattr(pace, "cache_room", lambda: looks.append(now) or 64 * SIZE)
+    for _ in sampler_of(ArenaDataset(path), True):
+        now += 2 / COUNT
+    assert 6 <= len(looks) <= 12
 
 
 def test_a_window_beyond_the_memory_warns(path, monkeypatch):
