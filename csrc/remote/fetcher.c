@@ -141,6 +141,14 @@ static dls_pages pages_of(dls_piece piece)
     return (dls_pages){piece.object->id, piece.offset / DLS_PAGE, piece.size / DLS_PAGE};
 }
 
+static dls_piece part_of(dls_piece piece, uint64_t start, uint64_t size)
+{
+    piece.offset += start;
+    piece.size = size;
+    piece.out = piece.out ? piece.out + start : NULL;
+    return piece;
+}
+
 static void deliver(slot *slot)
 {
     dls_piece piece = slot->transfer.piece;
@@ -251,10 +259,7 @@ static bool split(slot *slot, uint64_t first, uint64_t now)
 {
     dls_pages rest = {slot->claimed.object, slot->claimed.first + first,
                       slot->claimed.count - first};
-    dls_piece piece = slot->transfer.piece;
-    piece.offset += first * DLS_PAGE;
-    piece.size -= first * DLS_PAGE;
-    piece.out = piece.out ? piece.out + first * DLS_PAGE : NULL;
+    dls_piece piece = part_of(slot->transfer.piece, first * DLS_PAGE, rest.count * DLS_PAGE);
     if (!add_slot(slot->job, piece, now))
         return false;
     dls_ring_unclaim(slot->claimed_in, rest);
@@ -280,9 +285,7 @@ static bool trim(slot *slot, uint64_t now)
     /* One that begins at once is damaged, or a reader would have got it. */
     if (first < island && island < end && split(slot, island, now))
         end = island;
-    piece->out = piece->out ? piece->out + first * DLS_PAGE : NULL;
-    piece->offset += first * DLS_PAGE;
-    piece->size = (end - first) * DLS_PAGE;
+    *piece = part_of(*piece, first * DLS_PAGE, (end - first) * DLS_PAGE);
     return first < end;
 }
 
@@ -327,10 +330,8 @@ static void step(slot *slot, uint64_t now)
 /* Moves the next part of a job into a slot. */
 static slot *cut_from(dls_job *job, uint64_t now)
 {
-    dls_piece piece = *job->pieces;
-    piece.offset += job->begun;
-    piece.out = piece.out ? piece.out + job->begun : NULL;
-    piece.size = dls_min(piece.size - job->begun, LARGEST_TRANSFER);
+    uint64_t size = dls_min(job->pieces->size - job->begun, LARGEST_TRANSFER);
+    dls_piece piece = part_of(*job->pieces, job->begun, size);
     slot *taken = add_slot(job, piece, now);
     if (taken && (job->begun += piece.size) == job->pieces->size) {
         job->pieces++;
