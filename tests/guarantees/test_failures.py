@@ -19,6 +19,7 @@ import dlstore
 from dlstore import ArenaDataset, Writer
 from dlstore.errors import is_remote
 from dlstore.store import plans
+from dlstore.support.resources import has_gil
 from tests.guarantees.helpers import SHORT_TRANSFER, Faults, comparable, isolated
 from tests.guarantees.kinds import KINDS, METADATA, RAGGED, VALUES
 from tests.guarantees.ways import (
@@ -80,7 +81,7 @@ def check(faults, attempts, watched):
     growth = []
     # Without a GIL each new thread copies bytecode, which levels off. A leak does not.
     while not growth or growth[-1] >= 40:
-        assert len(growth) < 4, growth
+        assert len(growth) < (1 if has_gil() else 4), growth
         failures, after, now = run_round(errno.EIO, *HARMLESS)
         assert after == before, (after, before)
         assert failures > 2 * len(attempts)

@@ -63,7 +63,8 @@ def test_processes_fetch_nothing_twice(simulated, fresh_cache, size, shuffle, ra
 
 
 def test_a_read_takes_its_middle_from_the_cache(web):
-    array = np.random.default_rng(0).integers(0, 256, 900_000, np.uint8)
+    # A record of under a megabyte would be read ahead, and the reader would find all of it cached.
+    array = np.random.default_rng(0).integers(0, 256, 1_500_000, np.uint8)
     with Writer(web.root / "a.dls") as writer:
         writer.extend([array])
     ds = ArenaDataset(web.url + "a.dls")
@@ -139,8 +140,9 @@ def test_a_damaged_cache_is_fetched_again(web, fresh_cache, damage):
     for _ in range(4):
         assert labels_of(Loader(again, 8)) == list(range(100))
         fetched.append(again.stats()["bytes_fetched"])
-    # A page that was given up with the damaged ones may serve a reader before it is fetched anew.
-    assert fetched[-1] < 1.1 * 100 * SIZE and fetched[-1] - fetched[0] < 10 * SIZE
+    # Sound pages are given up with the damaged ones, yet may serve a reader until they are fetched.
+    late = 10 * SIZE if damage in ("scribbled", "shifted", "cut") else 0
+    assert fetched[-1] < 1.1 * 100 * SIZE and fetched[-1] - fetched[0] <= late
 
 
 FULL_DISK = """
