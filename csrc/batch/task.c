@@ -8,6 +8,10 @@
 #include "batch/gatherer.h"
 #include "view/prefetch.h"
 
+enum {
+    RECORDS_A_LOOK = 4 /* at whether the cache has lost any */
+};
+
 /* One thread's memory, kept from task to task. */
 typedef struct {
     dls_op_workspace workspace;
@@ -162,18 +166,17 @@ static bool gather_patches(dls_task *task, dls_gatherer *gatherer, uint64_t firs
 }
 
 /* Each thread waits for the fetch, since it could go on alone only by a round trip for each record.
- * Even what was read ahead may be gone. The thread has fetched the samples before *fetched. */
+ * Even what was read ahead may be gone. */
 static bool gather_remote(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end,
-                          uint64_t *fetched)
+                          dls_fetched *span)
 {
-    for (; first < end; first = *fetched) {
-        if (first >= *fetched) {
+    bool takes_patches = may_take_patches(task->gather);
+    for (uint64_t stop; first < end; first = stop) {
+        if (dls_fetched_renew(span, task->gather->view, first))
             fetch_records(task, first);
-            *fetched = first + dls_prefetch_span(task->gather->view);
-        }
-        uint64_t stop = dls_min(*fetched, end);
-        if (!(may_take_patches(task->gather) ? gather_patches(task, gatherer, first, stop)
-                                             : dls_gatherer_run(gatherer, first, stop)))
+        stop = dls_min(span->end, takes_patches ? end : dls_min(end, first + RECORDS_A_LOOK));
+        if (!(takes_patches ? gather_patches(task, gatherer, first, stop)
+                            : dls_gatherer_run(gatherer, first, stop)))
             return false;
     }
     return true;
@@ -181,12 +184,12 @@ static bool gather_remote(dls_task *task, dls_gatherer *gatherer, uint64_t first
 
 /* The thread that gathers the last sample also runs the batch steps. */
 static bool run_piece(dls_task *task, dls_gatherer *gatherer, uint64_t first, uint64_t end,
-                      uint64_t *fetched)
+                      dls_fetched *span)
 {
     bool is_remote = task->gather->view->session;
     if (first == 0 && !task->is_read_ahead && !is_remote)
         fetch_records(task, 0);
-    if (!(is_remote ? gather_remote(task, gatherer, first, end, fetched)
+    if (!(is_remote ? gather_remote(task, gatherer, first, end, span)
                     : dls_gatherer_run(gatherer, first, end)))
         return false;
     bool is_last = atomic_fetch_sub(&task->unfinished, end - first) == end - first;
@@ -202,7 +205,7 @@ static void run_pieces(dls_task *task, thread_state *state, bool is_on_pool)
     dls_gatherer *gatherer =
         state ? dls_gatherer_new(task, is_on_pool, &state->workspace, &state->memory) : NULL;
     bool succeeded = gatherer != NULL;
-    uint64_t fetched = 0;
+    dls_fetched span = {0};
     while (succeeded && !task->is_stopped) {
         uint64_t first = atomic_fetch_add(&task->next, task->piece);
         if (first >= task->count)
@@ -210,7 +213,7 @@ static void run_pieces(dls_task *task, thread_state *state, bool is_on_pool)
         state->workspace.feeds_batch_ops = true;
         state->workspace.results = &task->results[first / task->piece];
         succeeded =
-            run_piece(task, gatherer, first, dls_min(first + task->piece, task->count), &fetched);
+            run_piece(task, gatherer, first, dls_min(first + task->piece, task->count), &span);
     }
     dls_stream_flush();
     if (!succeeded && !atomic_exchange(&task->has_failed, true)) {

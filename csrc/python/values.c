@@ -19,10 +19,11 @@ static bool parse(PyObject *self, PyObject *arguments, py_numbers *indices, py_r
     return py_check_indices(py_view_of(reading->view), *indices);
 }
 
-static PyObject *read_next(const py_reading *reading, py_numbers indices, uint64_t at)
+static PyObject *read_next(const py_reading *reading, py_numbers indices, uint64_t at,
+                           dls_fetched *span)
 {
     dls_view *view = py_view_of(reading->view);
-    if (view->session && at % dls_prefetch_span(view) == 0)
+    if (view->session && dls_fetched_renew(span, view, at))
         dls_prefetch_now(view, indices.items + at, indices.count - at, UINT64_MAX);
     if (at % DLS_PRELOAD_BURST == 0)
         dls_preload_records(view, indices.items + at, indices.count - at, false);
@@ -33,11 +34,12 @@ PyObject *py_view_values(PyObject *self, PyObject *arguments)
 {
     py_numbers indices;
     py_reading reading;
+    dls_fetched span = {0};
     if (!parse(self, arguments, &indices, &reading))
         return NULL;
     PY_SCOPED PyObject *values = PyList_New((Py_ssize_t)indices.count);
     for (uint64_t i = 0; values && i < indices.count; i++) {
-        PyObject *value = read_next(&reading, indices, i);
+        PyObject *value = read_next(&reading, indices, i, &span);
         if (!value)
             return NULL;
         PyList_SET_ITEM(values, i, value);
@@ -49,6 +51,7 @@ PyObject *py_view_columns(PyObject *self, PyObject *arguments)
 {
     py_numbers indices;
     py_reading reading;
+    dls_fetched span = {0};
     if (!parse(self, arguments, &indices, &reading) || (!reading.fields && !PyErr_BadArgument()))
         return NULL;
     PY_SCOPED PyObject *columns = PyList_New(reading.fields->count);
@@ -59,7 +62,7 @@ PyObject *py_view_columns(PyObject *self, PyObject *arguments)
         PyList_SET_ITEM(columns, field, column);
     }
     for (uint64_t i = 0; columns && i < indices.count; i++) {
-        PY_SCOPED PyObject *row = read_next(&reading, indices, i);
+        PY_SCOPED PyObject *row = read_next(&reading, indices, i, &span);
         if (!row)
             return NULL;
         for (uint32_t field = 0; field < reading.fields->count; field++)

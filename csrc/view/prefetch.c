@@ -17,6 +17,7 @@ enum {
     LIKELY_HEAD = 2048, /* the end of a record, with all but its large payloads */
     LARGEST_FETCHED_ALONE = 1 << 20,
     LARGEST_SPAN = 1 << 30,
+    MOST_REPEATS = 4, /* or readers who crowd each other out would fetch their spans for ever */
     FARTHEST_SCAN = 32 << 20,
     LARGEST_LINK = 64 << 20, /* a malformed link may claim any size, of a file without an end */
 };
@@ -253,12 +254,20 @@ static uint64_t fetch_missing(fetch *fetch, dls_warmth *warmth, const int64_t *i
     return size;
 }
 
-uint64_t dls_prefetch_span(const dls_view *view)
+static uint64_t span_size(const dls_view *view)
 {
-    if (!view->session)
-        return UINT64_MAX;
     uint64_t room = dls_min(dls_session_room(view->session) / 4, LARGEST_SPAN);
     return dls_max(room / (view->read_size + DLS_PAGE), 1);
+}
+
+/* Where one record has gone from the cache, others go too, and each would cost a round trip. */
+bool dls_fetched_renew(dls_fetched *span, const dls_view *view, uint64_t at)
+{
+    uint64_t misses = view->session->counts->misses;
+    if (at < span->end && (misses == span->misses || span->repeats == MOST_REPEATS))
+        return false;
+    *span = (dls_fetched){at + span_size(view), misses, at < span->end ? span->repeats + 1 : 0};
+    return true;
 }
 
 uint64_t dls_prefetch_now(dls_view *view, const int64_t *indices, uint64_t count, uint64_t largest)
@@ -267,7 +276,7 @@ uint64_t dls_prefetch_now(dls_view *view, const int64_t *indices, uint64_t count
         return 0;
     dls_warmth *warmth = &view->fetching->foreground;
     if (view->session) {
-        count = dls_min(count, dls_prefetch_span(view));
+        count = dls_min(count, span_size(view));
         uint64_t misses = view->session->counts->misses;
         if (atomic_exchange(&warmth->misses, misses) != misses)
             warmth->clean_fetches = 0;

@@ -13,8 +13,14 @@ enum {
     DLS_MOST_PASSES = 24
 };
 
-/* How many records the cache can be trusted to hold until they are read. */
-uint64_t dls_prefetch_span(const dls_view *view);
+/* The records of a list that its reader has fetched: as many as a remote view's cache can be
+ * trusted to hold until they are read. It begins as zeros. */
+typedef struct {
+    uint64_t end, misses, repeats;
+} dls_fetched;
+
+/* Whether to fetch from `at` on before reading it. If so, the span now begins there. */
+bool dls_fetched_renew(dls_fetched *span, const dls_view *view, uint64_t at);
 
 /* Fetches the missing records of the first span together, and returns how many bytes that took.
  * Passes over the payloads of records larger than `largest`. Costs next to nothing while data is

@@ -98,7 +98,9 @@ class RemotePace(Pace):
         mixed = mixed if self._holds_mix else 0
         size = self._size + (PAGE if plan.shuffle and not mixed else 0)
         budget = min(_FARTHEST, (room - mixed) / 2)
-        samples = min(budget / size, MAX_AHEAD)
+        # Ranks drift apart, and the others' pages would push out the mix of one that lags.
+        ahead = min(budget, (room - mixed) / 4) if mixed and ranks > 1 else budget
+        samples = min(ahead / size, MAX_AHEAD)
         self._all_fits = plan.shuffle is True and self._stored <= min(whole, _FARTHEST)
         largest = min(
             MAX_CHUNK, MAX_CHUNK_BYTES / size, samples / (1 if self._all_fits else _CHUNKS_AHEAD)

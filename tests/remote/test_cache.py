@@ -1,6 +1,7 @@
 """The disk cache: shared, bounded, private, and never trusted."""
 
 import contextlib
+import itertools
 import os
 import random
 import signal
@@ -11,7 +12,7 @@ import sys
 import numpy as np
 import pytest
 
-from dlstore import ArenaDataset, Loader, Writer
+from dlstore import ArenaDataset, Loader, Sampler, Writer
 from tests.remote.stores import SIZE, is_right, labels_of, used_on_disk, write
 
 EPOCH = """
@@ -72,6 +73,34 @@ def test_a_read_takes_its_middle_from_the_cache(web):
         assert np.array_equal(ds.read(0, part), array[part])
     assert np.array_equal(ds[0], array)
     assert ds.stats()["bytes_fetched"] < 1.1 * array.nbytes
+
+
+@pytest.mark.parametrize("kind", [np.asarray, bytes])
+def test_what_a_batch_loses_from_the_cache_is_fetched_together(moody, fresh_cache, kind):
+    def lose_all(_):
+        moody.script = lambda _: None
+        os.truncate(next(fresh_cache.iterdir()), 0)
+
+    rows = np.random.default_rng().integers(256, size=(100, 20_000), dtype=np.uint8)
+    with Writer(moody.root / "a.dls") as writer:
+        writer.extend(map(kind, rows))
+    ds = ArenaDataset(moody.url + "a.dls")
+    ds.batch(range(90))
+    moody.script = lose_all  # while the last ten are fetched
+    assert [bytes(np.asarray(row)) for row in ds.batch(range(100))] == list(map(bytes, rows))
+    assert 0 < ds.stats()["cache_misses"] < 10
+
+
+def test_a_rank_that_lags_keeps_its_pages(web):
+    size, speeds = 40_000, [5, 8, 8, 8]
+    write(web.root / "a.dls", 1600, size)
+    ds = ArenaDataset(web.url + "a.dls", cache_size="16MiB")
+    options = {"seed": 0, "window": "2MiB", "world_size": 4}
+    ranks = [iter(Sampler(ds, "block", rank=rank, **options)) for rank in range(4)]
+    for _ in range(80):
+        for rank, speed in zip(ranks, speeds, strict=True):
+            assert all(is_right(ds[index], size) for index in itertools.islice(rank, speed))
+    assert ds.stats()["bytes_fetched"] < 1.06 * 1600 * size
 
 
 def test_a_cache_just_large_enough_holds_all(web):
