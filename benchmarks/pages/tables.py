@@ -52,7 +52,10 @@ def named(result: Result) -> tuple[str, str]:
 
 def sides_table(columns: list[Result]) -> str:
     names = [named(result)[1] if columns[1:] else "" for result in columns]
-    header = [", ".join(filter(None, [n, r.unit])) for n, r in zip(names, columns, strict=True)]
+    header = [
+        ", ".join(filter(None, [n, r.unit * (r.unit != n)]))
+        for n, r in zip(names, columns, strict=True)
+    ]
     settings = columns[0].settings
     rows = (
         [side, *(with_spread(result, side) for result in columns)]

@@ -98,7 +98,7 @@ class Table:
             return epoch
 
         title = "four ranks that share a cache"
-        runs = self.race.run(title, self.large, together, ranks=4)
+        runs = self.race.run(title, self.large, together, rounds=ROUNDS, rate=rate, ranks=4)
         self.speed(title, self.large, runs)
         self.fetched(title, self.large, runs, MOST_FETCHED)
 
