@@ -19,7 +19,6 @@ import dlstore
 from dlstore import ArenaDataset, Writer
 from dlstore.errors import is_remote
 from dlstore.store import plans
-from dlstore.support.resources import has_gil
 from tests.guarantees.helpers import SHORT_TRANSFER, Faults, comparable, isolated
 from tests.guarantees.kinds import KINDS, METADATA, RAGGED, VALUES
 from tests.guarantees.ways import (
@@ -33,6 +32,12 @@ from tests.sources.reading import save
 from tests.store.helpers import IS_LONG, assert_same
 
 HARMLESS = errno.EINTR, SHORT_TRANSFER
+
+
+@pytest.fixture(autouse=True)
+def shared_bytecode(monkeypatch):
+    """Without a GIL each new thread would copy it, which looks like a leak."""
+    monkeypatch.setenv("PYTHON_TLBC", "0")
 
 
 def holdings(watched):
@@ -78,15 +83,10 @@ def check(faults, attempts, watched):
         return failures, holdings(watched), sys.getallocatedblocks()
 
     _, before, blocks = run_round(errno.ENOSPC)
-    growth = []
-    # Without a GIL each new thread copies bytecode, which levels off. A leak does not.
-    while not growth or growth[-1] >= 40:
-        assert len(growth) < (1 if has_gil() else 4), growth
-        failures, after, now = run_round(errno.EIO, *HARMLESS)
-        assert after == before, (after, before)
-        assert failures > 2 * len(attempts)
-        growth.append(now - blocks)
-        blocks = now
+    failures, after, now = run_round(errno.EIO, *HARMLESS)
+    assert after == before, (after, before)
+    assert failures > 2 * len(attempts)
+    assert now - blocks < 40, now - blocks
 
 
 def fail_reading(hook, folder, name, io):
