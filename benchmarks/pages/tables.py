@@ -50,12 +50,13 @@ def named(result: Result) -> tuple[str, str]:
     return title + bracket + label, column
 
 
+def heading(name: str, unit: str) -> str:
+    return name if name == unit else ", ".join(filter(None, [name, unit]))
+
+
 def sides_table(columns: list[Result]) -> str:
     names = [named(result)[1] if columns[1:] else "" for result in columns]
-    header = [
-        ", ".join(filter(None, [n, r.unit * (r.unit != n)]))
-        for n, r in zip(names, columns, strict=True)
-    ]
+    header = [heading(name, result.unit) for name, result in zip(names, columns, strict=True)]
     settings = columns[0].settings
     rows = (
         [side, *(with_spread(result, side) for result in columns)]
